@@ -1,0 +1,42 @@
+"""The W3C WebNN graph API for Python, run as compute shaders on any GPU."""
+
+from mlgraph.builder import MLGraphBuilder
+from mlgraph.context import MLContext, create_context
+from mlgraph.errors import CheckError, InvalidStateError, MLError, NotSupportedError, OperationError, UnknownError
+from mlgraph.graph import MLGraph
+from mlgraph.ir.algebra import Sliding
+from mlgraph.ir.dims import Dim, Expr, concrete, equal, maximum, minimum, named
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.weights import Weights
+from mlgraph.operand import MLOperand
+from mlgraph.tensor import MLTensor
+
+__version__ = "0.1.0"
+
+createContext = create_context
+
+__all__ = [
+    "CheckError",
+    "Dim",
+    "Expr",
+    "Guards",
+    "InvalidStateError",
+    "MLContext",
+    "MLError",
+    "MLGraph",
+    "MLGraphBuilder",
+    "MLOperand",
+    "MLTensor",
+    "NotSupportedError",
+    "OperationError",
+    "Sliding",
+    "UnknownError",
+    "Weights",
+    "concrete",
+    "createContext",
+    "create_context",
+    "equal",
+    "maximum",
+    "minimum",
+    "named",
+]

@@ -1,0 +1,240 @@
+"""builder.ext: what real models need and the specification's operators cannot compose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mlgraph.builder.core import BuilderCore
+from mlgraph.ir import build, views
+from mlgraph.ir.algebra import Sliding
+from mlgraph.ir.dims import Dim, Shape
+from mlgraph.ir.dtypes import Array, DataType
+from mlgraph.ir.nodes import Combiner, Node, originating
+from mlgraph.ir.weights import Weights
+from mlgraph.operand import MLOperand
+from mlgraph.ops import extensions
+from mlgraph.ops.declare import Call
+
+Locator = Callable[..., Iterable[Dim | MLOperand]]
+
+
+class Extensions:
+    """Several methods take a function of an index. It is called once, with a symbolic integer for each axis,
+    and may use `+ - * // %`, `mlgraph.minimum` and `mlgraph.maximum` on those and on sizes.
+    """
+
+    def __init__(self, builder: BuilderCore) -> None:
+        self._builder = builder
+
+    # Sources
+
+    def weights(self, weights: Weights) -> MLOperand:
+        """A constant that is not copied, and that is packed and uploaded once for all graphs of the context."""
+        call = self._builder._call("weights", "")
+        call.require(isinstance(weights, Weights), f"weights must be a Weights object, not {type(weights).__name__}")
+        call.check_size("the constant", call.data_type("the data type", weights.dtype.value), weights.shape)
+        return MLOperand(self._builder, build.constant(weights), is_source=True)
+
+    def iota(
+        self, shape: Sequence[Dim], value: Callable[..., Dim], *, data_type: str = "int32", label: str = ""
+    ) -> MLOperand:
+        """The int32 or int64 tensor whose element at `index` is `value(*index)`."""
+        return self._builder._apply(extensions.iota, label, shape=shape, value=value, data_type=data_type)
+
+    def sizes(self, sizes: Sequence[Dim], *, data_type: str = "int64") -> MLOperand:
+        """A list of sizes, such as an operand's shape, as a 1-D tensor."""
+        call = self._builder._call("sizes", "")
+        dtype = call.data_type("data_type", data_type)
+        parts = [build.reshape(build.size(size, dtype), [1]) for size in call.items("sizes", sizes)]
+        call.check_size("the output", dtype, (len(parts),))
+        return MLOperand(self._builder, build.concat(parts, 0) if parts else build.fill(0, dtype, [0]))
+
+    # Values known while building
+
+    def is_known(self, operand: MLOperand) -> bool:
+        """Whether the operand depends only on constants and sizes, so that `evaluate` can give its value."""
+        return self._builder._known.is_known(self._node("is_known", operand))
+
+    def evaluate(self, operand: MLOperand) -> Array:
+        """A known operand's value, read-only. Elements that depend on named sizes make it an array of objects."""
+        if not self.is_known(operand):
+            raise TypeError(f"evaluate: {operand} depends on an input")
+        value = self._builder._known.evaluate(operand._node)
+        with np.errstate(over="ignore"):
+            value = (
+                value.view() if value.dtype == object else value.astype(operand._node.dtype.numpy, copy=False).view()
+            )
+        value.flags.writeable = False
+        return value
+
+    # Element by element
+
+    def apply(self, function: str, *operands: MLOperand, label: str = "") -> MLOperand:
+        """A scalar function, broadcasting: atan, expm1, log1p, rem (as C's fmod), bit_not, bit_and, bit_or, bit_xor,
+        shift_left, shift_right, or one that the specification has, on any data type for which it makes sense.
+        """
+        return self._builder._apply(extensions.apply, label, function=function, operands=operands)
+
+    def bitcast(self, input: MLOperand, data_type: str, *, label: str = "") -> MLOperand:
+        """The same bits as another 32-bit type, or as the other integer type of the same width."""
+        return self._builder._apply(extensions.bitcast, label, input=input, data_type=data_type)
+
+    def check(self, condition: MLOperand, message: str) -> None:
+        """Have a run raise CheckError(message) if any element of the uint8 `condition` is 0.
+
+        It costs no round trip: the outcome comes back with the outputs, or with the next read that depends on them.
+        """
+        node = self._node("check", condition)
+        if node.dtype is not DataType.UINT8:
+            raise TypeError(f"check: condition is {node.dtype}, but must be uint8")
+        if 0 not in node.shape:
+            self._builder._checks.append((node, message))
+
+    # Moving elements
+
+    def reindex(
+        self,
+        input: MLOperand,
+        shape: Sequence[Dim],
+        locate: Callable[..., Iterable[Dim]],
+        *,
+        padding: float | None = None,
+        label: str = "",
+    ) -> MLOperand:
+        """The tensor whose element at `index` is `input[locate(*index)]`, or `padding` where that is outside."""
+        return self._builder._apply(extensions.reindex, label, input=input, shape=shape, locate=locate, padding=padding)
+
+    def gather(self, input: MLOperand, shape: Sequence[Dim], locate: Locator, *, label: str = "") -> MLOperand:
+        """Like `reindex`, but `locate` may also give integer operands that broadcast to `shape`. They are clamped."""
+        call = self._builder._call("gather", label)
+        sizes = call.dims("shape", shape)
+        return self._builder._apply(
+            extensions.gather, label, input=input, shape=sizes, index=self._index(call, sizes, locate)
+        )
+
+    def scatter(
+        self,
+        input: MLOperand,
+        updates: MLOperand,
+        locate: Locator,
+        *,
+        combiner: Combiner | None = None,
+        label: str = "",
+    ) -> MLOperand:
+        """`input` with each `updates[index]` put at `locate(*index)`, which is as for `gather`.
+
+        `combiner` (add, mul, max or min) merges updates into what is there. Without one, the last update wins.
+        """
+        call = self._builder._call("scatter", label)
+        index = self._index(call, self._builder._node(call, "updates", updates).shape, locate)
+        return self._builder._apply(
+            extensions.scatter, label, input=input, updates=updates, index=index, combiner=combiner
+        )
+
+    def update(
+        self, name: str, updates: MLOperand, *, axis: int, capacity: Dim | str, start: MLOperand, label: str = ""
+    ) -> MLOperand:
+        """Declare the input `name` as state, write `updates` into it in place, and return the whole state.
+
+        The state has the shape of `updates`, but `capacity` along `axis`, and each run must be given an MLTensor for
+        it. `start`, which broadcasts to the other axes, is where the updates go. If they do not fit, the run raises
+        CheckError, having written only those that do.
+        """
+        builder = self._builder
+        call = builder._call("update", label)
+        node = builder._node(call, "updates", updates)
+        axis, size = call.axis("axis", axis, node.rank), call.dim("capacity", capacity, least=1)
+        state = builder.input(name, data_type=updates.data_type, shape=build.replace(node.shape, axis, size))
+        try:
+            result = builder._apply(extensions.update, label, state=state, updates=updates, axis=axis, start=start)
+        except TypeError:
+            del builder._inputs[name]
+            raise
+        builder._states[name] = result._node
+        room = build.size(size - node.shape[axis], start._node.dtype)
+        fits = [build.apply("lesser_or_equal", 0, start._node), build.apply("lesser_or_equal", start._node, room)]
+        builder._checks.append((build.apply("bit_and", *fits), f"{call.title}: the state {name!r} is full"))
+        return result
+
+    # Combining elements
+
+    def reduce(
+        self,
+        input: MLOperand,
+        combiner: Combiner,
+        axes: Sequence[int],
+        *,
+        keep_dimensions: bool = False,
+        label: str = "",
+    ) -> MLOperand:
+        """Combine along `axes` with add, mul, max or min, in any data type."""
+        options = {"combiner": combiner, "axes": axes, "keep_dimensions": keep_dimensions}
+        return self._builder._apply(extensions.reduce, label, input=input, **options)
+
+    def scan(self, input: MLOperand, combiner: Combiner, axis: int, *, label: str = "") -> MLOperand:
+        """Inclusive running sums (add) or products (mul) along `axis`."""
+        return self._builder._apply(extensions.scan, label, input=input, combiner=combiner, axis=axis)
+
+    def arg_sort(self, input: MLOperand, axis: int, *, descending: bool = False, label: str = "") -> MLOperand:
+        """The int32 positions that sort `axis`. Ties keep their order, and NaN is the greatest value."""
+        return self._builder._apply(extensions.arg_sort, label, input=input, axis=axis, descending=descending)
+
+    def matmul_integer(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
+        """`matmul` of int8, uint8 or int32 operands, in any mix, summed exactly in int32."""
+        return self._builder._apply(extensions.matmul_integer, label, a=a, b=b)
+
+    def conv(
+        self, input: MLOperand, filter: MLOperand, slidings: Sequence[Sliding], *, groups: int = 1, label: str = ""
+    ) -> MLOperand:
+        """Convolve [batch, channels, *space] with [outputs, channels / groups, *window], given one `Sliding` for
+        each spatial axis. 8-bit integers are summed in 32 bits.
+        """
+        return self._builder._apply(
+            extensions.conv, label, input=input, filter=filter, slidings=slidings, groups=groups
+        )
+
+    def conv_transpose(
+        self, input: MLOperand, filter: MLOperand, slidings: Sequence[Sliding], *, groups: int = 1, label: str = ""
+    ) -> MLOperand:
+        """The transpose of `conv`, with a filter of [channels, outputs / groups, *window].
+
+        Each `Sliding.count` is an output size, and its `before` is cropped from the output's start.
+        """
+        options = {"slidings": slidings, "groups": groups}
+        return self._builder._apply(extensions.conv_transpose, label, input=input, filter=filter, **options)
+
+    def pool(self, input: MLOperand, combiner: Combiner, slidings: Sequence[Sliding], *, label: str = "") -> MLOperand:
+        """Combine each window of [batch, channels, *space] with add, mul, max or min. Padding takes no part."""
+        return self._builder._apply(extensions.pool, label, input=input, combiner=combiner, slidings=slidings)
+
+    def repeat(
+        self, initial: MLOperand, steps: Dim, advance: Callable[[MLOperand, MLOperand], MLOperand], *, label: str = ""
+    ) -> MLOperand:
+        """All the states of a recurrence, [steps + 1, *initial.shape], starting with `initial`.
+
+        `advance(state, step)` is called once, with operands for a state and its int32 step, and returns the next
+        state. What it makes from them must not be used outside it, and repeats do not nest.
+        """
+        builder = self._builder
+        call = builder._call("repeat", label)
+        first, count = builder._node(call, "initial", initial), call.dim("steps", steps)
+        call.check_size("the output", first.dtype.wide, (count + 1, *first.shape))
+
+        def lowered(state: Node, step: Node) -> Node:
+            result = builder._node(call, "the next state", advance(MLOperand(builder, state), MLOperand(builder, step)))
+            call.same_type(initial=first, **{"the next state": result})
+            call.has_shape("the next state", result, first.shape)
+            return result
+
+        with originating(call.title):
+            return MLOperand(builder, build.repeat(first, count, lowered))
+
+    def _node(self, method: str, operand: MLOperand) -> Node:
+        return self._builder._node(self._builder._call(method, ""), "the argument", operand)
+
+    def _index(self, call: Call, shape: Shape, locate: Locator) -> list[Any]:
+        items = locate(*views.axes(shape))
+        return [self._builder._node(call, "the index", i) if isinstance(i, MLOperand) else i for i in items]

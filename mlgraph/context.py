@@ -1,0 +1,300 @@
+"""MLContext: where graphs run and tensors live."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import math
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from mlgraph import gpu
+from mlgraph.backend import Backend, Memory
+from mlgraph.errors import InvalidStateError
+from mlgraph.graph import STATUS, MLGraph
+from mlgraph.host import HostBackend
+from mlgraph.ir import dims
+from mlgraph.ir.dtypes import Array, DataType, from_bytes, to_bytes
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.weights import Weights
+from mlgraph.ops.declare import Call
+from mlgraph.ops.limits import support_limits
+from mlgraph.spelling import EitherSpelling, either_spelling
+from mlgraph.tensor import MLTensor, Status, as_array, as_bytes, data_of, raise_failed_check
+
+# A chain of runs that never reads anything back settles its checks after this many.
+_MAX_PENDING_STATUSES = 64
+
+
+@either_spelling
+def create_context(
+    device: Any = None,
+    *,
+    power_preference: Literal["default", "high-performance", "low-power"] = "default",
+    accelerated: bool = True,
+    adapter: int | str | None = None,
+) -> MLContext:
+    """A context on the best adapter, or on the given wgpu `device`.
+
+    `adapter` chooses one by index or by part of its name, as does the environment variable MLGRAPH_ADAPTER.
+    With `accelerated=False`, or when the machine has no adapter, graphs run in numpy.
+    """
+    call = Call("create_context", "", Guards(), extended=False)
+    call.choice("power_preference", power_preference, ("default", "high-performance", "low-power"))
+    call.require(accelerated or (device is None and adapter is None), "accelerated=False takes no adapter or device")
+    call.require(device is None or adapter is None, "give either an adapter or a device")
+    backend = gpu.open_backend(device, adapter, power_preference) if accelerated else None
+    if accelerated and backend is None:
+        _say_no_adapter()
+    return MLContext(backend or HostBackend())
+
+
+@functools.cache
+def _say_no_adapter() -> None:
+    logging.getLogger("mlgraph").warning("No GPU adapter was found, so graphs run in numpy. %s", gpu.driver_advice())
+
+
+class MLContext(EitherSpelling):
+    """Made by `create_context`. It is safe to share between threads, whose calls take turns."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._children: weakref.WeakSet[MLGraph | MLTensor] = weakref.WeakSet()
+
+    @property
+    def accelerated(self) -> bool:
+        """Whether graphs run as shaders."""
+        return self._backend.accelerated
+
+    @property
+    def adapter(self) -> str:
+        """What runs the graphs, in words."""
+        return self._backend.description
+
+    @property
+    def lost(self) -> Future[str]:
+        """Resolves, with the reason, when the context is destroyed or its device is lost."""
+        return self._backend.lost
+
+    def op_support_limits(self) -> dict[str, Any]:
+        """The data types and ranks that each operator accepts, in the specification's form and spelling."""
+        return support_limits()
+
+    def destroy(self) -> None:
+        """Lose the context, and destroy its graphs and tensors."""
+        with self._backend.lock:
+            for child in list(self._children):
+                child.destroy()
+            self._backend.close("destroy() was called")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.destroy()
+
+    def __repr__(self) -> str:
+        return f"MLContext({self.adapter})"
+
+    # Tensors
+
+    def create_tensor(
+        self, *, data_type: str, shape: Sequence[int], readable: bool = False, writable: bool = False
+    ) -> MLTensor:
+        """A tensor of zeros. `readable` and `writable` allow `read_tensor` and `write_tensor`."""
+        with self._backend.lock:
+            return self._new_tensor(*self._descriptor("create_tensor", data_type, shape), readable, writable)
+
+    def create_constant_tensor(self, input_data: Any, *, data_type: str, shape: Sequence[int]) -> MLTensor:
+        """A copy of `input_data` for `builder.constant`. Graphs that use it share one copy on the device."""
+        with self._backend.lock:
+            dtype, sizes = self._descriptor("create_constant_tensor", data_type, shape)
+            data = as_bytes(input_data, dtype, sizes, "create_constant_tensor: input_data").copy()
+            tensor = MLTensor(self, dtype, sizes, Weights(data, dtype, sizes))
+            self._children.add(tensor)
+            return tensor
+
+    def write_tensor(self, tensor: MLTensor, input_data: Any) -> None:
+        """Copy an array of the tensor's data type, or its raw bytes, into a writable tensor."""
+        with self._backend.lock:
+            memory = self._memory(tensor, "write_tensor: the tensor")
+            if not tensor.writable:
+                raise TypeError("write_tensor: the tensor was not created with writable=True")
+            self._backend.write(memory, as_bytes(input_data, tensor._dtype, tensor.shape, "write_tensor: input_data"))
+            tensor._statuses = ()
+
+    def read_tensor(self, tensor: MLTensor, output_data: Any = None) -> Array:
+        """A readable tensor's data once earlier work has ended: as a new array, or in the buffer `output_data`."""
+        with self._backend.lock:
+            memory = self._memory(tensor, "read_tensor: the tensor")
+            if not tensor.readable:
+                raise TypeError("read_tensor: the tensor was not created with readable=True")
+            target = None if output_data is None else _writable_bytes(output_data, tensor)
+            data, *outcomes = self._backend.read([memory, *(status.memory for status in tensor._statuses)])
+            _settle(tensor._statuses, outcomes, [tensor])
+        if target is not None:
+            target[:] = data
+        return from_bytes(data if target is None else target, tensor._dtype, tensor.shape)
+
+    # Running graphs
+
+    def dispatch(
+        self,
+        graph: MLGraph,
+        inputs: Mapping[str, MLTensor],
+        outputs: Mapping[str, MLTensor],
+        *,
+        sizes: Mapping[str, int] | None = None,
+    ) -> None:
+        """Queue a run from tensors into tensors, without waiting for it. `sizes` is as for `compute`."""
+        with self._backend.lock:
+            self._check_graph(graph)
+            tensors = [*inputs.values(), *outputs.values()]
+            if len(set(map(id, tensors))) != len(tensors):
+                raise TypeError("dispatch: a tensor may be given only once, as an input or as an output")
+            for kind, named in (("input", inputs), ("output", outputs)):
+                for name, tensor in named.items():
+                    self._memory(tensor, f"{kind} {name!r}")
+            _check_names("output", outputs, graph.outputs)
+            feeds, bound = self._feeds(graph, inputs, sizes)
+            for name, (dtype, shape) in graph.outputs.items():
+                if (outputs[name]._dtype, outputs[name].shape) != (dtype, dims.concrete(shape, bound)):
+                    expected = f"{dtype}{list(dims.concrete(shape, bound))}"
+                    raise TypeError(f"output {name!r} must be {expected}, not {outputs[name]}")
+            self._run(graph, bound, feeds, inputs, outputs)
+
+    def compute(
+        self,
+        graph: MLGraph,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        sizes: Mapping[str, int] | None = None,
+        on_device: Collection[str] = (),
+    ) -> dict[str, Any]:
+        """Run a graph on arrays or tensors, and return its outputs as new arrays.
+
+        The outputs named in `on_device` come back as new tensors instead. `sizes` gives any named dimension
+        that is in no input's shape.
+        """
+        inputs = inputs or {}
+        with self._backend.lock:
+            self._check_graph(graph)
+            if unknown := [name for name in on_device if name not in graph.outputs]:
+                raise TypeError(f"on_device names {unknown}, but the outputs are {list(graph.outputs)}")
+            feeds, bound = self._feeds(graph, inputs, sizes)
+            outputs = {name: (dtype, dims.concrete(shape, bound)) for name, (dtype, shape) in graph.outputs.items()}
+            kept = {name: self._new_tensor(*outputs[name], True, True) for name in on_device}
+            fetched = self._run(graph, bound, feeds, inputs, kept)
+        return {name: kept.get(name) or from_bytes(fetched[name], *output) for name, output in outputs.items()}
+
+    def _feeds(
+        self, graph: MLGraph, inputs: Mapping[str, Any], sizes: Mapping[str, int] | None
+    ) -> tuple[dict[str, Array | Memory], dict[str, int]]:
+        _check_names("input", inputs, graph.inputs)
+        feeds: dict[str, Array | Memory] = {}
+        shapes = {}
+        for name, (dtype, _) in graph.inputs.items():
+            value, what = inputs[name], f"input {name!r}"
+            if isinstance(value, MLTensor):
+                feeds[name] = self._memory(value, what)
+                if value._dtype is not dtype:
+                    raise TypeError(f"{what} must be {dtype}, not {value.data_type}")
+            else:
+                value = as_array(value, dtype, what)
+                feeds[name] = to_bytes(value, dtype)
+            shapes[name] = value.shape
+        for name in graph._states:
+            if not isinstance(feeds[name], Memory) or sum(feed is feeds[name] for feed in feeds.values()) > 1:
+                raise TypeError(f"input {name!r} is updated in place, so it must be an MLTensor of its own")
+        return feeds, graph._bind(shapes, sizes or {})
+
+    def _run(
+        self,
+        graph: MLGraph,
+        sizes: Mapping[str, int],
+        feeds: Mapping[str, Array | Memory],
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, MLTensor],
+    ) -> dict[str, Array]:
+        """Run into `outputs`, and return the bytes of the graph's other outputs."""
+        sources = [value for value in inputs.values() if isinstance(value, MLTensor)]
+        written = [*outputs.values(), *(inputs[name] for name in graph._states)]
+        statuses = tuple(dict.fromkeys(status for tensor in sources for status in tensor._statuses))
+        memories = {name: self._memory(tensor, f"output {name!r}") for name, tensor in outputs.items()}
+        names = [name for name in graph.outputs if name not in outputs]
+        reads_back = bool(names) or len(statuses) >= _MAX_PENDING_STATUSES
+        if graph._checks and reads_back:
+            names.append(STATUS)
+        elif graph._checks:
+            memories[STATUS] = self._backend.allocate(4 * len(graph._checks))
+            statuses += (Status(memories[STATUS], graph._checks),)
+        fetch: list[str | Memory] = [*names, *(status.memory for status in statuses if reads_back)]
+        data = graph._live().run(sizes, feeds, memories, fetch)
+        fetched = dict(zip(names, data, strict=False))
+        for tensor in written:
+            tensor._statuses = statuses
+        if reads_back:
+            _settle(statuses, data[len(names) :], [*sources, *written])
+        if STATUS in fetched:
+            raise_failed_check(fetched[STATUS], graph._checks)
+        return fetched
+
+    def _check_alive(self) -> None:
+        if self.lost.done():
+            raise InvalidStateError(f"the context is lost: {self.lost.result()}")
+
+    def _check_graph(self, graph: MLGraph) -> None:
+        if not isinstance(graph, MLGraph) or graph._context is not self:
+            raise TypeError(f"{graph!r} is not a graph of this context")
+        self._check_alive()
+        graph._live()
+
+    def _memory(self, tensor: MLTensor, what: str) -> Memory:
+        data = data_of(tensor, self, what)
+        if isinstance(data, Weights):
+            raise TypeError(f"{what} is constant, so it can only be given to builder.constant")
+        self._check_alive()
+        return data
+
+    def _descriptor(self, method: str, data_type: str, shape: Sequence[int]) -> tuple[DataType, tuple[int, ...]]:
+        self._check_alive()
+        call = Call(method, "", Guards(), extended=False)
+        dtype, sizes = call.data_type("data_type", data_type), call.integers("shape", shape)
+        call.check_size("the tensor", dtype, sizes)
+        return dtype, sizes
+
+    def _new_tensor(self, dtype: DataType, shape: tuple[int, ...], readable: bool, writable: bool) -> MLTensor:
+        memory = self._backend.allocate(dtype.byte_length(math.prod(shape)))
+        tensor = MLTensor(self, dtype, shape, memory, readable=readable, writable=writable)
+        self._children.add(tensor)
+        return tensor
+
+
+def _check_names(kind: str, given: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
+    if given.keys() != expected.keys():
+        missing = [f"{kind} {name!r} ({expected[name]}) is missing" for name in expected if name not in given]
+        unknown = [f"there is no {kind} {name!r}" for name in given if name not in expected]
+        raise TypeError(f"{'; '.join(missing + unknown)}. The graph's {kind}s are {list(expected)}")
+
+
+def _settle(statuses: Sequence[Status], outcomes: Sequence[Array], tensors: Sequence[MLTensor]) -> None:
+    """Raise if a check failed, in which case the tensors keep raising until they are overwritten."""
+    for status, words in zip(statuses, outcomes, strict=True):
+        raise_failed_check(words, status.messages)
+    for tensor in tensors:
+        tensor._statuses = ()
+
+
+def _writable_bytes(buffer: Any, tensor: MLTensor) -> Array:
+    what = "read_tensor: output_data"
+    array = np.asarray(memoryview(buffer)) if isinstance(buffer, bytearray | memoryview) else buffer
+    if not isinstance(array, np.ndarray) or not array.flags.writeable:
+        raise TypeError(f"{what} must be a writable array or bytearray")
+    data = as_bytes(array, tensor._dtype, tensor.shape, what)
+    if not np.may_share_memory(data, array):
+        raise TypeError(f"{what} must be contiguous and in native byte order, and raw bytes for a 4-bit type")
+    return data

@@ -1,0 +1,76 @@
+"""What a graph assumes of its named sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from mlgraph.ir import dims
+from mlgraph.ir.dims import Condition, Dim, Expr, Truth
+
+
+class Guards:
+    """The conditions on named sizes under which some piece of work stays valid.
+
+    `require` records a constraint: sizes that break it are an error. `decide` records a guard: a choice made from
+    the `sizes` at hand, which other sizes may need made again. With no sizes at hand, nothing can be decided.
+    """
+
+    def __init__(self, sizes: Mapping[str, int] | None = None) -> None:
+        self.sizes = None if sizes is None else dict(sizes)
+        self._conditions: dict[Condition, str] = {}
+
+    def require(self, truth: Truth, complaint: str) -> None:
+        """Raise TypeError(complaint) unless `truth` holds: now if that can be told, or else when the graph runs."""
+        if isinstance(truth, Condition):
+            if self.sizes is not None and not truth.holds(self.sizes):
+                raise TypeError(_with_sizes(complaint, truth, self.sizes))
+            self._conditions.setdefault(truth, complaint)
+        elif not truth:
+            raise TypeError(complaint)
+
+    def decide(self, truth: Truth) -> bool:
+        """Whether `truth` holds for the sizes at hand. From now on, the answer is assumed."""
+        if not isinstance(truth, Condition) or self.sizes is None:
+            return bool(truth)
+        answer = bool(truth.holds(self.sizes))
+        assumed = truth if answer else dims.negation(truth)
+        self.require(assumed, f"the graph was built for sizes with {assumed}")
+        return answer
+
+    def equal(self, a: Dim, b: Dim) -> bool:
+        return self.decide(dims.equal(a, b))
+
+    def hint(self, dim: Dim) -> int:
+        """The value for the sizes at hand, assuming nothing: for choices that are right at any size."""
+        if isinstance(dim, Expr) and self.sizes is None:
+            raise TypeError(f"a fixed size is needed here, not {dim}")
+        return int(dims.evaluate(dim, self.sizes or {}))
+
+    def fix(self, dim: Dim) -> int:
+        """The value for the sizes at hand. From now on, it is assumed."""
+        value = self.hint(dim)
+        self.equal(dim, value)
+        return value
+
+    def bucket(self, dim: Dim, limits: Sequence[int]) -> int:
+        """A fixed size as it is; for a named one, the first of `limits` that holds it, or else the last."""
+        if not isinstance(dim, Expr):
+            return dim
+        return next((limit for limit in limits[:-1] if self.decide(dim <= limit)), limits[-1])
+
+    def hold(self, sizes: Mapping[str, int]) -> bool:
+        # In the order recorded, so that a divisor is known to be positive before anything divides by it.
+        return all(condition.holds(sizes) for condition in self._conditions)
+
+    def enforce(self, sizes: Mapping[str, int]) -> None:
+        for condition, complaint in self._conditions.items():
+            if not condition.holds(sizes):
+                raise TypeError(_with_sizes(complaint, condition, sizes))
+
+    def names(self) -> set[str]:
+        return {name for condition in self._conditions for name in dims.names(condition.value)}
+
+
+def _with_sizes(complaint: str, condition: Condition, sizes: Mapping[str, int]) -> str:
+    values = ", ".join(f"{name} = {sizes[name]}" for name in sorted(dims.names(condition.value)))
+    return f"{complaint} (with {values})"

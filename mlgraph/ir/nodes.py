@@ -1,0 +1,260 @@
+"""The primitives. Make them with `mlgraph.ir.build`, which works out shapes and skips needless ones.
+
+Nodes are immutable and interned: making the same node twice gives one object, so common subexpressions merge and
+identity is equality. A float16 node may be held at float32 precision; only an explicit cast is sure to round.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import weakref
+from collections.abc import Iterator
+from typing import Any, Literal, Self, TypeAlias
+
+import attrs
+import numpy as np
+from attrs import field, frozen
+
+from mlgraph.ir import dims
+from mlgraph.ir.dims import Dim, Shape
+from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.views import View
+from mlgraph.ir.weights import Weights
+
+Combiner: TypeAlias = Literal["add", "mul", "max", "min"]
+# An index into a tensor, where each None is filled in from the next tensor of positions.
+Lookup: TypeAlias = tuple[Dim | None, ...]
+
+_origin = contextvars.ContextVar("origin", default="")
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+
+
+@contextlib.contextmanager
+def originating(origin: str) -> Iterator[None]:
+    """Credit the nodes made inside to an operator, for profiles and printed shaders."""
+    token = _origin.set(origin)
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+class _Interning(type):
+    def __call__(cls, *fields: Any) -> Any:
+        key = (cls, *fields)
+        return _interned.get(key) or _interned.setdefault(key, super().__call__(*fields))
+
+
+@frozen
+class Scalar:
+    """A number, kept as bits so that NaN equals itself and 0.0 differs from -0.0."""
+
+    dtype: DataType
+    bits: bytes
+
+    @classmethod
+    def of(cls, value: Any, dtype: DataType) -> Self:
+        with np.errstate(over="ignore"):
+            return cls(dtype, np.array(value, dtype.working).tobytes())
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.bits, self.dtype.working)[0]
+
+
+@frozen(eq=False, repr=False)
+class Node(metaclass=_Interning):
+    dtype: DataType
+    shape: Shape
+    inputs: tuple[Node, ...]
+    origin: str = field(init=False, factory=_origin.get)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def count(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    def evolve(self, **changes: Any) -> Self:
+        names = [attribute.name for attribute in attrs.fields(type(self)) if attribute.init]
+        return type(self)(*(changes[name] if name in changes else getattr(self, name) for name in names))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.dtype}{list(self.shape)})"
+
+
+@frozen(eq=False, repr=False)
+class Input(Node):
+    """A tensor given to each run. `owner` keeps the inputs of different graphs apart."""
+
+    name: str
+    owner: object
+
+
+@frozen(eq=False, repr=False)
+class Constant(Node):
+    weights: Weights
+
+
+@frozen(eq=False, repr=False)
+class Folded(Node):
+    """A constant that is computed from other constants when it is uploaded, so the host keeps no copy."""
+
+    expression: Node
+
+
+@frozen(eq=False, repr=False)
+class Fill(Node):
+    """Every element is the same number."""
+
+    scalar: Scalar
+
+
+@frozen(eq=False, repr=False)
+class Iota(Node):
+    """Every element is an expression of its own index and of sizes. int32 or int64."""
+
+    expression: Dim
+
+
+@frozen(eq=False, repr=False)
+class Map(Node):
+    """One of `mlgraph.ir.functions`, applied element by element to inputs of the node's own shape."""
+
+    function: str
+
+
+@frozen(eq=False, repr=False)
+class Reindex(Node):
+    """The input seen through a view, with `padding` where the view is not valid."""
+
+    view: View
+    padding: Scalar | None
+
+
+@frozen(eq=False, repr=False)
+class Materialize(Node):
+    """The input, held in memory in row-major order. It changes no value, only what fuses."""
+
+
+@frozen(eq=False, repr=False)
+class Concat(Node):
+    axis: int
+
+
+@frozen(eq=False, repr=False)
+class Gather(Node):
+    """Inputs: a source, then int32 positions of the node's shape, which are clamped to the source."""
+
+    lookup: Lookup
+
+
+@frozen(eq=False, repr=False)
+class Scatter(Node):
+    """Inputs: a base, updates, then int32 positions of the updates' shape, which are clamped to the base.
+
+    Updates that meet are combined in row-major order; with no combiner, the last one wins.
+    """
+
+    lookup: Lookup
+    combiner: Combiner | None
+
+
+@frozen(eq=False, repr=False)
+class Write(Node):
+    """A Scatter, to distinct elements, that overwrites its base (an Input or a Carry) in place.
+
+    Updates whose position is out of range are dropped.
+    """
+
+    lookup: Lookup
+
+
+@frozen(eq=False, repr=False)
+class Reduce(Node):
+    """Combines along `axes`, which are sorted and leave the shape. max and min propagate NaN."""
+
+    combiner: Combiner
+    axes: tuple[int, ...]
+
+
+@frozen(eq=False, repr=False)
+class Scan(Node):
+    """Inclusive running sums or products along the last axis."""
+
+    combiner: Combiner
+
+
+@frozen(eq=False, repr=False)
+class Sort(Node):
+    """The int32 positions that sort the last axis. Stable; NaN is the greatest value and -0.0 equals 0.0."""
+
+    descending: bool
+
+
+@frozen
+class Tile:
+    """How a Contract is cut up: a workgroup's rows and columns, its step along the sum, and one thread's share."""
+
+    rows: int
+    columns: int
+    depth: int
+    thread_rows: int
+    thread_columns: int
+
+
+@frozen(eq=False, repr=False)
+class Contract(Node):
+    """[*batch, *rows, *depth] times [*batch, *depth, *columns] gives [*batch, *rows, *columns].
+
+    Both inputs are converted to the node's type, which may be wider. Integer sums wrap.
+    """
+
+    batch_rank: int
+    depth_rank: int
+    tile: Tile | None
+
+    @property
+    def extents(self) -> tuple[Shape, Shape, Shape, Shape]:
+        """The shapes of the batch, rows, columns and depth."""
+        a, b = self.inputs
+        split = a.rank - self.depth_rank
+        columns = b.shape[self.batch_rank + self.depth_rank :]
+        return a.shape[: self.batch_rank], a.shape[self.batch_rank : split], columns, a.shape[split:]
+
+
+@frozen(eq=False, repr=False)
+class Attention(Node):
+    """softmax(logits [*batch, *rows, keys]) times values [*batch, keys, width], with the logits never stored.
+
+    A row whose softmax is NaN, because every key is masked, gives zeros if `nan_is_zero`.
+    """
+
+    nan_is_zero: bool
+
+
+@frozen(eq=False, repr=False)
+class Carry(Node):
+    """Opens a loop: a copy of its input, [steps + 1, ...], whose slices the loop's Write fills in one by one.
+
+    What depends on a Carry, up to its Repeat, is the loop's body. Loops do not nest.
+    """
+
+    owner: object
+
+
+@frozen(eq=False, repr=False)
+class Step(Node):
+    """The int32 count of finished iterations of the loop that its input, a Carry, opens."""
+
+
+@frozen(eq=False, repr=False)
+class Repeat(Node):
+    """Closes a loop: the Carry once the input, a Write to it, has run for every step."""

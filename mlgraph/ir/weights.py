@@ -1,0 +1,39 @@
+"""Constant data that graphs share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlgraph.ir.dtypes import Array, DataType, from_bytes, to_bytes
+
+
+class Weights:
+    """An array, wrapped without a copy, that must not change from now on.
+
+    All graphs of a context that use one Weights object share one packed copy of it on the device. With
+    `data_type` and `shape`, `array` holds the raw bytes instead: that is how 4-bit weights stay packed.
+    """
+
+    def __init__(self, array: Array, data_type: str | None = None, shape: Sequence[int] | None = None) -> None:
+        self._is_raw = data_type is not None
+        self.dtype = DataType.of(array) if data_type is None else DataType(data_type)
+        self.shape = array.shape if shape is None else tuple(map(int, shape))
+        self._data = np.ascontiguousarray(array).reshape(-1).view(np.uint8) if self._is_raw else array
+        needed = self.dtype.byte_length(int(np.prod(self.shape, dtype=object)))
+        if self.shape != array.shape and not self._is_raw:
+            raise TypeError(f"weights of shape {array.shape} cannot have shape {self.shape} without a data_type")
+        if self._is_raw and self._data.size != needed:
+            raise TypeError(f"{self.dtype}{list(self.shape)} takes {needed} bytes, not {self._data.size}")
+
+    def array(self) -> Array:
+        if self._is_raw:
+            return from_bytes(self._data, self.dtype, self.shape)
+        return self._data.astype(self.dtype.numpy, copy=False)
+
+    def bytes(self) -> Array:
+        return self._data if self._is_raw else to_bytes(self._data, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"Weights({self.dtype}{list(self.shape)})"

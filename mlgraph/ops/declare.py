@@ -1,0 +1,256 @@
+"""How an operator declares what it accepts, and the checks that operators share."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from attrs import frozen
+
+from mlgraph.ir import build, dims
+from mlgraph.ir.dims import Dim, Expr, Shape, Truth
+from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Node
+
+MAX_RANK = 8
+MAX_EXTENDED_RANK = 16
+MAX_COUNT = 2**31 - 1
+MAX_BYTES = 2**31 - 1
+
+FLOATS = frozenset({DataType.FLOAT32, DataType.FLOAT16})
+INTEGERS = frozenset(dtype for dtype in DataType if not dtype.is_float and dtype.bits > 4)
+SIGNED = frozenset(dtype for dtype in FLOATS | INTEGERS if dtype.is_signed)
+NUMBERS = FLOATS | INTEGERS
+NIBBLES = frozenset({DataType.INT4, DataType.UINT4})
+BOOLEAN = frozenset({DataType.UINT8})
+
+Choice = TypeVar("Choice", bound=str)
+
+
+@frozen
+class Takes:
+    """The data types and ranks of one operand. An extended builder also accepts the `extended` types."""
+
+    dtypes: frozenset[DataType] = NUMBERS
+    min_rank: int = 0
+    max_rank: int = MAX_RANK
+    extended: frozenset[DataType] = frozenset()
+
+
+@frozen
+class Operator:
+    """`lower(call, **arguments)` validates a call and returns its node or nodes. Operands arrive as nodes."""
+
+    name: str
+    lower: Callable[..., Any]
+    operands: Mapping[str, Takes]
+    output: Takes
+    optional: frozenset[str]
+    lists: frozenset[str]
+
+
+# The specification's operators, by name. `op_support_limits` is derived from this.
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(
+    output: Takes, *, name: str = "", extension: bool = False, **operands: Takes
+) -> Callable[[Callable[..., Any]], Operator]:
+    """Declare an operator, with the limits of each argument that is an operand or a list of them.
+
+    An operand annotated `Node | None` is optional, and one annotated `list[Node]` is a list.
+    """
+
+    def declare(lower: Callable[..., Any]) -> Operator:
+        optional, lists = (
+            frozenset(argument for argument in operands if lower.__annotations__.get(argument) == annotation)
+            for annotation in ("Node | None", "list[Node]")
+        )
+        declared = Operator(name or lower.__name__.rstrip("_"), lower, operands, output, optional, lists)
+        if not extension:
+            OPERATORS[declared.name] = declared
+        return declared
+
+    return declare
+
+
+@frozen
+class Call:
+    """One call of a builder method. Its checks raise TypeError, naming the method and its label."""
+
+    name: str
+    label: str
+    guards: Guards
+    extended: bool
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} [{self.label}]" if self.label else self.name
+
+    @property
+    def least_size(self) -> int:
+        return 0 if self.extended else 1
+
+    def fail(self, complaint: str) -> NoReturn:
+        raise TypeError(f"{self.title}: {complaint}")
+
+    def require(self, truth: Truth, complaint: str) -> None:
+        """Fail unless `truth` holds. One that depends on named sizes is checked whenever the graph runs."""
+        if truth is not True:
+            self.guards.require(truth, f"{self.title}: {complaint}")
+
+    # Operands
+
+    def check_limits(self, argument: str, node: Node, takes: Takes) -> None:
+        dtypes, max_rank = takes.dtypes, takes.max_rank
+        if self.extended:
+            dtypes = dtypes | takes.extended | ({DataType.FLOAT64} if DataType.FLOAT32 in dtypes else set())
+            max_rank = MAX_EXTENDED_RANK if max_rank == MAX_RANK else max_rank
+        if node.dtype not in dtypes:
+            self.fail(f"{argument} is {node.dtype}, but must be {' or '.join(t for t in DataType if t in dtypes)}")
+        if not takes.min_rank <= node.rank <= max_rank:
+            ranks = max_rank if takes.min_rank == max_rank else f"{takes.min_rank} to {max_rank}"
+            self.fail(f"{argument} has shape {list(node.shape)}, but its rank must be {ranks}")
+
+    def check_size(self, argument: str, dtype: DataType, shape: Shape) -> None:
+        """The specification's "check dimensions"."""
+        described = f"{argument} would be {dtype}{list(shape)}"
+        max_rank = MAX_EXTENDED_RANK if self.extended else MAX_RANK
+        self.require(len(shape) <= max_rank, f"{described}, but the greatest rank is {max_rank}")
+        for size in shape:
+            self.require(size >= self.least_size, f"{described}, but sizes must be at least {self.least_size}")
+        count = dims.product(size for size in shape if size != 0)
+        most = MAX_COUNT if dtype.bits <= 8 else MAX_BYTES // (dtype.bits // 8)
+        self.require(count <= most, f"{described}, but a tensor holds at most {MAX_BYTES} bytes and elements")
+
+    def same_type(self, **operands: Node | None) -> DataType:
+        """The data type that all the given operands share."""
+        (first_name, first), *others = ((name, node) for name, node in operands.items() if node is not None)
+        for name, node in others:
+            if node.dtype is not first.dtype:
+                advice = "convert one with cast()"
+                if {first.dtype, node.dtype} == {DataType.INT32, DataType.INT64}:
+                    advice += '; arg_max and arg_min give int32 unless output_data_type="int64"'
+                self.fail(f"{first_name} is {first.dtype} but {name} is {node.dtype}: {advice}")
+        return first.dtype
+
+    def same_size(self, a: Dim, b: Dim, complaint: str) -> None:
+        self.require(dims.equal(a, b), complaint)
+
+    def has_shape(self, argument: str, node: Node, shape: Sequence[Dim]) -> None:
+        complaint = f"{argument} has shape {list(node.shape)}, but must have {list(shape)}"
+        self.require(node.rank == len(shape), complaint)
+        for actual, wanted in zip(node.shape, shape, strict=True):
+            self.same_size(actual, wanted, complaint)
+
+    def broadcast(self, **operands: Node) -> list[Node]:
+        """The operands, broadcast to their common shape."""
+        common = self.broadcast_shapes(**{name: node.shape for name, node in operands.items()})
+        return [self.broadcast_to(name, node, common) for name, node in operands.items()]
+
+    def broadcast_shapes(self, **shapes: Shape) -> Shape:
+        common: Shape = ()
+        for shape in shapes.values():
+            common = build.common_shape([self._ones_fixed(common, shape), self._ones_fixed(shape, common)])
+        for shape in shapes.values():
+            if shape != common:
+                listed = " and ".join(f"{name} {list(each)}" for name, each in shapes.items())
+                self._check_stretch(shape, common, f"the shapes of {listed} do not broadcast")
+        return common
+
+    def broadcast_to(self, argument: str, node: Node, shape: Shape) -> Node:
+        """Broadcast one way only."""
+        return node if node.shape == shape else build.broadcast(self.aligned(argument, node, shape), shape)
+
+    def aligned(self, argument: str, node: Node, shape: Shape) -> Node:
+        """The operand, checked and ready to be broadcast to `shape` by `mlgraph.ir.build`."""
+        complaint = f"{argument} has shape {list(node.shape)}, which does not broadcast to {list(shape)}"
+        return build.reshape(node, self._check_stretch(node.shape, shape, complaint))
+
+    def _check_stretch(self, shape: Shape, target: Shape, complaint: str) -> Shape:
+        self.require(len(shape) <= len(target), complaint)
+        shape = self._ones_fixed(shape, target)
+        for size, wanted in zip(reversed(shape), reversed(target), strict=False):
+            if size != 1:
+                self.same_size(size, wanted, complaint)
+        return shape
+
+    def _ones_fixed(self, shape: Shape, other: Shape) -> Shape:
+        """`shape`, with 1 for each named size that is 1 in the sizes at hand and must stretch to meet `other`."""
+        if self.guards.sizes is None:
+            return shape
+        facing = ((1,) * len(shape) + other)[len(other) :]
+        return tuple(
+            1
+            if isinstance(size, Expr)
+            and self.guards.hint(size) == 1 != self.guards.hint(wanted)
+            and self.guards.equal(size, 1)
+            else size
+            for size, wanted in zip(shape, facing, strict=True)
+        )
+
+    # Other arguments
+
+    def integer(self, argument: str, value: object, least: int = 0, most: int = 2**32 - 1) -> int:
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+            self.fail(f"{argument} is {value!r}, but must be an integer from {least} to {most}")
+        return int(value)
+
+    def dim(self, argument: str, value: object, least: int = 0) -> Dim:
+        """A size or offset: an integer, the name of a dimension, or an expression taken from an operand's shape."""
+        if isinstance(value, str) and value:
+            value = dims.named(value)
+        if not isinstance(value, Expr):
+            return self.integer(argument, value, least)
+        self.require(value >= least, f"{argument} is {value}, but must be at least {least}")
+        return value
+
+    def items(self, argument: str, values: object, length: int | None = None) -> list[Any]:
+        if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) != 1:
+            self.fail(f"{argument} is {values!r}, but must be a list")
+        listed = list(values)
+        if length is not None and len(listed) != length:
+            self.fail(f"{argument} is {listed}, but must have {length} items")
+        return listed
+
+    def integers(self, argument: str, values: object, length: int | None = None, least: int = 0) -> tuple[int, ...]:
+        listed = self.items(argument, values, length)
+        return tuple(self.integer(f"{argument}[{i}]", value, least) for i, value in enumerate(listed))
+
+    def dims(self, argument: str, values: object, length: int | None = None, least: int = 0) -> Shape:
+        listed = self.items(argument, values, length)
+        return tuple(self.dim(f"{argument}[{i}]", value, least) for i, value in enumerate(listed))
+
+    def axis(self, argument: str, value: object, rank: int) -> int:
+        axis = self.integer(argument, value)
+        self.require(axis < rank, f"{argument} is {axis}, but must be less than the rank, {rank}")
+        return axis
+
+    def axes(self, argument: str, values: object, rank: int) -> tuple[int, ...]:
+        axes = tuple(self.axis(f"{argument}[{i}]", value, rank) for i, value in enumerate(self.items(argument, values)))
+        self.require(len(set(axes)) == len(axes), f"{argument} is {list(axes)}, which repeats an axis")
+        return axes
+
+    def choice(self, argument: str, value: Choice, choices: Collection[str]) -> Choice:
+        if not isinstance(value, str) or value not in choices:
+            self.fail(f"{argument} is {value!r}, but must be one of {', '.join(choices)}")
+        return value
+
+    def data_type(self, argument: str, value: object) -> DataType:
+        """A data type's name, or a numpy type."""
+        name = np.dtype(value).name if isinstance(value, type | np.dtype) else value
+        names = [t.value for t in DataType if self.extended or t is not DataType.FLOAT64]
+        return DataType(self.choice(argument, name, names))  # type: ignore[type-var, arg-type]
+
+    def number(self, argument: str, value: object, dtype: DataType) -> int | float:
+        """The specification's cast of an MLNumber: floats round; integers saturate and truncate, and NaN is 0."""
+        if not isinstance(value, numbers.Real | np.bool_):
+            self.fail(f"{argument} is {value!r}, but must be a number")
+        plain: Any = value.item() if isinstance(value, np.generic) else value
+        if dtype.is_float:
+            with np.errstate(over="ignore"):
+                return float(dtype.numpy.type(plain))
+        return 0 if plain != plain else int(min(max(plain, dtype.lowest), dtype.highest))

@@ -1,0 +1,40 @@
+"""Contexts for tests, and the closing report of whether any shader ran."""
+
+import os
+
+import pytest
+
+import mlgraph
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture(scope="session")
+def host():
+    """The numpy context."""
+    return mlgraph.create_context(accelerated=False)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The default adapter's context. Without one, a test is skipped, except in CI, where it fails."""
+    context = mlgraph.create_context()
+    if not context.accelerated:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no adapter, so no shader can run")
+    return context
+
+
+@pytest.fixture(params=["host", "gpu"])
+def context(request):
+    """Each of the two in turn."""
+    return request.getfixturevalue(request.param)
+
+
+def pytest_unconfigure(config):
+    if hasattr(config, "workerinput") or config.option.help or config.option.collectonly:
+        return
+    context = mlgraph.create_context()
+    if context.accelerated:
+        print(f"Shaders ran on {context.adapter}.")
+    else:
+        print(f"NO SHADER WAS TESTED: this machine has no adapter.\n{mlgraph.gpu.driver_advice()}")
