@@ -49,7 +49,7 @@ class Backend(abc.ABC):
         self.lost: Future[str] = Future()
 
     @abc.abstractmethod
-    def compile(self, graph: Graph) -> Executable: ...
+    def compile(self, graph: Graph, optimize: bool) -> Executable: ...
 
     @abc.abstractmethod
     def allocate(self, nbytes: int) -> Memory:

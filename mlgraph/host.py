@@ -54,7 +54,7 @@ class HostBackend(Backend):
     accelerated = False
     description = "numpy interpreter"
 
-    def compile(self, graph: Graph) -> Executable:
+    def compile(self, graph: Graph, optimize: bool) -> Executable:
         return HostExecutable(graph)
 
     def allocate(self, nbytes: int) -> Memory:

@@ -40,6 +40,7 @@ class BuilderCore(EitherSpelling):
         self._guards = guards or Guards()
         self._known = SymbolicEvaluator(self._guards)
         self._has_built = False
+        self._scope = ""
         self._inputs: dict[str, Node] = {}
         self._states: dict[str, Node] = {}
         self._checks: list[tuple[Node, str]] = []
@@ -90,8 +91,11 @@ class BuilderCore(EitherSpelling):
             node = build.constant(Weights(as_bytes(source, dtype, sizes, "constant: the data").copy(), dtype, sizes))
         return MLOperand(self, node, is_source=True)
 
-    def build(self, outputs: Mapping[str, MLOperand]) -> MLGraph:
-        """Compile the graph that computes `outputs`. A builder builds once."""
+    def build(self, outputs: Mapping[str, MLOperand], *, optimize: bool = True) -> MLGraph:
+        """Compile the graph that computes `outputs`. A builder builds once.
+
+        `optimize=False` leaves out the rewrites that recognise patterns, such as attention.
+        """
         call = self._call("build", "")
         call.require(isinstance(outputs, Mapping), "outputs must be a dict of names and operands")
         call.require(bool(outputs) or self._extended, "there must be at least one output")
@@ -106,6 +110,10 @@ class BuilderCore(EitherSpelling):
         hidden = {STATUS: self._status()} if self._checks else {}
         graph = Graph(named | hidden, effects=self._states.values())
         call.require(loops_are_closed(graph), "a value made inside a repeat is used outside it, or repeats nest")
+        for name in self._states:
+            call.require(
+                len(graph.users[self._inputs[name]]) == 1, f"the state {name!r} is used other than by its update"
+            )
         used = set(graph.nodes)
         inputs = {name: node for name, node in self._inputs.items() if node in used or not node.is_static}
         shaped = [*graph.nodes, *inputs.values()]
@@ -114,7 +122,7 @@ class BuilderCore(EitherSpelling):
         )
         backend = self._context._backend
         with backend.lock:
-            executable = backend.compile(graph)
+            executable = backend.compile(graph, optimize)
             if not names:
                 executable.prepare({})
             checks = [message for _, message in self._checks]
@@ -167,13 +175,24 @@ class BuilderCore(EitherSpelling):
                 arguments[name] = [checked(f"{name}[{i}]", name, x) for i, x in enumerate(call.items(name, value))]
             elif value is not None or name not in operator.optional:
                 arguments[name] = checked(name, name, value)
-        with originating(call.title):
+        with originating(self._scope or call.title):
             result = operator.lower(call, **arguments)
         nodes = [result] if isinstance(result, Node) else result
         for node in nodes:
             call.check_size("the output", node.dtype, node.shape)
             call.check_limits("the output", node, operator.output)
-        return [MLOperand(self, node) for node in nodes]
+        return [MLOperand(self, self._emptiness_fixed(call, node)) for node in nodes]
+
+    def _emptiness_fixed(self, call: Call, node: Node) -> Node:
+        """Nothing downstream expects a named size to be 0, so whether one is must be settled now."""
+        if not self._extended or node.is_static:
+            return node
+        if self._guards.sizes is None:
+            for size in node.shape:
+                call.require(size == 0 or size >= 1, f"the output would have shape {list(node.shape)}, which is empty")
+            return node
+        shape = [0 if self._guards.equal(size, 0) else size for size in node.shape]
+        return build.fill(0, node.dtype, shape) if 0 in shape else node
 
     def _apply(self, operator: Operator, label: str, /, **arguments: Any) -> MLOperand:
         (result,) = self._lower(operator, label, arguments)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from mlgraph.ir import build, views
 from mlgraph.ir.algebra import Sliding
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import Array, DataType
-from mlgraph.ir.nodes import Combiner, Node, originating
+from mlgraph.ir.nodes import Combiner, Input, Node, originating
+from mlgraph.ir.symbolic import Dependence
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
 from mlgraph.ops import extensions
@@ -28,6 +30,15 @@ class Extensions:
 
     def __init__(self, builder: BuilderCore) -> None:
         self._builder = builder
+
+    @contextlib.contextmanager
+    def scope(self, origin: str) -> Iterator[None]:
+        """Have profiles and printed shaders credit the operators made inside to `origin`."""
+        outer, self._builder._scope = self._builder._scope, origin
+        try:
+            yield
+        finally:
+            self._builder._scope = outer
 
     # Sources
 
@@ -54,9 +65,17 @@ class Extensions:
 
     # Values known while building
 
+    def sources(self, operand: MLOperand) -> frozenset[str]:
+        """The names of the inputs whose data the operand depends on."""
+        return self._builder._known.sources(self._node("sources", operand))
+
     def is_known(self, operand: MLOperand) -> bool:
         """Whether the operand depends only on constants and sizes, so that `evaluate` can give its value."""
-        return self._builder._known.is_known(self._node("is_known", operand))
+        return self._builder._known.dependence(self._node("is_known", operand)) <= Dependence.SIZES
+
+    def is_constant(self, operand: MLOperand) -> bool:
+        """Whether the operand is known, and does not depend on named sizes either."""
+        return self._builder._known.dependence(self._node("is_constant", operand)) is Dependence.NOTHING
 
     def evaluate(self, operand: MLOperand) -> Array:
         """A known operand's value, read-only. Elements that depend on named sizes make it an array of objects."""
@@ -135,28 +154,24 @@ class Extensions:
         )
 
     def update(
-        self, name: str, updates: MLOperand, *, axis: int, capacity: Dim | str, start: MLOperand, label: str = ""
+        self, state: MLOperand, updates: MLOperand, *, axis: int, start: MLOperand, label: str = ""
     ) -> MLOperand:
-        """Declare the input `name` as state, write `updates` into it in place, and return the whole state.
+        """Write `updates` into the input `state` in place, and return the whole state.
 
-        The state has the shape of `updates`, but `capacity` along `axis`, and each run must be given an MLTensor for
-        it. `start`, which broadcasts to the other axes, is where the updates go. If they do not fit, the run raises
+        Each run must be given an MLTensor for `state`, and the graph may read it only through the result. `start`,
+        which broadcasts to the other axes, is where along `axis` the updates go. If they do not fit, the run raises
         CheckError, having written only those that do.
         """
         builder = self._builder
-        call = builder._call("update", label)
-        node = builder._node(call, "updates", updates)
-        axis, size = call.axis("axis", axis, node.rank), call.dim("capacity", capacity, least=1)
-        state = builder.input(name, data_type=updates.data_type, shape=build.replace(node.shape, axis, size))
-        try:
-            result = builder._apply(extensions.update, label, state=state, updates=updates, axis=axis, start=start)
-        except TypeError:
-            del builder._inputs[name]
-            raise
+        result = builder._apply(extensions.update, label, state=state, updates=updates, axis=axis, start=start)
+        name = cast(Input, state._node).name
         builder._states[name] = result._node
-        room = build.size(size - node.shape[axis], start._node.dtype)
-        fits = [build.apply("lesser_or_equal", 0, start._node), build.apply("lesser_or_equal", start._node, room)]
-        builder._checks.append((build.apply("bit_and", *fits), f"{call.title}: the state {name!r} is full"))
+        first = build.cast(start._node, DataType.INT64)
+        room = build.size(state.shape[axis] - updates.shape[axis], DataType.INT64)
+        fits = build.apply(
+            "bit_and", build.apply("lesser_or_equal", 0, first), build.apply("lesser_or_equal", first, room)
+        )
+        builder._checks.append((fits, f"{builder._call('update', label).title}: the state {name!r} is full"))
         return result
 
     # Combining elements

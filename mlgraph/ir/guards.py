@@ -16,7 +16,7 @@ class Guards:
     """
 
     def __init__(self, sizes: Mapping[str, int] | None = None) -> None:
-        self.sizes = None if sizes is None else dict(sizes)
+        self.sizes = sizes  # not copied: whoever names another dimension adds its size
         self._conditions: dict[Condition, str] = {}
 
     def require(self, truth: Truth, complaint: str) -> None:

@@ -5,6 +5,7 @@ This is how shape arithmetic, written with ordinary operators, turns back into d
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,17 +24,29 @@ _MAX_SYMBOLIC = 64
 _MOVES = (nodes.Reindex, nodes.Concat, nodes.Materialize)
 
 
+class Dependence(enum.IntEnum):
+    NOTHING = 0
+    SIZES = 1
+    DATA = 2
+
+
 class SymbolicEvaluator:
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
-        self._varies: dict[Node, bool] = {}
+        self._dependence: dict[Node, Dependence] = {}
         self._values: dict[Node, Array] = {}
 
-    def is_known(self, root: Node) -> bool:
-        """Whether the value depends on constants and sizes alone."""
-        for node in walk([root], self._varies):
-            self._varies[node] = isinstance(node, nodes.Input | nodes.Carry) or any(map(self._varies.get, node.inputs))
-        return not self._varies[root]
+    def dependence(self, root: Node) -> Dependence:
+        for node in walk([root], self._dependence):
+            if isinstance(node, nodes.Input | nodes.Carry):
+                own = Dependence.DATA
+            else:
+                own = Dependence.SIZES if not node.is_static or names_read(node) else Dependence.NOTHING
+            self._dependence[node] = max([own, *(self._dependence[source] for source in node.inputs)])
+        return self._dependence[root]
+
+    def sources(self, root: Node) -> frozenset[str]:
+        return frozenset(node.name for node in walk([root]) if isinstance(node, nodes.Input))
 
     def evaluate(self, root: Node) -> Array:
         """The value of a known node. It is an array of objects if some elements are expressions."""

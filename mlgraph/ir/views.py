@@ -105,9 +105,11 @@ class View:
     @staticmethod
     @_cached
     def broadcast(source: Shape, shape: Shape) -> View:
-        if [size for size in source if size != 1] == [size for size in shape if size != 1]:
-            return View.reshape(source, shape)
-        return View.of(shape, source, lambda *index: index[len(shape) - len(source) :])
+        added = len(shape) - len(source)
+        view = View.of(shape, source, lambda *index: index[added:])
+        if [size == 1 for size in (1,) * added + source] != [size == 1 for size in shape]:
+            return view
+        return View(shape, source, view.index, inverse=(0,) * added + axes(source))  # nothing is stretched
 
     @property
     def is_identity(self) -> bool:

@@ -10,7 +10,7 @@ from mlgraph.ir.algebra import Sliding
 from mlgraph.ir.dims import Dim, Expr, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import FUNCTIONS
-from mlgraph.ir.nodes import Combiner, Node
+from mlgraph.ir.nodes import Combiner, Input, Node
 from mlgraph.ops import matrix
 from mlgraph.ops.declare import FLOATS, INTEGERS, NIBBLES, NUMBERS, Call, Takes, operator
 
@@ -81,6 +81,7 @@ def scatter(call: Call, input: Node, updates: Node, index: Sequence[Dim | Node],
 
 @operator(_LINES, extension=True, state=_LINES, updates=_LINES, start=_INDICES)
 def update(call: Call, state: Node, updates: Node, axis: int, start: Node) -> Node:
+    call.require(isinstance(state, Input), "state must be an input")
     call.same_type(state=state, updates=updates)
     axis = call.axis("axis", axis, state.rank)
     call.has_shape("updates", updates, build.replace(state.shape, axis, updates.shape[min(axis, updates.rank - 1)]))

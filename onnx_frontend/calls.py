@@ -1,0 +1,215 @@
+"""What an operator's code is given: its node's attributes, and ways to reach values and subgraphs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn, Protocol
+
+import numpy as np
+
+from mlgraph import Dim, Expr, Guards, MLError, MLGraphBuilder, MLOperand, Weights
+from onnx_frontend import signatures, types
+from onnx_frontend.errors import ModelError, UnsupportedError
+from onnx_frontend.model import Graph, Node, Value
+from onnx_frontend.parsing import plain_attribute
+from onnx_frontend.registry import schema_of
+from onnx_frontend.types import Array, ElementType
+from onnx_frontend.values import Concrete, Tensor, Typed
+
+_REQUIRED: Any = object()
+
+
+class Inline(NamedTuple):
+    """A translation's answer that its node is one of its subgraphs, or (None) ONNX's function body for it."""
+
+    graph: Graph | None = None
+
+
+class NeedsData(Exception):
+    """A translation needs on the host the value of an operand that is not known while tracing."""
+
+    def __init__(self, operand: MLOperand) -> None:
+        self.operand = operand
+
+
+@contextlib.contextmanager
+def blaming(node: Node) -> Iterator[None]:
+    """Put the node's name, type and opset on whatever goes wrong with it."""
+    try:
+        yield
+    except (ModelError, UnsupportedError) as error:
+        raise type(error)(f"{node}: {error}") from None
+    except MLError:
+        raise
+    except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
+        raise ModelError(f"{node}: {error}") from error
+
+
+class Call:
+    """One node being handled. Every attribute must be read, or explicitly ignored."""
+
+    def __init__(self, node: Node, input_types: Sequence[ElementType | None]) -> None:
+        self.node = node
+        self.op_type = node.op_type
+        self.opset = node.opset
+        self.input_types = tuple(input_types)
+        self._schema = schema_of(node)
+        self._unread = set(node.attributes)
+        self.output_types: tuple[ElementType | None, ...] = (None,) * len(node.outputs)
+        if self._schema is not None and self.op_type != "Identity":
+            self.output_types = signatures.output_types(self._schema, self.input_types, len(node.outputs))
+            for position, name in signatures.required_inputs(self._schema).items():
+                self.require(node.inputs[position] is not None, f"the input {name} is missing")
+
+    def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
+        """The attribute's value, or else `default`, or else the default in ONNX's schema. Tensors are `Tensor`s."""
+        self._unread.discard(name)
+        declared: Any = None if self._schema is None else self._schema.attributes.get(name)
+        if name in self.node.attributes:
+            actual = next(proto.type for proto in self.node.proto.attribute if proto.name == name)
+            if declared is not None and actual != int(declared.type):
+                self.fail(f"the attribute {name} must be of type {declared.type.name.lower()}")
+            return self.node.attributes[name]
+        if default is not _REQUIRED:
+            return default
+        if declared is None or not declared.default_value.type:
+            self.fail(f"the attribute {name} is missing")
+        return plain_attribute(declared.default_value)
+
+    def choice(self, name: str, choices: Collection[Any], default: Any = _REQUIRED) -> Any:
+        value = self.attribute(name, default)
+        self.require(value in choices, f"{name} is {value!r}, but must be one of {', '.join(map(str, choices))}")
+        return value
+
+    def ignore(self, *names: str) -> None:
+        """Declare that these attributes cannot change the result."""
+        self._unread.difference_update(names)
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.node.outputs) and self.node.outputs[output] is not None
+
+    def axis(self, axis: int, rank: int) -> int:
+        """An ONNX axis, counted from the front."""
+        self.require(-rank <= axis < rank, f"the axis {axis} is out of range for rank {rank}")
+        return axis % rank
+
+    def require(self, holds: Any, complaint: str) -> None:
+        if not holds:
+            self.fail(complaint)
+
+    def fail(self, complaint: str) -> NoReturn:
+        raise ModelError(complaint)
+
+    def refuse(self, feature: str) -> NoReturn:
+        raise UnsupportedError(f"{feature} is not supported")
+
+    def finish(self, results: Any) -> list[Any]:
+        """A handler's results, one for each output."""
+        if self._unread:
+            self.refuse(f"the attribute {', '.join(sorted(self._unread))}")
+        listed = list(results) if type(results) in (list, tuple) else [results]
+        if missing := [index for index in range(len(listed), len(self.node.outputs)) if self.wants(index)]:
+            self.refuse(f"output {missing[0]}")
+        return listed
+
+
+class Trace(Protocol):
+    builder: MLGraphBuilder
+    guards: Guards
+
+    def constant(self, tensor: Tensor) -> Typed: ...
+    def random_key(self, node: Node, seed: float | None) -> MLOperand: ...
+    def shares_memory(self, source: Value | None, result: Value | None) -> bool: ...
+    def update(self, state: MLOperand, updates: MLOperand, axis: int, start: MLOperand, label: str) -> MLOperand: ...
+
+
+class NodeCall(Call):
+    """A node being translated into calls of `builder`, an extended MLGraphBuilder.
+
+    Sizes may be expressions over named dimensions. Never branch on one directly: ask `guards.decide(size > 1)` or
+    `guards.equal(a, b)`, which answer for the sizes at hand and have the node translated again for any that would
+    answer otherwise.
+    """
+
+    def __init__(self, node: Node, input_types: Sequence[ElementType | None], trace: Trace) -> None:
+        super().__init__(node, input_types)
+        self.builder = trace.builder
+        self.guards = trace.guards
+        self._trace = trace
+
+    def require(self, holds: Any, complaint: str) -> None:
+        """Fail unless `holds`, which may be a comparison of sizes."""
+        if isinstance(holds, tuple):
+            self.guards.require(holds, complaint)  # type: ignore[arg-type]
+        else:
+            super().require(holds, complaint)
+
+    def dims(self, operand: MLOperand) -> list[Dim]:
+        """The flat values of an input that decides a shape. Those that follow named sizes stay expressions."""
+        return [item if isinstance(item, Expr) else int(item) for item in self._evaluated(operand).flat]
+
+    def array(self, operand: MLOperand) -> Array:
+        """The value of an input that acts as an attribute. The node is translated again whenever it changes."""
+        value = self._evaluated(operand)
+        if value.dtype != object:
+            return value
+        return np.array([self.guards.fix(item) for item in value.flat], operand.data_type).reshape(value.shape)
+
+    def integers(self, operand: MLOperand) -> list[int]:
+        return [int(item) for item in self.array(operand).flat]
+
+    def _evaluated(self, operand: MLOperand) -> Array:
+        if not self.builder.ext.is_known(operand):
+            raise NeedsData(operand)
+        return self.builder.ext.evaluate(operand)
+
+    def constant(self, value: Tensor | Array) -> MLOperand:
+        """A tensor attribute, or an array that will not change, as an operand."""
+        if isinstance(value, Tensor):
+            return self._trace.constant(value).operand
+        return self.builder.ext.weights(Weights(types.BY_NUMPY[value.dtype.name].carried(value)))
+
+    def scalar(self, value: Dim | float, data_type: str) -> MLOperand:
+        """A number or a size as an operand of rank 0."""
+        if isinstance(value, Expr):
+            return self.builder.reshape(self.builder.ext.sizes([value], data_type=data_type), [])
+        return self.builder.constant(data_type, value)
+
+    def check(self, condition: MLOperand, complaint: str) -> None:
+        """Have the run fail unless every element of `condition` is true. It costs no round trip."""
+        if self.builder.ext.is_constant(condition):
+            self.require(self.builder.ext.evaluate(condition).all(), complaint)
+        else:
+            self.builder.ext.check(condition, f"{self.node}: {complaint}")
+
+    def random_key(self, seed: float | None) -> MLOperand:
+        """Two uint32 that are new on every run: from the node's `seed` if it has one, or else the session's."""
+        return self._trace.random_key(self.node, seed)
+
+    def may_update(self, input: int, output: int) -> bool:
+        """Whether the user bound one device tensor to both, so that `update` can work in place."""
+        return self.wants(output) and self._trace.shares_memory(self.node.inputs[input], self.node.outputs[output])
+
+    def update(self, state: MLOperand, updates: MLOperand, axis: int, start: MLOperand) -> MLOperand:
+        """`builder.ext.update` on an input that `may_update` allows. Return the result as that output."""
+        return self._trace.update(state, updates, axis, start, self.node.name)
+
+
+class ControlCall(Call):
+    """A node that runs its subgraphs on concrete values.
+
+    `run(graph, inputs, fetch)` gives a subgraph's outputs, with those at the positions `fetch` brought to the host.
+    `array(tensor)` reads any Tensor.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        input_types: Sequence[ElementType | None],
+        run: Callable[[Graph, Sequence[Concrete], Collection[int]], list[Concrete]],
+        array: Callable[[Tensor], Array],
+    ) -> None:
+        super().__init__(node, input_types)
+        self.run = run
+        self.array = array

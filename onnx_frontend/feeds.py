@@ -1,0 +1,82 @@
+"""The boundary between a user's arrays and the model's values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mlgraph import MLTensor
+from onnx_frontend import types
+from onnx_frontend.errors import InvalidArgument, ModelError
+from onnx_frontend.model import Value, ValueType
+from onnx_frontend.types import Array, ElementType
+from onnx_frontend.values import Concrete, Tensor, Tensors
+
+
+def accept(value: Value, feed: Any) -> Concrete:
+    """A feed as the value of a model's input, if it fits what the model declares."""
+    declared, what = value.declared, f"input {value.name!r}"
+    if declared is None:
+        return _tensor(what, feed, None)
+    if feed is None and declared.is_optional:
+        return None
+    if not declared.is_sequence:
+        return _tensor(what, feed, declared)
+    if not isinstance(feed, list | tuple):
+        raise InvalidArgument(f"{what} is a sequence, so it must be a list of arrays, not {type(feed).__name__}")
+    return Tensors(tuple(_tensor(f"item {i} of {what}", x, declared) for i, x in enumerate(feed)), declared.element)
+
+
+def _tensor(what: str, feed: Any, declared: ValueType | None) -> Tensor:
+    element = declared.element if declared else None
+    data: Array | MLTensor
+    if isinstance(feed, MLTensor):
+        data, element = feed, element or types.BY_NUMPY[feed.data_type]
+        if feed.data_type != element.carrier:
+            raise InvalidArgument(
+                f"{what} is {element}, so its MLTensor must be {element.carrier}, not {feed.data_type}"
+            )
+    else:
+        array = _array(what, feed, element)
+        element = types.BY_NUMPY[array.dtype.name]
+        data = element.carried(array)
+    if declared is None or declared.shape is None:
+        return Tensor(data, element)
+    expected = declared.shape
+    if expected != data.shape:
+        fits = len(expected) == len(data.shape) and all(
+            wanted == size or not isinstance(wanted, int) for wanted, size in zip(expected, data.shape, strict=True)
+        )
+        if not fits:
+            raise InvalidArgument(f"{what} must have shape {list(expected)}, not {list(data.shape)}")
+    return Tensor(data, element, frozenset([axis for axis, size in enumerate(expected) if not isinstance(size, int)]))
+
+
+def _array(what: str, feed: Any, element: ElementType | None) -> Array:
+    try:
+        array = np.asarray(feed)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InvalidArgument(f"{what} cannot be read as an array: {error}") from None
+    if element is not None and type(feed) in (list, tuple, int, float, bool) and array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = array.astype(element.numpy)
+        if not element.is_float and not np.array_equal(converted, array):
+            raise InvalidArgument(f"{what} has values that {element} cannot hold")
+        return converted
+    if array.dtype.name not in types.BY_NUMPY or element not in (None, types.BY_NUMPY[array.dtype.name]):
+        wanted = (element or types.FLOAT).numpy.name
+        raise InvalidArgument(f"{what} must be {wanted}, not {array.dtype.name}: convert it with .astype('{wanted}')")
+    return array
+
+
+def deliver(value: Value, result: Concrete, convert: Callable[[Tensor], Any]) -> Any:
+    """An output as the user gets it, if it has the type that the model declares."""
+    if result is None:
+        return None
+    if value.declared is not None and value.declared.element is not result.type:
+        raise ModelError(
+            f"output {value.name!r} is declared {value.declared.element}, but its node gives {result.type}"
+        )
+    return [convert(item) for item in result.items] if isinstance(result, Tensors) else convert(result)

@@ -1,0 +1,78 @@
+"""Which code handles which ONNX operator."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import onnx
+from attrs import frozen
+
+from onnx_frontend.model import Node
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Kind = Literal["translation", "host", "control"]
+
+
+@frozen
+class Handler:
+    function: Callable[..., Any]
+    kind: Kind
+    since: int
+    until: int | None
+
+
+HANDLERS: dict[tuple[str, str], list[Handler]] = {}
+
+
+def _register(
+    kind: Kind, op_types: tuple[str, ...], domain: str, since: int, until: int | None
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        for op_type in op_types:
+            HANDLERS.setdefault((domain, op_type), []).insert(0, Handler(function, kind, since, until))
+        return function
+
+    return register
+
+
+def translation(
+    *op_types: str, domain: str = "", since: int = 1, until: int | None = None
+) -> Callable[[Function], Function]:
+    """Register `function(call, *inputs)` as the builder calls for operators, in opsets `since` to `until`.
+
+    It gets a `NodeCall`, then an MLOperand for each input (None for an omitted one, `Operands` for a sequence). It
+    returns a result for each output, or a single one: an MLOperand, or `Typed` where ONNX's schema does not
+    settle the type. The latest registration wins.
+    """
+    return _register("translation", op_types, domain, since, until)
+
+
+def on_host(
+    *op_types: str, domain: str = "", since: int = 1, until: int | None = None
+) -> Callable[[Function], Function]:
+    """Register `function(call, *arrays)`, in numpy, for operators whose output size depends on their data."""
+    return _register("host", op_types, domain, since, until)
+
+
+def control_flow(*op_types: str) -> Callable[[Function], Function]:
+    """Register `function(call, *values)`, which gets concrete values wherever they are, and runs subgraphs."""
+    return _register("control", op_types, "", 1, None)
+
+
+def handler_of(node: Node) -> Handler | None:
+    handlers = HANDLERS.get((node.domain, node.op_type), ())
+    return next((h for h in handlers if h.since <= node.opset <= (h.until or node.opset)), None)
+
+
+def schema_of(node: Node) -> onnx.defs.OpSchema | None:
+    return _schema(node.op_type, node.opset, node.domain)
+
+
+@functools.lru_cache(maxsize=1024)
+def _schema(op_type: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None

@@ -1,0 +1,137 @@
+"""Runs a model's graph: segment by segment, tracing where none fits, with host steps between them."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mlgraph import CheckError, MLTensor
+from onnx_frontend import segments, types
+from onnx_frontend.calls import Call, ControlCall, blaming
+from onnx_frontend.errors import InvalidArgument
+from onnx_frontend.model import Graph, Node, Value
+from onnx_frontend.registry import Handler, handler_of
+from onnx_frontend.segments import Block, Environment, Position, Segment
+from onnx_frontend.tracing import Settings, trace
+from onnx_frontend.types import Array
+from onnx_frontend.values import Concrete, Tensor, Tensors
+
+
+class Program:
+    """The part of a graph that gives some of its outputs. `shared` maps outputs to inputs updated in place."""
+
+    def __init__(self, graph: Graph, outputs: Sequence[Value], shared: Mapping[Value, Value]) -> None:
+        nodes = graph.needed_for(outputs)
+        self.outputs = outputs
+        self.start = Block(nodes, outputs, None).at(0)
+        # An output is an alias of the value that a node defines, and that node is the one to know.
+        defining = {node.outputs[0]: node.inputs[0] for node in nodes if node.op_type == "Identity"}
+        self.shared = {defining[output] or output: source for output, source in shared.items()}
+
+
+class Runner:
+    def __init__(self, settings: Settings, seed: int | None) -> None:
+        self.settings = settings
+        self._tracing = threading.Lock()
+        self._subprograms: dict[Graph, Program] = {}
+        self._random = np.random.default_rng(seed)
+        self._seeded: dict[Node, np.random.Generator] = {}
+
+    def run(self, program: Program, environment: Environment, fetch: Collection[Value]) -> list[Concrete]:
+        """The program's outputs. Those in `fetch` come to the host in the round trip that computes them."""
+        position = program.start
+        while (node := position.node) is not None:
+            handler = handler_of(node)
+            if handler is not None and handler.kind != "translation":
+                with blaming(node):
+                    self._run_host_step(node, handler, environment)
+                position = position.next
+            else:
+                segment, sizes = self._segment(program, position, environment)
+                self._run_segment(segment, sizes, environment, fetch)
+                position = segment.end
+            if position.node is not None:
+                environment = {value: held for value, held in environment.items() if position.needs(value)}
+        return [environment[value] for value in program.outputs]
+
+    def read(self, tensor: Tensor) -> Array:
+        """The data on the host, in its ONNX type."""
+        return tensor.type.restored(segments.read(self.settings.context, tensor))
+
+    def _segment(
+        self, program: Program, position: Position, environment: Environment
+    ) -> tuple[Segment, dict[str, int]]:
+        self._bring_to_host([value for value, _ in position.by_value], environment)
+        with self._tracing:
+            if found := position.find(environment):
+                return found
+            segment = trace(self.settings, position, environment, program.shared)
+            position.remember(segment)
+            return segment, dict(segment.guards.sizes or {})
+
+    def _bring_to_host(self, values: Collection[Value], environment: Environment) -> None:
+        def on_host(tensor: Tensor) -> Tensor:
+            is_on_device = isinstance(tensor.data, MLTensor)
+            return tensor._replace(data=segments.read(self.settings.context, tensor)) if is_on_device else tensor
+
+        for value in values:
+            if isinstance(held := environment.get(value), Tensors):
+                environment[value] = held._replace(items=tuple(map(on_host, held.items)))
+            elif held is not None:
+                environment[value] = on_host(held)
+
+    def _run_segment(
+        self, segment: Segment, sizes: dict[str, int], environment: Environment, fetch: Collection[Value]
+    ) -> None:
+        outputs: dict[str, Any] = {}
+        if segment.graph is not None:
+            on_device = []
+            if segment.context is self.settings.context:
+                on_device = [name for name, x in segment.owners.items() if x not in fetch and x not in segment.wanted]
+            else:
+                self._bring_to_host({value for value, _ in segment.feeds.values()}, environment)
+            feeds: dict[str, Any] = {
+                name: segments.tensor_at(environment, slot).data for name, slot in segment.feeds.items()
+            }
+            feeds |= {name: self._random_key(*key) for name, key in segment.random_keys.items()}
+            try:
+                outputs = segment.context.compute(segment.graph, feeds, sizes=sizes, on_device=on_device)
+            except CheckError as error:
+                raise InvalidArgument(str(error)) from None
+        environment.update({value: recipe(environment, outputs, sizes) for value, recipe in segment.results.items()})
+
+    def _random_key(self, node: Node, seed: float | None) -> Array:
+        if seed is not None and node not in self._seeded:
+            self._seeded[node] = np.random.default_rng(np.float64(seed).view(np.uint64))
+        return self._seeded.get(node, self._random).integers(2**32, size=2, dtype=np.uint32)
+
+    def _run_host_step(self, node: Node, handler: Handler, environment: Environment) -> None:
+        inputs: list[Any] = [None if x is None else environment.get(x, x.constant) for x in node.inputs]
+        input_types = [x and x.type for x in inputs]
+        if handler.kind == "control":
+            run = functools.partial(self._run_subgraph, environment)
+            control = ControlCall(node, input_types, run, self.read)
+            results = control.finish(handler.function(control, *inputs))
+        else:
+            call = Call(node, input_types)
+            self.settings.host_nodes[node] = None
+            arrays = call.finish(handler.function(call, *(x and self.read(x) for x in inputs)))
+            results = [_host_result(array, element) for array, element in zip(arrays, call.output_types, strict=False)]
+        environment.update({x: result for x, result in zip(node.outputs, results, strict=False) if x is not None})
+
+    def _run_subgraph(
+        self, outer: Environment, graph: Graph, inputs: Sequence[Concrete], fetch: Collection[int]
+    ) -> list[Concrete]:
+        program = self._subprograms.get(graph) or self._subprograms.setdefault(graph, Program(graph, graph.outputs, {}))
+        environment = {value: outer[value] for value in graph.captures if value in outer}
+        environment.update(zip(graph.inputs, inputs, strict=True))
+        return self.run(program, environment, {graph.outputs[index] for index in fetch})
+
+
+def _host_result(array: Array, element: types.ElementType | None) -> Tensor:
+    element = element or types.BY_NUMPY[array.dtype.name]
+    return Tensor(element.carried(np.asarray(array)), element)

@@ -1,0 +1,59 @@
+"""ONNX's own type rules: what a node may be given, and the types of what it returns."""
+
+from __future__ import annotations
+
+import functools
+
+import onnx
+
+from onnx_frontend import types
+from onnx_frontend.errors import ModelError
+from onnx_frontend.types import ElementType
+
+_OpSchema = onnx.defs.OpSchema
+
+
+@functools.lru_cache(maxsize=4096)
+def output_types(
+    schema: onnx.defs.OpSchema, inputs: tuple[ElementType | None, ...], count: int
+) -> tuple[ElementType | None, ...]:
+    """Check the element types of a node's inputs, and give those of its outputs where they follow."""
+    for kind, given, least, most in (
+        ("inputs", len(inputs), schema.min_input, schema.max_input),
+        ("outputs", count, schema.min_output, schema.max_output),
+    ):
+        if not least <= given <= most:
+            raise ModelError(f"it has {given} {kind}, but must have {least if least == most else f'{least} to {most}'}")
+    bound: dict[str, tuple[str, ElementType]] = {}
+    for position, element in enumerate(inputs):
+        formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+        if element is None:
+            continue
+        if element not in (allowed := _elements(formal)):
+            raise ModelError(f"input {formal.name} is {element}, but must be one of {', '.join(map(str, allowed))}")
+        if (
+            formal.is_homogeneous
+            and (first := bound.setdefault(formal.type_str, (formal.name, element)))[1] is not element
+        ):
+            raise ModelError(
+                f"input {first[0]} is {first[1]} and input {formal.name} is {element}, but they must match"
+            )
+    formals = [schema.outputs[min(position, len(schema.outputs) - 1)] for position in range(count)]
+    return tuple(
+        bound[formal.type_str][1]
+        if formal.type_str in bound
+        else _elements(formal)[0]
+        if len(formal.types) == 1
+        else None
+        for formal in formals
+    )
+
+
+def required_inputs(schema: onnx.defs.OpSchema) -> dict[int, str]:
+    single = _OpSchema.FormalParameterOption.Single
+    return {position: formal.name for position, formal in enumerate(schema.inputs) if formal.option == single}
+
+
+def _elements(formal: onnx.defs.OpSchema.FormalParameter) -> list[ElementType]:
+    names = {text.rstrip(")").rpartition("(")[2] for text in formal.types}
+    return [element for element in types.ALL if element.name in names]

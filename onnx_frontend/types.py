@@ -1,0 +1,104 @@
+"""ONNX's element types, and the WebNN types that carry them. All reconciliation of the two is here."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+from attrs import frozen
+from onnx import TensorProto
+
+from mlgraph import MLGraphBuilder, MLOperand
+from onnx_frontend.errors import ModelError, UnsupportedError
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+@frozen(eq=False)
+class ElementType:
+    code: int
+    name: str
+    numpy: np.dtype[Any]
+    carrier: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_float(self) -> bool:
+        return self.carrier.startswith("float")
+
+    def carried(self, array: Array) -> Array:
+        """An array of this type, as its carrier."""
+        return array.astype(getattr(ml_dtypes, self.carrier, self.carrier), copy=False)
+
+    def restored(self, array: Array) -> Array:
+        return array.astype(self.numpy, copy=False)
+
+
+def _element_type(name: str, numpy: Any, carrier: str = "") -> ElementType:
+    return ElementType(getattr(TensorProto, name.upper()), name, np.dtype(numpy), carrier or np.dtype(numpy).name)
+
+
+FLOAT = _element_type("float", np.float32)
+FLOAT16 = _element_type("float16", np.float16)
+BFLOAT16 = _element_type("bfloat16", ml_dtypes.bfloat16, "float32")
+DOUBLE = _element_type("double", np.float64)
+BOOL = _element_type("bool", np.bool_, "uint8")
+INT4 = _element_type("int4", ml_dtypes.int4)
+UINT4 = _element_type("uint4", ml_dtypes.uint4)
+INT8 = _element_type("int8", np.int8)
+UINT8 = _element_type("uint8", np.uint8)
+INT16 = _element_type("int16", np.int16, "int32")
+UINT16 = _element_type("uint16", np.uint16, "uint32")
+INT32 = _element_type("int32", np.int32)
+UINT32 = _element_type("uint32", np.uint32)
+INT64 = _element_type("int64", np.int64)
+UINT64 = _element_type("uint64", np.uint64)
+
+ALL = (FLOAT, FLOAT16, BFLOAT16, DOUBLE, BOOL, INT4, UINT4, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)
+BY_NAME = {element.name: element for element in ALL}
+BY_NUMPY = {element.numpy.name: element for element in ALL}
+_BY_CODE = {element.code: element for element in ALL}
+
+
+def from_code(code: int) -> ElementType:
+    """The type of a TensorProto.DataType number."""
+    if code in _BY_CODE:
+        return _BY_CODE[code]
+    if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
+        raise ModelError(f"{code} is not an ONNX data type")
+    raise UnsupportedError(f"the data type {TensorProto.DataType.Name(code).lower()} is not supported")
+
+
+def convert(builder: MLGraphBuilder, x: MLOperand, target: ElementType) -> MLOperand:
+    """ONNX's Cast, from any carrier: the result holds only values of `target`."""
+    if target is BOOL:
+        x = builder.cast(x, "int32") if x.data_type.endswith("int4") else x
+        return builder.not_equal(x, builder.constant(x.data_type, 0))
+    if target is UINT16 and x.data_type.startswith("float"):
+        x = builder.cast(x, "int32")
+    if x.data_type != target.carrier:
+        x = builder.cast(x, target.carrier)
+    if target is UINT16:
+        return _bits(builder, "bit_and", x, 0xFFFF)
+    if target is INT16:
+        return _bits(builder, "shift_right", _bits(builder, "shift_left", x, 16), 16)
+    if target is BFLOAT16:
+        bits = builder.ext.bitcast(x, "uint32")
+        to_even = _bits(builder, "bit_and", _bits(builder, "shift_right", bits, 16), 1)
+        rounded = _bits(builder, "bit_and", bits + to_even + 0x7FFF, 0xFFFF0000)
+        return builder.where(builder.is_nan(x), x, builder.ext.bitcast(rounded, "float32"))
+    return x
+
+
+def reconcile(builder: MLGraphBuilder, x: MLOperand, target: ElementType) -> MLOperand:
+    """A translation's result as a value of its ONNX type: on the right carrier, wrapped or rounded to fit."""
+    is_exact = x.data_type == target.carrier and target not in (INT16, UINT16, BFLOAT16)
+    return x if is_exact else convert(builder, x, target)
+
+
+def _bits(builder: MLGraphBuilder, function: str, x: MLOperand, number: int) -> MLOperand:
+    return builder.ext.apply(function, x, builder.constant(x.data_type, number))
