@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
@@ -178,9 +179,9 @@ class BuilderCore(EitherSpelling):
         with originating(self._scope or call.title):
             result = operator.lower(call, **arguments)
         nodes = [result] if isinstance(result, Node) else result
-        for node in nodes:
+        for node, takes in zip(nodes, itertools.cycle(operator.outputs.values())):
             call.check_size("the output", node.dtype, node.shape)
-            call.check_limits("the output", node, operator.output)
+            call.check_limits("the output", node, takes)
         return [MLOperand(self, self._emptiness_fixed(call, node)) for node in nodes]
 
     def _emptiness_fixed(self, call: Call, node: Node) -> Node:

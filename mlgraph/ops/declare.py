@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import numbers
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 from attrs import frozen
@@ -19,6 +21,7 @@ MAX_RANK = 8
 MAX_EXTENDED_RANK = 16
 MAX_COUNT = 2**31 - 1
 MAX_BYTES = 2**31 - 1
+MAX_TENSORS = 8192  # of one concat or split
 
 FLOATS = frozenset({DataType.FLOAT32, DataType.FLOAT16})
 INTEGERS = frozenset(dtype for dtype in DataType if not dtype.is_float and dtype.bits > 4)
@@ -26,7 +29,11 @@ SIGNED = frozenset(dtype for dtype in FLOATS | INTEGERS if dtype.is_signed)
 NUMBERS = FLOATS | INTEGERS
 NIBBLES = frozenset({DataType.INT4, DataType.UINT4})
 BOOLEAN = frozenset({DataType.UINT8})
+BYTES = frozenset({DataType.INT8, DataType.UINT8})
+ANY = NUMBERS | NIBBLES
 
+# A size as users give it: an integer, the name of a dimension, or an expression taken from an operand's shape.
+Size: TypeAlias = Dim | str
 Choice = TypeVar("Choice", bound=str)
 
 
@@ -47,7 +54,7 @@ class Operator:
     name: str
     lower: Callable[..., Any]
     operands: Mapping[str, Takes]
-    output: Takes
+    outputs: Mapping[str, Takes]
     optional: frozenset[str]
     lists: frozenset[str]
 
@@ -57,19 +64,21 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    output: Takes, *, name: str = "", extension: bool = False, **operands: Takes
+    output: Takes | Mapping[str, Takes], *, name: str = "", extension: bool = False, **operands: Takes
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Declare an operator, with the limits of each argument that is an operand or a list of them.
 
-    An operand annotated `Node | None` is optional, and one annotated `list[Node]` is a list.
+    An operand annotated `Node | None` is optional, and one annotated `list[Node]` is a list. An operator that returns
+    a list gives its outputs' limits by name.
     """
+    outputs = {"output": output} if isinstance(output, Takes) else output
 
     def declare(lower: Callable[..., Any]) -> Operator:
         optional, lists = (
             frozenset(argument for argument in operands if lower.__annotations__.get(argument) == annotation)
             for annotation in ("Node | None", "list[Node]")
         )
-        declared = Operator(name or lower.__name__.rstrip("_"), lower, operands, output, optional, lists)
+        declared = Operator(name or lower.__name__.rstrip("_"), lower, operands, outputs, optional, lists)
         if not extension:
             OPERATORS[declared.name] = declared
         return declared
@@ -146,6 +155,11 @@ class Call:
         for actual, wanted in zip(node.shape, shape, strict=True):
             self.same_size(actual, wanted, complaint)
 
+    def shaped(self, argument: str, node: Node, shape: Sequence[Dim]) -> Node:
+        """The operand, checked to have `shape`, and with its named sizes spelt that way."""
+        self.has_shape(argument, node, shape)
+        return build.broadcast(node, shape)
+
     def broadcast(self, **operands: Node) -> list[Node]:
         """The operands, broadcast to their common shape."""
         common = self.broadcast_shapes(**{name: node.shape for name, node in operands.items()})
@@ -200,13 +214,24 @@ class Call:
         return int(value)
 
     def dim(self, argument: str, value: object, least: int = 0) -> Dim:
-        """A size or offset: an integer, the name of a dimension, or an expression taken from an operand's shape."""
+        """A size or offset, given as a `Size`."""
         if isinstance(value, str) and value:
             value = dims.named(value)
         if not isinstance(value, Expr):
             return self.integer(argument, value, least)
         self.require(value >= least, f"{argument} is {value}, but must be at least {least}")
         return value
+
+    def fixed(self, what: str, size: Dim) -> int:
+        """A size that decides a rank, so that it cannot vary between runs."""
+        if isinstance(size, Expr) and self.guards.sizes is None:
+            self.fail(f"{what} is {size}, but must be a fixed size")
+        return self.guards.fix(size)
+
+    def flag(self, argument: str, value: object) -> bool:
+        if not isinstance(value, numbers.Integral | np.bool_) or int(value) not in (0, 1):
+            self.fail(f"{argument} is {value!r}, but must be True or False")
+        return bool(value)
 
     def items(self, argument: str, values: object, length: int | None = None) -> list[Any]:
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) != 1:
@@ -246,11 +271,24 @@ class Call:
         return DataType(self.choice(argument, name, names))  # type: ignore[type-var, arg-type]
 
     def number(self, argument: str, value: object, dtype: DataType) -> int | float:
-        """The specification's cast of an MLNumber: floats round; integers saturate and truncate, and NaN is 0."""
+        """The specification's cast of an MLNumber: to the nearest value, ties to even. As an integer, NaN is 0."""
         if not isinstance(value, numbers.Real | np.bool_):
             self.fail(f"{argument} is {value!r}, but must be a number")
         plain: Any = value.item() if isinstance(value, np.generic) else value
-        if dtype.is_float:
-            with np.errstate(over="ignore"):
-                return float(dtype.numpy.type(plain))
-        return 0 if plain != plain else int(min(max(plain, dtype.lowest), dtype.highest))
+        if not dtype.is_float:
+            return 0 if plain != plain else round(min(max(plain, dtype.lowest), dtype.highest))
+        if abs(plain) > sys.float_info.max:  # an integer too large to convert
+            return math.inf if plain > 0 else -math.inf
+        with np.errstate(over="ignore"):
+            return float(dtype.numpy.type(plain))
+
+    def coefficient(self, argument: str, value: object, dtype: DataType) -> int | float:
+        """A finite number such as alpha or epsilon, cast to `dtype`.
+
+        Other formats give float16 operators float32 coefficients, so an extended builder does not round those.
+        """
+        exact = self.number(argument, value, DataType.FLOAT64)
+        self.require(math.isfinite(exact), f"{argument} is {value!r}, but must be finite")
+        cast = self.number(argument, value, dtype.wide if self.extended and dtype.is_float else dtype)
+        self.require(dtype.is_float or cast == exact, f"{argument} is {value!r}, which is not a value of {dtype}")
+        return cast

@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
-from mlgraph.ir import algebra
+from mlgraph.ir import algebra, build
 from mlgraph.ir.nodes import Node
 from mlgraph.ops.declare import FLOATS, INTEGERS, Call, Takes, operator
+from mlgraph.ops.elementwise import biased, scaled
 
 _MATRICES = Takes(FLOATS, min_rank=2, extended=INTEGERS)
+_MATRIX = Takes(FLOATS, min_rank=2, max_rank=2, extended=INTEGERS)
 
 
 @operator(_MATRICES, a=_MATRICES, b=_MATRICES)
 def matmul(call: Call, a: Node, b: Node) -> Node:
     call.same_type(a=a, b=b)
     return algebra.matmul(*matched(call, a, b))
+
+
+@operator(_MATRIX, a=_MATRIX, b=_MATRIX, c=Takes(FLOATS, max_rank=2, extended=INTEGERS))
+def gemm(
+    call: Call, a: Node, b: Node, c: Node | None, alpha: float, beta: float, a_transpose: bool, b_transpose: bool
+) -> Node:
+    dtype = call.same_type(a=a, b=b, c=c)
+    alpha, beta = call.coefficient("alpha", alpha, dtype), call.coefficient("beta", beta, dtype)
+    left = build.transpose(a, (1, 0)) if call.flag("a_transpose", a_transpose) else a
+    right = build.transpose(b, (1, 0)) if call.flag("b_transpose", b_transpose) else b
+    shapes = f"after any transposing, a has shape {list(left.shape)} and b has {list(right.shape)}"
+    call.same_size(left.shape[1], right.shape[0], f"{shapes}, but a's columns must match b's rows")
+    product = scaled(algebra.matmul(left, right), alpha)
+    return biased(product, c and call.broadcast_to("c", scaled(c, beta), product.shape))
 
 
 def matched(call: Call, a: Node, b: Node) -> tuple[Node, Node]:

@@ -1,0 +1,66 @@
+"""Arithmetic, element by element."""
+
+from __future__ import annotations
+
+from mlgraph.ir import build
+from mlgraph.ir.nodes import Node
+from mlgraph.ops.declare import ANY, FLOATS, INTEGERS, SIGNED, Call, Operator, Takes, operator
+
+TAKES_FLOATS = Takes(FLOATS)
+TAKES_SIGNED = Takes(SIGNED, extended=INTEGERS)
+_NUMBERS = Takes()
+_ANY = Takes(ANY)
+
+
+def unary(function: str, takes: Takes = TAKES_FLOATS) -> Operator:
+    """The operator that applies the scalar function of the same name."""
+
+    @operator(takes, name=function, input=takes)
+    def declared(call: Call, input: Node) -> Node:
+        return build.apply(function, input)
+
+    return declared
+
+
+def _binary(function: str) -> Operator:
+    @operator(_NUMBERS, name=function, a=_NUMBERS, b=_NUMBERS)
+    def declared(call: Call, a: Node, b: Node) -> Node:
+        call.same_type(a=a, b=b)
+        return build.apply(function, *call.broadcast(a=a, b=b))
+
+    return declared
+
+
+add, sub, mul, div, max_, min_, pow_ = map(_binary, ("add", "sub", "mul", "div", "max", "min", "pow"))
+abs_, neg, sign = (unary(function, TAKES_SIGNED) for function in ("abs", "neg", "sign"))
+ceil, floor, round_even = map(unary, ("ceil", "floor", "round_even"))
+sqrt, exp, log, sin, cos, tan, erf = map(unary, ("sqrt", "exp", "log", "sin", "cos", "tan", "erf"))
+
+
+@operator(TAKES_FLOATS, input=TAKES_FLOATS)
+def reciprocal(call: Call, input: Node) -> Node:
+    return build.apply("div", 1, input)
+
+
+@operator(_ANY, input=_ANY)
+def identity(call: Call, input: Node) -> Node:
+    return input
+
+
+@operator(_ANY, input=_ANY)
+def cast(call: Call, input: Node, data_type: str) -> Node:
+    return build.cast(input, call.data_type("data_type", data_type))
+
+
+def scaled(x: Node, factor: float) -> Node:
+    return x if factor == 1 else build.apply("mul", x, factor)
+
+
+def biased(x: Node, bias: Node | None) -> Node:
+    return x if bias is None else build.apply("add", x, bias)
+
+
+def clamped(x: Node, low: float, high: float) -> Node:
+    """A bound that is NaN, or the end of the data type's range, bounds nothing."""
+    x = build.apply("max", x, low) if low > x.dtype.lowest else x
+    return build.apply("min", x, high) if high < x.dtype.highest else x
