@@ -5,6 +5,7 @@ Floats follow IEEE 754. Integers wrap. Truth values are uint8 0 and 1.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
@@ -13,6 +14,9 @@ import numpy as np
 from attrs import frozen
 
 from mlgraph.ir.dtypes import Array, DataType
+
+_ERF_REACH = 28  # where erfc has underflowed
+_ERF_STEPS = 1024  # table entries in each unit
 
 
 @frozen
@@ -27,12 +31,30 @@ def _in_float64(compute: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *xs: compute(*(x.astype(np.float64) for x in xs))
 
 
-def _each(compute: Callable[[float], float], x: Array) -> Array:
-    return np.fromiter(map(compute, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
+@functools.cache
+def _tabulate(function: Callable[[float], float]) -> Array:
+    steps = _ERF_REACH * _ERF_STEPS
+    return np.array([function(step / _ERF_STEPS) for step in range(-steps, steps + 1)])
+
+
+def _error_function(function: Callable[[float], float], slope: int, x: Array) -> Any:
+    """math.erf (slope 1) or math.erfc (slope -1): the nearest tabulated value, and a series for the rest."""
+    x = np.clip(x, -_ERF_REACH, _ERF_REACH)
+    step = np.rint(np.fmax(x, -_ERF_REACH) * _ERF_STEPS)  # fmax finds NaN a place in the table
+    width = x - step / _ERF_STEPS
+    w, m = width**2, (x - width / 2) ** 2  # the integral of exp(-t^2), expanded about the middle of the interval
+    integral = width * np.exp(-m) * (1 + w * ((m - 0.5) / 6 + w * ((m - 3) * m + 0.75) / 120))
+    nearest = _tabulate(function)[step.astype(np.intp) + _ERF_REACH * _ERF_STEPS]
+    return nearest + slope * 2 / math.sqrt(math.pi) * integral
+
+
+def _erf(x: Array) -> Any:
+    return np.copysign(_error_function(math.erf, 1, x), x)
 
 
 def _gelu(x: Array) -> Any:
-    return 0.5 * x * _each(math.erfc, -x / math.sqrt(2))
+    x = np.maximum(x, -2 * _ERF_REACH)  # so that minus infinity gives the limit
+    return 0.5 * x * _error_function(math.erfc, -1, x / -math.sqrt(2))
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -66,7 +88,7 @@ FUNCTIONS: dict[str, Function] = {
     "tan": Function(1, "float", _in_float64(np.tan)),
     "atan": Function(1, "float", _in_float64(np.arctan)),
     "tanh": Function(1, "float", _in_float64(np.tanh)),
-    "erf": Function(1, "float", lambda x: _each(math.erf, x)),
+    "erf": Function(1, "float", _in_float64(_erf)),
     "gelu": Function(1, "float", _in_float64(_gelu)),
     "sigmoid": Function(1, "float", _in_float64(lambda x: 1 / (1 + np.exp(-x)))),
     "softplus": Function(1, "float", _in_float64(lambda x: np.logaddexp(x, 0))),
