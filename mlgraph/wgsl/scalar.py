@@ -37,7 +37,7 @@ _OPERATORS = {
 # These can leave the range of a narrow integer type.
 _WRAPPING = {"abs", "neg", "add", "sub", "mul", "div", "pow", "bit_not", "shift_left"}
 _VARIABLE = re.compile(r"[A-Za-z_][\w.\[\]]*")
-_FLOAT_ZERO = re.compile(r"\(?-?0\.0f\)?")
+_FLOAT_ZERO = re.compile(r"\(?-?0(\.0*)?f\)?")
 
 
 def apply(function: str, source: DataType, result: DataType, operands: Sequence[str]) -> str:
@@ -67,11 +67,11 @@ def _call(function: str, dtype: DataType, operands: Sequence[str]) -> str:
     if function in ("abs", "relu") and not dtype.is_signed:
         return operands[0]
     if dtype.is_float:
-        # Compilers fold x * 0 and x - x to zero, which is wrong unless x is finite.
-        if function == "mul" and any(map(_FLOAT_ZERO.fullmatch, operands)):
-            function = "mul_by_zero"
-        elif function == "sub" and operands[0] == operands[1]:
-            function, operands = "sub_itself", operands[:1]
+        # Compilers fold x * 0, 0 / x, x - x and x / x as if x were an ordinary number, and x / 0 to anything.
+        if function in ("mul", "div") and any(map(_FLOAT_ZERO.fullmatch, operands)):
+            function += "_with_zero"
+        elif function in ("sub", "div") and operands[0] == operands[1]:
+            function, operands = f"{function}_itself", operands[:1]
     # Where signedness makes no difference, int64 shares the function of uint64.
     for prefix in (_prefix(dtype), "u64") if dtype.bits == 64 else (_prefix(dtype),):
         if library.defines(f"{prefix}_{function}"):

@@ -108,13 +108,24 @@ fn f32_sign(x: f32) -> f32 {
     return f32_unless(f32(sign(f32_rank(x))), f32_is_nan(x), F32_NAN);
 }
 
-fn f32_mul_by_zero(a: f32, b: f32) -> f32 {
+// In this and the next, a or b is zero.
+fn f32_mul_with_zero(a: f32, b: f32) -> f32 {
     let zero = (bitcast<u32>(a) ^ bitcast<u32>(b)) & F32_SIGN;
     return bitcast<f32>(select(F32_NAN, zero, f32_is_finite(a) & f32_is_finite(b)));
 }
 
+fn f32_div_with_zero(a: f32, b: f32) -> f32 {
+    let size = select(0u, F32_INFINITY, f32_abs_bits(b) == 0u);
+    let quotient = size | ((bitcast<u32>(a) ^ bitcast<u32>(b)) & F32_SIGN);
+    return bitcast<f32>(select(quotient, F32_NAN, f32_either_nan(a, b) | f32_equal(a, b)));
+}
+
 fn f32_sub_itself(x: f32) -> f32 {
     return f32_unless(0.0, !f32_is_finite(x), F32_NAN);
+}
+
+fn f32_div_itself(x: f32) -> f32 {
+    return f32_unless(1.0, !f32_is_finite(x) | (f32_abs_bits(x) == 0u), F32_NAN);
 }
 
 // GPUs multiply by an approximate reciprocal, which underflows for a huge divisor. One Newton step then rounds the

@@ -6,7 +6,9 @@ fn f32_quarter_turns(x: f32) -> vec2f {
     if f32_abs_bits(x) < f32_bits(0.785) {
         return vec2f(abs(x), 0.0);
     }
-    var two_over_pi = array(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu);
+    var two_over_pi = array(
+        0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu
+    );
     let start = (f32_abs_bits(x) >> 23u) - 120u;
     let k = start >> 5u;
     let words = vec4u(two_over_pi[k], two_over_pi[k + 1u], two_over_pi[k + 2u], two_over_pi[k + 3u]);
