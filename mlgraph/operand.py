@@ -23,10 +23,13 @@ class MLOperand(EitherSpelling):
 
     __array_ufunc__ = None  # so that `array + operand` comes here
 
-    def __init__(self, builder: Any, node: Node, *, is_source: bool = False) -> None:
+    def __init__(
+        self, builder: Any, node: Node, *, is_source: bool = False, inputs: frozenset[str] = frozenset()
+    ) -> None:
         self._builder = builder
         self._node = node
         self._is_source = is_source
+        self._inputs = inputs  # what it was made from, even where lowering found that their values do not matter
 
     @property
     def data_type(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from mlgraph.context import MLContext
-from mlgraph.errors import InvalidStateError
+from mlgraph.errors import InvalidStateError, OperationError
 from mlgraph.graph import STATUS, MLGraph
 from mlgraph.ir import build, dims
 from mlgraph.ir.dims import Dim
@@ -20,7 +20,7 @@ from mlgraph.ir.nodes import Input, Node, originating
 from mlgraph.ir.symbolic import SymbolicEvaluator, names_read
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
-from mlgraph.ops.declare import Call, Operator
+from mlgraph.ops.declare import UNDEFINED, Call, Operator
 from mlgraph.spelling import EitherSpelling
 from mlgraph.tensor import MLTensor, as_array, as_bytes, data_of
 
@@ -54,7 +54,8 @@ class BuilderCore(EitherSpelling):
         dtype, sizes = call.data_type("data_type", data_type), call.dims("shape", shape)
         call.check_size("the input", dtype, sizes)
         self._inputs[name] = Input(dtype, sizes, (), name, object())
-        return MLOperand(self, build.fill(0, dtype, sizes) if 0 in sizes else self._inputs[name], is_source=True)
+        node = build.fill(0, dtype, sizes) if 0 in sizes else self._inputs[name]
+        return MLOperand(self, node, is_source=True, inputs=frozenset() if self._extended else frozenset([name]))
 
     @overload
     def constant(self, data_type: str, value: int | float, /) -> MLOperand: ...
@@ -115,7 +116,10 @@ class BuilderCore(EitherSpelling):
             call.require(
                 len(graph.users[self._inputs[name]]) == 1, f"the state {name!r} is used other than by its update"
             )
-        used = set(graph.nodes)
+        for node in graph.nodes:
+            if isinstance(node, Input) and node.owner is UNDEFINED:
+                raise OperationError(node.name)
+        used = set(graph.nodes).union(self._inputs[name] for operand in outputs.values() for name in operand._inputs)
         inputs = {name: node for name, node in self._inputs.items() if node in used or not node.is_static}
         shaped = [*graph.nodes, *inputs.values()]
         names = self._guards.names().union(
@@ -164,9 +168,11 @@ class BuilderCore(EitherSpelling):
 
     def _lower(self, operator: Operator, label: str, arguments: dict[str, Any]) -> list[MLOperand]:
         call = self._call(operator.name, label)
+        inputs: set[str] = set()
 
-        def checked(argument: str, declared: str, operand: object) -> Node:
+        def checked(argument: str, declared: str, operand: Any) -> Node:
             node = self._node(call, argument, operand)
+            inputs.update(operand._inputs)
             call.check_limits(argument, node, operator.operands[declared])
             return node
 
@@ -182,7 +188,7 @@ class BuilderCore(EitherSpelling):
         for node, takes in zip(nodes, itertools.cycle(operator.outputs.values())):
             call.check_size("the output", node.dtype, node.shape)
             call.check_limits("the output", node, takes)
-        return [MLOperand(self, self._emptiness_fixed(call, node)) for node in nodes]
+        return [MLOperand(self, self._emptiness_fixed(call, node), inputs=frozenset(inputs)) for node in nodes]
 
     def _emptiness_fixed(self, call: Call, node: Node) -> Node:
         """Nothing downstream expects a named size to be 0, so whether one is must be settled now."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, TypeAlias, get_args
 
-from mlgraph.ir import algebra, build
+from mlgraph.ir import algebra, build, dims
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Node
 from mlgraph.ops.declare import MAX_COUNT, Call, Size, operator
@@ -32,7 +32,8 @@ def conv2d(
     call.same_type(input=input, filter=filter, bias=bias)
     kernel = arranged(filter, call.choice("filter_layout", filter_layout, get_args(FilterLayout)), "hwio")
     *window, per_group, outputs = kernel.shape
-    groups = _groups(call, groups, outputs, "output")
+    groups = call.integer("groups", groups, least=1)
+    call.same_size(outputs % groups, 0, f"groups is {groups}, which does not divide the {outputs} output channels")
     source = f"filter, {filter_layout} {list(filter.shape)}, with {groups} groups"
     image = _image(call, input, input_layout, per_group * groups, source)
     axes = spatial_axes(call, image, window, padding, strides, dilations)
@@ -57,20 +58,20 @@ def conv_transpose2d(
 ) -> Node:
     call.same_type(input=input, filter=filter, bias=bias)
     kernel = arranged(filter, call.choice("filter_layout", filter_layout, get_args(TransposedFilterLayout)), "ihwo")
-    channels, *window, _ = kernel.shape
-    groups = _groups(call, groups, channels, "input")
+    channels, *window, per_group = kernel.shape
+    groups = call.integer("groups", groups, least=1)
     image = _image(call, input, input_layout, channels, f"filter, {filter_layout} {list(filter.shape)},")
     axes = spatial_axes(call, image, window, padding, strides, dilations)
     sizes = _transposed_sizes(call, axes, output_padding, output_sizes)
     slidings = [axis.sliding(call, size) for axis, size in zip(axes, sizes, strict=True)]
-    return _output(call, algebra.convolve_transposed(image, kernel, slidings, groups), bias, input_layout)
-
-
-def _groups(call: Call, groups: int, channels: Dim, side: str) -> int:
-    groups = call.integer("groups", groups, least=1)
-    complaint = f"groups is {groups}, which does not divide the filter's {channels} {side} channels"
-    call.same_size(channels % groups, 0, complaint)
-    return groups
+    divides = dims.equal(channels % groups, 0)
+    complaint = f"groups is {groups}, which does not divide the {channels} input channels"
+    if divides is False:
+        result = call.undefined(complaint, image.dtype, (image.shape[0], *sizes, per_group * groups))
+    else:
+        call.require(divides, complaint)
+        result = algebra.convolve_transposed(image, kernel, slidings, groups)
+    return _output(call, result, bias, input_layout)
 
 
 def _image(call: Call, input: Node, layout: InputLayout, channels: Dim, source: str) -> Node:

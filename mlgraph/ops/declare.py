@@ -15,7 +15,7 @@ from mlgraph.ir import build, dims
 from mlgraph.ir.dims import Dim, Expr, Shape, Truth
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Node
+from mlgraph.ir.nodes import Input, Node
 
 MAX_RANK = 8
 MAX_EXTENDED_RANK = 16
@@ -34,6 +34,9 @@ ANY = NUMBERS | NIBBLES
 
 # A size as users give it: an integer, the name of a dimension, or an expression taken from an operand's shape.
 Size: TypeAlias = Dim | str
+# The owner of an Input that stands for a result with no meaning. Its name says why.
+UNDEFINED = object()
+
 Choice = TypeVar("Choice", bound=str)
 
 
@@ -110,6 +113,10 @@ class Call:
         """Fail unless `truth` holds. One that depends on named sizes is checked whenever the graph runs."""
         if truth is not True:
             self.guards.require(truth, f"{self.title}: {complaint}")
+
+    def undefined(self, complaint: str, dtype: DataType, shape: Shape) -> Node:
+        """The result of a call that the specification accepts but gives no meaning. `build` refuses to compute it."""
+        return Input(dtype, shape, (), f"{self.title}: {complaint}", UNDEFINED)
 
     # Operands
 
