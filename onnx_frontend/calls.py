@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
@@ -15,9 +15,11 @@ from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.parsing import plain_attribute
 from onnx_frontend.registry import schema_of
 from onnx_frontend.types import Array, ElementType
-from onnx_frontend.values import Concrete, Tensor, Typed
+from onnx_frontend.values import Concrete, Operands, Symbolic, Tensor, Tensors, Typed
 
 _REQUIRED: Any = object()
+
+Item = TypeVar("Item")
 
 
 class Inline(NamedTuple):
@@ -49,11 +51,11 @@ def blaming(node: Node) -> Iterator[None]:
 class Call:
     """One node being handled. Every attribute must be read, or explicitly ignored."""
 
-    def __init__(self, node: Node, input_types: Sequence[ElementType | None]) -> None:
+    def __init__(self, node: Node, inputs: Sequence[Concrete | Symbolic]) -> None:
         self.node = node
         self.op_type = node.op_type
         self.opset = node.opset
-        self.input_types = tuple(input_types)
+        self.input_types = tuple(x and x.type for x in inputs)
         self._schema = schema_of(node)
         self._unread = set(node.attributes)
         self.output_types: tuple[ElementType | None, ...] = (None,) * len(node.outputs)
@@ -61,6 +63,7 @@ class Call:
             self.output_types = signatures.output_types(self._schema, self.input_types, len(node.outputs))
             for position, name in signatures.required_inputs(self._schema).items():
                 self.require(node.inputs[position] is not None, f"the input {name} is missing")
+            signatures.check_sequences(self._schema, [x and isinstance(x, Operands | Tensors) for x in inputs])
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
         """The attribute's value, or else `default`, or else the default in ONNX's schema. Tensors are `Tensor`s."""
@@ -94,6 +97,16 @@ class Call:
         self.require(-rank <= axis < rank, f"the axis {axis} is out of range for rank {rank}")
         return axis % rank
 
+    def axes(self, axes: Sequence[int], rank: int) -> list[int]:
+        counted = [self.axis(axis, rank) for axis in axes]
+        self.require(len(set(counted)) == len(counted), f"the axes {list(axes)} have one twice")
+        return counted
+
+    def only(self, name: str, items: Sequence[Item]) -> Item:
+        """The value of an input that must have exactly one."""
+        self.require(len(items) == 1, f"{name} has {len(items)} elements, but must have one")
+        return items[0]
+
     def require(self, holds: Any, complaint: str) -> None:
         if not holds:
             self.fail(complaint)
@@ -119,6 +132,7 @@ class Trace(Protocol):
     guards: Guards
 
     def constant(self, tensor: Tensor) -> Typed: ...
+    def peek(self, operand: MLOperand, *, may_decide: bool = False) -> Array | None: ...
     def random_key(self, node: Node, seed: float | None) -> MLOperand: ...
     def shares_memory(self, source: Value | None, result: Value | None) -> bool: ...
     def update(self, state: MLOperand, updates: MLOperand, axis: int, start: MLOperand, label: str) -> MLOperand: ...
@@ -132,8 +146,10 @@ class NodeCall(Call):
     answer otherwise.
     """
 
-    def __init__(self, node: Node, input_types: Sequence[ElementType | None], trace: Trace) -> None:
-        super().__init__(node, input_types)
+    def __init__(self, node: Node, inputs: Sequence[Symbolic], trace: Trace) -> None:
+        super().__init__(node, inputs)
+        self.checks: list[tuple[MLOperand, str]] = []
+        self.uses_float64 = False
         self.builder = trace.builder
         self.guards = trace.guards
         self._trace = trace
@@ -148,6 +164,14 @@ class NodeCall(Call):
     def dims(self, operand: MLOperand) -> list[Dim]:
         """The flat values of an input that decides a shape. Those that follow named sizes stay expressions."""
         return [item if isinstance(item, Expr) else int(item) for item in self._evaluated(operand).flat]
+
+    def numbers(self, operand: MLOperand) -> list[Dim | float]:
+        """Like `dims`, but floats are not truncated."""
+        return list(self._evaluated(operand).ravel().tolist())
+
+    def peek(self, operand: MLOperand) -> Array | None:
+        """An input's value if that comes free, with no round trip and no guard. Items may be expressions."""
+        return self._trace.peek(operand)
 
     def array(self, operand: MLOperand) -> Array:
         """The value of an input that acts as an attribute. The node is translated again whenever it changes."""
@@ -178,10 +202,15 @@ class NodeCall(Call):
 
     def check(self, condition: MLOperand, complaint: str) -> None:
         """Have the run fail unless every element of `condition` is true. It costs no round trip."""
-        if self.builder.ext.is_constant(condition):
-            self.require(self.builder.ext.evaluate(condition).all(), complaint)
+        if (outcome := self._trace.peek(condition, may_decide=True)) is not None:
+            self.require(outcome.all(), complaint)
         else:
-            self.builder.ext.check(condition, f"{self.node}: {complaint}")
+            self.checks.append((condition, complaint))
+
+    def in_float64(self, operand: MLOperand) -> MLOperand:
+        """The operand as float64, for arithmetic that needs it. The node then computes on the host."""
+        self.uses_float64 = True
+        return self.builder.cast(operand, "float64")
 
     def random_key(self, seed: float | None) -> MLOperand:
         """Two uint32 that are new on every run: from the node's `seed` if it has one, or else the session's."""
@@ -206,10 +235,13 @@ class ControlCall(Call):
     def __init__(
         self,
         node: Node,
-        input_types: Sequence[ElementType | None],
+        inputs: Sequence[Concrete],
         run: Callable[[Graph, Sequence[Concrete], Collection[int]], list[Concrete]],
         array: Callable[[Tensor], Array],
     ) -> None:
-        super().__init__(node, input_types)
+        super().__init__(node, inputs)
         self.run = run
         self.array = array
+
+    def integers(self, tensor: Tensor) -> list[int]:
+        return [int(item) for item in self.array(tensor).flat]

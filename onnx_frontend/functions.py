@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 
 from onnx_frontend.errors import ModelError, UnsupportedError
-from onnx_frontend.model import Node, Value
+from onnx_frontend.model import Node, Value, alias
 from onnx_frontend.parsing import Parser, opsets_of
 from onnx_frontend.registry import schema_of
 from onnx_frontend.types import ElementType
@@ -16,8 +16,8 @@ from onnx_frontend.types import ElementType
 # A function that calls another twice doubles in size at each level, so a tiny file could expand without end.
 MAX_EXPANDED_NODES = 200_000
 
-# An input's element type and shape, which some of ONNX's functions depend on. None stands for a named size.
-InputType = tuple[ElementType, tuple[int | None, ...]] | None
+# Some of ONNX's functions depend on these: a tensor's type and shape, with None for a named size, or a sequence's type.
+InputType = tuple[ElementType, tuple[int | None, ...]] | ElementType | None
 
 
 class Functions:
@@ -39,6 +39,7 @@ class Functions:
         """Nodes that read the node's inputs and define its outputs."""
         arguments = {attribute.name: attribute for attribute in node.proto.attribute}
         function = self._local.get((node.domain, node.op_type, node.proto.overload))
+        caller = None if function else node.caller or node
         if function is None:
             function, defaults = _standard_function(node, inputs)
         else:
@@ -50,7 +51,7 @@ class Functions:
             raise ModelError(f"{node} has more inputs or outputs than its function")
         opsets = {**self._parser.opsets, **opsets_of(function.opset_import)}
         parser = self._parser.nested(
-            node, depth=node.depth, opsets=opsets, arguments=defaults | arguments, prefix=f"{node.name}/"
+            node, depth=node.depth, opsets=opsets, arguments=defaults | arguments, prefix=f"{node.name}/", caller=caller
         )
         given = dict(zip(function.input, node.inputs, strict=False))
         scope: dict[str, Value] = {name: value for name, value in given.items() if value is not None}
@@ -60,7 +61,7 @@ class Functions:
             if output is not None and name not in scope:
                 raise ModelError(f"{node}: its function does not define the output {name!r}")
             if output is not None:
-                body.append(parser.alias(scope[name], output))
+                body.append(alias(scope[name], output))
         return body
 
 
@@ -73,6 +74,12 @@ def _omitting(proto: onnx.NodeProto, omitted: set[str]) -> onnx.NodeProto:
     return copy
 
 
+def _type_proto(x: InputType) -> onnx.TypeProto:
+    if isinstance(x, ElementType):
+        return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(x.code, None))
+    return onnx.helper.make_tensor_type_proto(x[0].code, x[1]) if x else onnx.TypeProto()
+
+
 def _standard_function(
     node: Node, inputs: Sequence[InputType]
 ) -> tuple[onnx.FunctionProto, dict[str, onnx.AttributeProto]]:
@@ -81,10 +88,11 @@ def _standard_function(
         raise ModelError(f"it has the unknown attributes {unknown}")
     dependent = schema.has_context_dependent_function
     versions = schema.context_dependent_function_opset_versions if dependent else schema.function_opset_versions
+    if not versions:
+        raise UnsupportedError("ONNX defines no function body for it in this opset")
     version = max((v for v in versions if v <= node.opset), default=min(versions))
     if dependent:
-        protos = [onnx.helper.make_tensor_type_proto(x[0].code, x[1]) if x else onnx.TypeProto() for x in inputs]
-        serialised = [proto.SerializeToString() for proto in protos]
+        serialised = [_type_proto(x).SerializeToString() for x in inputs]
         data = schema.get_context_dependent_function_with_opset_version(
             version, node.proto.SerializeToString(), serialised
         )

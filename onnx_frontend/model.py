@@ -50,6 +50,8 @@ class Node:
     proto: onnx.NodeProto
     # How many subgraphs and function calls enclose the node.
     depth: int = 0
+    # The model's own node, if this one is from the body of a function that ONNX defines.
+    caller: Node | None = None
 
     def __str__(self) -> str:
         kind = f"{self.domain}.{self.op_type}" if self.domain else self.op_type
@@ -64,6 +66,11 @@ class Node:
         """The inputs, and the outer values that subgraphs use."""
         captured = (value for graph in self.subgraphs for value in graph.captures)
         return [*(value for value in self.inputs if value is not None), *captured]
+
+
+def alias(source: Value, target: Value) -> Node:
+    proto = onnx.NodeProto(op_type="Identity")
+    return Node("Identity", "", onnx.defs.onnx_opset_version(), target.name, [source], [target], {}, proto)
 
 
 @define(eq=False, repr=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import mlgraph
@@ -61,3 +62,9 @@ def check_range(call: NodeCall, x: MLOperand, low: Dim, high: Dim, what: str) ->
     """Have the run fail unless every element of the integers `x` is from `low` to `high` inclusive."""
     inside = (x >= call.scalar(low, x.data_type)) & (x <= call.scalar(high, x.data_type))
     call.check(inside, f"{what} is out of range")
+
+
+def scalar_input(call: NodeCall, name: str, x: MLOperand) -> MLOperand:
+    """An input that must have one element, with rank 0."""
+    call.require(mlgraph.equal(math.prod(x.shape), 1), f"{name} has shape {list(x.shape)}, but must be a scalar")
+    return call.builder.reshape(x, [])

@@ -14,7 +14,7 @@ from attrs import evolve, frozen
 
 from onnx_frontend import types
 from onnx_frontend.errors import ModelError, UnsupportedError
-from onnx_frontend.model import Graph, Node, Value, ValueType
+from onnx_frontend.model import Graph, Node, Value, ValueType, alias
 from onnx_frontend.tensors import constant, read_sparse_tensor, read_tensor
 from onnx_frontend.values import Tensor
 
@@ -39,6 +39,7 @@ class Parser:
     # Inside a function: the caller's attributes, and what goes before each node's name.
     arguments: Mapping[str, onnx.AttributeProto] = {}
     prefix: str = ""
+    caller: Node | None = None
 
     def graph(self, proto: onnx.GraphProto, outer: Scope, raw_data: Sequence[memoryview | None] = ()) -> Graph:
         scope: Scope = collections.ChainMap({}, outer) if outer else {}
@@ -57,7 +58,7 @@ class Parser:
         nodes = self.nodes(proto.node, scope)
         # Each output is a Value of its own, whatever else refers to the same data.
         outputs = [Value(info.name, declared=value_type(info)) for info in proto.output]
-        nodes += [self.alias(_resolve(scope, value.name, "an output"), value) for value in outputs]
+        nodes += [alias(_resolve(scope, value.name, "an output"), value) for value in outputs]
         return Graph(list(inputs.values()), outputs, nodes)
 
     def nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope) -> list[Node]:
@@ -72,12 +73,6 @@ class Parser:
                 raise ModelError(f"{node} must have one attribute and one output")
         return nodes
 
-    def alias(self, source: Value, target: Value) -> Node:
-        proto = onnx.NodeProto(op_type="Identity")
-        return Node(
-            "Identity", "", onnx.defs.onnx_opset_version(), target.name, [source], [target], {}, proto, self.depth
-        )
-
     def nested(self, where: object, **changes: Any) -> Parser:
         if (depth := changes.get("depth", self.depth) + 1) > MAX_NESTING:
             raise UnsupportedError(f"{where}: subgraphs and functions nest more than {MAX_NESTING} deep")
@@ -87,7 +82,8 @@ class Parser:
         domain = _domain(proto.domain)
         name = f"{self.prefix}{proto.name or next(iter(proto.output), '')}"
         attributes: dict[str, Any] = {}
-        node = Node(proto.op_type, domain, self.opsets.get(domain, 0), name, [], [], attributes, proto, self.depth)
+        opset = self.opsets.get(domain, 0)
+        node = Node(proto.op_type, domain, opset, name, [], [], attributes, proto, self.depth, self.caller)
         if domain not in self.opsets:
             raise ModelError(f"{node}: the model does not import the domain {domain or 'ai.onnx'!r}")
         if any(attribute.ref_attr_name for attribute in proto.attribute):

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 import onnx
 from attrs import frozen
 
 from onnx_frontend.model import Node
+from onnx_frontend.values import Concrete, Tensors
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Kind = Literal["translation", "host", "control"]
+Kind = Literal["translation", "host", "control", "sequence"]
 
 
 @frozen
@@ -52,7 +53,10 @@ def translation(
 def on_host(
     *op_types: str, domain: str = "", since: int = 1, until: int | None = None
 ) -> Callable[[Function], Function]:
-    """Register `function(call, *arrays)`, in numpy, for operators whose output size depends on their data."""
+    """Register `function(call, *arrays)`, in numpy, for operators whose output size depends on their data.
+
+    It returns an array for each output, or `Varying` to say which axis will change between runs.
+    """
     return _register("host", op_types, domain, since, until)
 
 
@@ -61,9 +65,22 @@ def control_flow(*op_types: str) -> Callable[[Function], Function]:
     return _register("control", op_types, "", 1, None)
 
 
-def handler_of(node: Node) -> Handler | None:
-    handlers = HANDLERS.get((node.domain, node.op_type), ())
-    return next((h for h in handlers if h.since <= node.opset <= (h.until or node.opset)), None)
+def on_sequence(*op_types: str) -> Callable[[Function], Function]:
+    """Like `control_flow`, for when the first input is a concrete sequence. A loop's sequence has a new length on
+    each iteration, so no graph that took it in could be used twice.
+    """
+    return _register("sequence", op_types, "", 1, None)
+
+
+def handler_of(node: Node, concrete: Mapping[Any, Concrete] | None = None) -> Handler | None:
+    """`concrete` has the values that exist before the node is reached."""
+    for handler in HANDLERS.get((node.domain, node.op_type), ()):
+        if handler.since <= node.opset <= (handler.until or node.opset) and (
+            handler.kind != "sequence"
+            or (concrete and node.inputs and isinstance(concrete.get(node.inputs[0]), Tensors))
+        ):
+            return handler
+    return None
 
 
 def schema_of(node: Node) -> onnx.defs.OpSchema | None:

@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from mlgraph import CheckError, MLTensor
+from mlgraph import MLTensor
 from onnx_frontend import segments, types
 from onnx_frontend.calls import Call, ControlCall, blaming
-from onnx_frontend.errors import InvalidArgument
 from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.registry import Handler, handler_of
 from onnx_frontend.segments import Block, Environment, Position, Segment
 from onnx_frontend.tracing import Settings, trace
 from onnx_frontend.types import Array
-from onnx_frontend.values import Concrete, Tensor, Tensors
+from onnx_frontend.values import Concrete, Tensor, Tensors, Varying
 
 
 class Program:
@@ -30,6 +29,7 @@ class Program:
         self.start = Block(nodes, outputs, None).at(0)
         # An output is an alias of the value that a node defines, and that node is the one to know.
         defining = {node.outputs[0]: node.inputs[0] for node in nodes if node.op_type == "Identity"}
+        self.bodies: dict[Graph, Program] = {}
         self.shared = {defining[output] or output: source for output, source in shared.items()}
 
 
@@ -37,7 +37,6 @@ class Runner:
     def __init__(self, settings: Settings, seed: int | None) -> None:
         self.settings = settings
         self._tracing = threading.Lock()
-        self._subprograms: dict[Graph, Program] = {}
         self._random = np.random.default_rng(seed)
         self._seeded: dict[Node, np.random.Generator] = {}
 
@@ -45,10 +44,10 @@ class Runner:
         """The program's outputs. Those in `fetch` come to the host in the round trip that computes them."""
         position = program.start
         while (node := position.node) is not None:
-            handler = handler_of(node)
+            handler = handler_of(node, environment)
             if handler is not None and handler.kind != "translation":
                 with blaming(node):
-                    self._run_host_step(node, handler, environment)
+                    self._run_host_step(program, node, handler, environment)
                 position = position.next
             else:
                 segment, sizes = self._segment(program, position, environment)
@@ -91,17 +90,13 @@ class Runner:
         if segment.graph is not None:
             on_device = []
             if segment.context is self.settings.context:
-                on_device = [name for name, x in segment.owners.items() if x not in fetch and x not in segment.wanted]
+                fetched = {*fetch, *segment.wanted, *(value for value, _ in segment.end.by_value)}
+                on_device = [name for name, value in segment.owners.items() if value not in fetched]
             else:
                 self._bring_to_host({value for value, _ in segment.feeds.values()}, environment)
-            feeds: dict[str, Any] = {
-                name: segments.tensor_at(environment, slot).data for name, slot in segment.feeds.items()
-            }
+            feeds = {name: _feed(segments.tensor_at(environment, slot)) for name, slot in segment.feeds.items()}
             feeds |= {name: self._random_key(*key) for name, key in segment.random_keys.items()}
-            try:
-                outputs = segment.context.compute(segment.graph, feeds, sizes=sizes, on_device=on_device)
-            except CheckError as error:
-                raise InvalidArgument(str(error)) from None
+            outputs = segment.context.compute(segment.graph, feeds, sizes=sizes, on_device=on_device)
         environment.update({value: recipe(environment, outputs, sizes) for value, recipe in segment.results.items()})
 
     def _random_key(self, node: Node, seed: float | None) -> Array:
@@ -109,29 +104,32 @@ class Runner:
             self._seeded[node] = np.random.default_rng(np.float64(seed).view(np.uint64))
         return self._seeded.get(node, self._random).integers(2**32, size=2, dtype=np.uint32)
 
-    def _run_host_step(self, node: Node, handler: Handler, environment: Environment) -> None:
+    def _run_host_step(self, program: Program, node: Node, handler: Handler, environment: Environment) -> None:
         inputs: list[Any] = [None if x is None else environment.get(x, x.constant) for x in node.inputs]
-        input_types = [x and x.type for x in inputs]
-        if handler.kind == "control":
-            run = functools.partial(self._run_subgraph, environment)
-            control = ControlCall(node, input_types, run, self.read)
+        if handler.kind != "host":
+            control = ControlCall(node, inputs, functools.partial(self._run_body, program, environment), self.read)
             results = control.finish(handler.function(control, *inputs))
         else:
-            call = Call(node, input_types)
-            self.settings.host_nodes[node] = None
+            call = Call(node, inputs)
+            self.settings.host_nodes[node.caller or node] = None
             arrays = call.finish(handler.function(call, *(x and self.read(x) for x in inputs)))
             results = [_host_result(array, element) for array, element in zip(arrays, call.output_types, strict=False)]
         environment.update({x: result for x, result in zip(node.outputs, results, strict=False) if x is not None})
 
-    def _run_subgraph(
-        self, outer: Environment, graph: Graph, inputs: Sequence[Concrete], fetch: Collection[int]
+    def _run_body(
+        self, program: Program, outer: Environment, graph: Graph, inputs: Sequence[Concrete], fetch: Collection[int]
     ) -> list[Concrete]:
-        program = self._subprograms.get(graph) or self._subprograms.setdefault(graph, Program(graph, graph.outputs, {}))
+        body = program.bodies.get(graph) or program.bodies.setdefault(graph, Program(graph, graph.outputs, {}))
         environment = {value: outer[value] for value in graph.captures if value in outer}
         environment.update(zip(graph.inputs, inputs, strict=True))
-        return self.run(program, environment, {graph.outputs[index] for index in fetch})
+        return self.run(body, environment, {graph.outputs[index] for index in fetch})
 
 
-def _host_result(array: Array, element: types.ElementType | None) -> Tensor:
+def _feed(tensor: Tensor) -> Array | MLTensor:
+    return tensor.data if isinstance(tensor.data, MLTensor) else segments.on_host(tensor.data)
+
+
+def _host_result(result: Array | Varying, element: types.ElementType | None) -> Tensor:
+    array, varying = (result.array, [result.axis]) if isinstance(result, Varying) else (np.asarray(result), [])
     element = element or types.BY_NUMPY[array.dtype.name]
-    return Tensor(element.carried(np.asarray(array)), element)
+    return Tensor(element.carried(array), element, frozenset(varying))

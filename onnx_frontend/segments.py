@@ -19,6 +19,8 @@ from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Concrete, Tensor, Tensors
 
 MAX_VARIANTS = 24
+# A name can stand for any positive number below this.
+SIZE_LIMIT = 2**31
 
 Environment: TypeAlias = dict[Value, Concrete]
 # A value and, if it is a sequence, a position in it.
@@ -33,10 +35,11 @@ def tensor_at(environment: Environment, slot: Slot) -> Tensor:
 
 def read(context: MLContext, tensor: Tensor) -> Array:
     """The data on the host, as its carrier."""
-    data = tensor.data
-    return (
-        context.read_tensor(data) if isinstance(data, MLTensor) else data.array() if isinstance(data, Weights) else data
-    )
+    return context.read_tensor(tensor.data) if isinstance(tensor.data, MLTensor) else on_host(tensor.data)
+
+
+def on_host(data: Array | Weights) -> Array:
+    return data.array() if isinstance(data, Weights) else data
 
 
 class Block:
@@ -65,6 +68,7 @@ class Position:
     expansions: dict[Hashable, Block] = field(factory=dict)
     # Inputs of a segment from here that must be traced by value, since they decide shapes.
     by_value: set[Slot] = field(factory=set)
+    folded: dict[Value, Weights] = field(factory=dict)
     _first_seen: dict[Hashable, int | None] = field(factory=dict)
 
     @property
@@ -172,9 +176,9 @@ class Segment:
             data = tensor.data
             if tensor.type is not element or not _bind(shape, data.shape, sizes):
                 return None
-            if data is not weights and (weights is not None or isinstance(data, Weights)):
+            if weights is not None and data is not weights:
                 return None
-            if items is not None and not (isinstance(data, np.ndarray) and _bind(items, numbers(data), sizes)):
+            if items is not None and (isinstance(data, MLTensor) or not _bind(items, numbers(on_host(data)), sizes)):
                 return None
         return sizes if self.guards.hold(sizes) else None
 
@@ -191,7 +195,7 @@ def _bind(pattern: tuple[Any, ...], actual: tuple[int, ...], sizes: dict[str, in
         return False
     for expected, number in zip(pattern, actual, strict=True):
         if isinstance(expected, str):
-            if not 0 < number < 2**31 or sizes.setdefault(expected, number) != number:
+            if not 0 < number < SIZE_LIMIT or sizes.setdefault(expected, number) != number:
                 return False
         elif expected != number:
             return False

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mlgraph
-from mlgraph import MLContext, MLTensor
+from mlgraph import CheckError, MLContext, MLTensor
 from onnx_frontend import feeds, segments
 from onnx_frontend.errors import InvalidArgument
 from onnx_frontend.loading import Source, load
-from onnx_frontend.model import Value
+from onnx_frontend.model import Graph, Value
 from onnx_frontend.running import Program, Runner
 from onnx_frontend.tracing import Settings
-from onnx_frontend.values import Tensor
+from onnx_frontend.values import Concrete, Tensor
 
 
 class NodeArg(NamedTuple):
@@ -99,7 +99,13 @@ class InferenceSession:
         shared = tuple((self._outputs[output], self._inputs[source]) for output, source in in_place.items())
         program = self._program(outputs, shared, frozenset(environment))
         kept = {*on_device, *in_place}
-        results = self._runner.run(program, environment, {value for value in outputs if value.name not in kept})
+        try:
+            results = self._runner.run(program, environment, {value for value in outputs if value.name not in kept})
+            return self._deliver(outputs, results, kept)
+        except CheckError as error:
+            raise InvalidArgument(str(error)) from None
+
+    def _deliver(self, outputs: Sequence[Value], results: Sequence[Concrete], kept: Collection[str]) -> list[Any]:
         handed_out: set[int] = set()
 
         def convert(keep: bool, tensor: Tensor) -> Any:
@@ -126,7 +132,7 @@ class InferenceSession:
 
 
 def _program(
-    graph: Any, outputs: tuple[Value, ...], shared: tuple[tuple[Value, Value], ...], fed: frozenset[Value]
+    graph: Graph, outputs: tuple[Value, ...], shared: tuple[tuple[Value, Value], ...], fed: frozenset[Value]
 ) -> Program:
     """`fed` only tells programs apart: an initializer that is overridden is no longer a constant."""
     return Program(graph, outputs, dict(shared))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import onnx
 
@@ -49,9 +50,24 @@ def output_types(
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def required_inputs(schema: onnx.defs.OpSchema) -> dict[int, str]:
     single = _OpSchema.FormalParameterOption.Single
     return {position: formal.name for position, formal in enumerate(schema.inputs) if formal.option == single}
+
+
+def check_sequences(schema: onnx.defs.OpSchema, are_sequences: Sequence[bool | None]) -> None:
+    """Check that each input, other than those that are None, is a tensor or a sequence as its operator needs."""
+    for position, is_sequence in enumerate(are_sequences):
+        name, allowed = _containers(schema, position)
+        if is_sequence is not None and is_sequence not in allowed:
+            raise ModelError(f"input {name} must {'not ' if is_sequence else ''}be a sequence")
+
+
+@functools.lru_cache(maxsize=4096)
+def _containers(schema: onnx.defs.OpSchema, position: int) -> tuple[str, set[bool]]:
+    formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+    return formal.name, {"seq(" in text for text in formal.types}
 
 
 def _elements(formal: onnx.defs.OpSchema.FormalParameter) -> list[ElementType]:

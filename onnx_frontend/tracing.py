@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NoReturn
 
-import numpy as np
 from attrs import define, field
 
 import mlgraph
-from mlgraph import Expr, Guards, MLContext, MLGraphBuilder, MLOperand, Weights
+from mlgraph import MLContext, MLOperand
 from onnx_frontend import segments, types
 from onnx_frontend.calls import Inline, NeedsData, NodeCall, blaming
+from onnx_frontend.entering import Entry
 from onnx_frontend.errors import ModelError
 from onnx_frontend.functions import Functions, InputType
-from onnx_frontend.model import Node, Value
-from onnx_frontend.parsing import Parser
+from onnx_frontend.known import Knowledge
+from onnx_frontend.leaving import Exit
+from onnx_frontend.model import Node, Value, alias
 from onnx_frontend.registry import handler_of
-from onnx_frontend.segments import Block, Environment, Expectation, Position, Recipe, Segment, Slot
+from onnx_frontend.segments import Block, Environment, Position, Segment
 from onnx_frontend.types import Array, ElementType
-from onnx_frontend.values import Operands, Symbolic, Tensor, Tensors, Typed
+from onnx_frontend.values import Operands, Symbolic, Tensor, Typed
 
-# Tensors up to this many elements can be traced by value.
-MAX_SHAPE_ITEMS = 64
+# An input of more integers than this is taken for data, such as token ids, rather than for lengths or a shape.
+_MAX_LENGTHS = 8
 
 
 @define
@@ -45,6 +47,13 @@ class _Again(Exception):
         self.context = context
 
 
+class _Stop(Exception):
+    """The segment ends before this node, which needs the `wanted` values on the host."""
+
+    def __init__(self, wanted: Collection[Value] = ()) -> None:
+        self.wanted = wanted
+
+
 def trace(settings: Settings, start: Position, environment: Environment, shared: Mapping[Value, Value]) -> Segment:
     """`shared` maps outputs to the inputs whose memory they use."""
     context = settings.context
@@ -64,116 +73,96 @@ class _Tracer:
         environment: Environment,
         shared: Mapping[Value, Value],
     ) -> None:
-        self._sizes: dict[str, int] = {}
-        self.guards = Guards(self._sizes)
-        self.builder = MLGraphBuilder(context, extended=True, guards=self.guards)
+        sizes: dict[str, int] = {}
+        self._knowledge = Knowledge(context, sizes)
+        self.builder = self._knowledge.builder
+        self.guards: mlgraph.Guards = self._knowledge.guards
+        read = functools.partial(segments.read, settings.context)
+        self._entry = Entry(self._knowledge, sizes, start, environment, read)
         self._settings = settings
         self._context = context
         self._start = start
         self._environment = environment
         self._shared = shared
-        self._values: dict[Value, Symbolic] = {}
-        self._defined: list[Value] = []
-        self._outlines: dict[Value, Hashable] = {}
-        self._expectations: list[Expectation] = []
-        self._feeds: dict[str, Slot] = {}
-        self._entered: dict[MLOperand, Slot] = {}
+        self._entered: dict[Value, Symbolic] = {}
+        self._defined: dict[Value, Symbolic] = {}
         self._random_keys: dict[str, tuple[Node, float | None]] = {}
-        self._updated: dict[MLOperand, Slot] = {}
         self._has_computed = False
 
     def run(self) -> Segment:
         position = self._start
-        while (node := position.node) is not None:
-            with blaming(node), self.builder.ext.scope(f"{node.op_type} {node.name}"):
-                outcome = self._step(position, node)
-            if not isinstance(outcome, Position):
-                return self._finish(position, outcome)
-            position = outcome
-        return self._finish(position, [])
-
-    def _step(self, position: Position, node: Node) -> Position | list[Value]:
-        """The position after the node, or else the values that the host must see before it."""
-        handler = handler_of(node)
-        if handler is not None and handler.kind != "translation":
-            return node.reads if handler.kind == "host" else []
-        inputs = [None if value is None else self._value(value) for value in node.inputs]
-        call = NodeCall(node, [x and x.type for x in inputs], self)
-        reads_data = not all(map(self.builder.ext.is_known, _operands(inputs)))
-        if reads_data and _has_double(inputs) and not self._may_run_on(self._settings.host):
-            return []
         try:
-            answer = Inline() if handler is None else handler.function(call, *(_argument(x) for x in inputs))
+            while (node := position.node) is not None:
+                with blaming(node), self.builder.ext.scope(f"{node.op_type} {node.name}"):
+                    position = self._step(position, node)
+        except _Stop as stop:
+            return self._finish(position, stop.wanted)
+        return self._finish(position, ())
+
+    def _step(self, position: Position, node: Node) -> Position:
+        handler = handler_of(node, self._environment)
+        if handler is not None and handler.kind != "translation":
+            raise _Stop(node.reads if handler.kind == "host" else ())
+        inputs = [value and self._value(value) for value in node.inputs]
+        call = NodeCall(node, inputs, self)
+        try:
+            answer = Inline() if handler is None else handler.function(call, *map(_argument, inputs))
         except NeedsData as need:
-            return self._values_behind(need.operand, node, inputs)
+            self._obtain(need.operand, node, inputs)
         if isinstance(answer, Inline):
             return self._expansion(position, node, answer, inputs).at(0)
-        results = [
-            self._typed(x, element, inputs) for x, element in zip(call.finish(answer), call.output_types, strict=False)
-        ]
-        if _has_double([*inputs, *results]) and all(map(self.builder.ext.is_known, _operands(results))):
-            results = [self._folded(x) if isinstance(x, Typed) else x for x in results]
-        elif not set(_operands(results)) <= set(_operands(inputs)) and not all(
-            map(self.builder.ext.is_known, _operands(results))
-        ):
-            is_double = _has_double([*inputs, *results])
-            if not self._may_run_on(self._settings.host if is_double else self._settings.context):
-                return []
-            self._has_computed = True
-            if is_double:
-                self._settings.host_nodes[node] = None
+        results = [self._typed(*pair, inputs) for pair in zip(call.finish(answer), call.output_types, strict=False)]
+        is_double = call.uses_float64 or any(x and x.type is types.DOUBLE for x in [*inputs, *results])
+        new = set(_operands(results)).difference(_operands(inputs))
+        if call.checks or not all(map(self.builder.ext.is_known, new)):
+            self._compute(call, is_double)
         for value, result in zip(node.outputs, results, strict=False):
             if value is not None:
-                self._values[value] = result
-                self._defined.append(value)
+                self._defined[value] = self._folded(result, new, is_double)
         return position.next
 
-    def _may_run_on(self, context: MLContext) -> bool:
-        if context is self._context or not self._settings.context.accelerated:
-            return True
-        if not self._has_computed:
-            raise _Again(context)
-        return False
+    def _value(self, value: Value) -> Symbolic:
+        if value in self._defined:
+            return self._defined[value]
+        if value not in self._entered:
+            self._entered[value] = self._entry.enter(value)
+        return self._entered[value]
 
-    def _values_behind(self, operand: MLOperand, node: Node, inputs: Sequence[Symbolic]) -> list[Value]:
-        """The node's inputs to fetch so that `operand` is known, unless tracing some by value is enough."""
+    def _compute(self, call: NodeCall, is_double: bool) -> None:
+        """Make a node's work part of the graph. A graph has one context, which the first such node chooses."""
+        context = self._settings.host if is_double and self._settings.context.accelerated else self._settings.context
+        if context is not self._context:
+            raise _Stop() if self._has_computed else _Again(context)
+        self._has_computed = True
+        for condition, complaint in call.checks:
+            self.builder.ext.check(condition, f"{call.node}: {complaint}")
+        if is_double:
+            self._settings.host_nodes[call.node.caller or call.node] = None
+
+    def _obtain(self, operand: MLOperand, node: Node, inputs: Sequence[Symbolic]) -> NoReturn:
+        """Have an operand known: by tracing again with its sources taken by value, or else by ending the segment."""
         sources = self.builder.ext.sources(operand)
-        slots = [self._feeds[name] for name in sources if name in self._feeds]
-        tensors = [segments.tensor_at(self._environment, slot) for slot in slots]
-        is_direct = operand in self._entered
-        is_at_hand = all(
-            isinstance(x.data, np.ndarray) and x.data.size <= MAX_SHAPE_ITEMS and not x.type.is_float for x in tensors
-        )
-        if (
-            (is_direct or not self._defined or is_at_hand)
-            and len(slots) == len(sources)
-            and not self._start.by_value >= set(slots)
-        ):
+        slots = {self._entry.feeds[name] for name in sources if name in self._entry.feeds}
+        is_input = operand in self._entry.slots or not self._defined
+        if len(slots) == len(sources) and (is_input or all(_are_lengths(self._entry.tensor_at(x)) for x in slots)):
             self._start.by_value.update(slots)
             raise _Again(self._context)
         if not self._defined:
             raise ModelError("it needs a value that cannot be known before it runs")
-        pairs = [(value, x) for value, x in zip(node.inputs, inputs, strict=True) if value is not None]
-        return [value for value, x in pairs if operand in _operands([x])] or [value for value, _ in pairs]
+        holders = [value for value, x in zip(node.inputs, inputs, strict=True) if value and operand in _operands([x])]
+        raise _Stop(holders or node.reads)
 
     def _expansion(self, position: Position, node: Node, answer: Inline, inputs: Sequence[Symbolic]) -> Block:
-        input_types: list[InputType] = [
-            (x.type, tuple(size if isinstance(size, int) else None for size in x.operand.shape))
-            if isinstance(x, Typed)
-            else None
-            for x in inputs
-        ]
-        key = answer.graph or tuple(input_types)
+        input_types = tuple(map(_input_type, inputs))
+        key = answer.graph or input_types
         if key not in position.expansions:
             if answer.graph is None:
                 nodes = self._settings.functions.expand(node, input_types)
-            elif len(answer.graph.outputs) != len(node.outputs):
-                raise ModelError(
-                    f"it has {len(node.outputs)} outputs, but its subgraph has {len(answer.graph.outputs)}"
-                )
+            elif (count := len(answer.graph.outputs)) != len(node.outputs):
+                raise ModelError(f"it has {len(node.outputs)} outputs, but its subgraph has {count}")
             else:
                 pairs = zip(answer.graph.outputs, node.outputs, strict=True)
-                nodes = [*answer.graph.nodes, *(Parser({}, None).alias(a, b) for a, b in pairs if b is not None)]
+                nodes = [*answer.graph.nodes, *(alias(source, target) for source, target in pairs if target)]
             if len(position.expansions) >= segments.MAX_VARIANTS:
                 del position.expansions[next(iter(position.expansions))]
             position.expansions[key] = Block(nodes, (), position.next)
@@ -189,20 +178,47 @@ class _Tracer:
             result = Typed(result, element or types.BY_NUMPY[result.data_type])
         return Typed(types.reconcile(self.builder, result.operand, result.type), result.type)
 
-    def _folded(self, x: Typed) -> Typed:
-        """A known value, cut off from the float64 arithmetic that gave it, which no shader could do."""
-        return Typed(self._known(self.builder.ext.evaluate(x.operand), x.type), x.type)
+    def _folded(self, x: Symbolic, new: Collection[MLOperand], is_double: bool) -> Symbolic:
+        """A known result is cut off from the arithmetic that gave it: always if that was float64, which no shader has."""
 
-    def _known(self, items: Array, element: ElementType) -> MLOperand:
-        if items.dtype != object:
-            return self.builder.ext.weights(Weights(items))
-        return self.builder.reshape(self.builder.ext.sizes(list(items.flat), data_type=element.carrier), items.shape)
+        def folded(operand: MLOperand) -> MLOperand:
+            if operand not in new or not self.builder.ext.is_known(operand):
+                return operand
+            if is_double:
+                return self._knowledge.operand(self.builder.ext.evaluate(operand), operand.data_type)
+            return self._knowledge.simplified(operand)
+
+        if isinstance(x, Operands):
+            return Operands(tuple(map(folded, x.items)), x.type)
+        return x and Typed(folded(x.operand), x.type)
+
+    def _finish(self, end: Position, wanted: Collection[Value]) -> Segment:
+        leaving = Exit(self._knowledge, self._entry, self._start)
+        results = {value: leaving.recipe(value, x) for value, x in self._defined.items() if end.needs(value)}
+        is_needed = leaving.outputs or self._has_computed
+        graph = self.builder.build(leaving.outputs, optimize=self._settings.optimize) if is_needed else None
+        used = graph.inputs if graph else {}
+        return Segment(
+            self._entry.outlines,
+            self._entry.expectations,
+            self.guards,
+            self._context,
+            graph,
+            {name: slot for name, slot in self._entry.feeds.items() if name in used},
+            {name: key for name, key in self._random_keys.items() if name in used},
+            results,
+            leaving.owners,
+            frozenset([*wanted, *leaving.possible_shapes()] if wanted else ()),
+            end,
+        )
 
     # What translations ask of a trace
 
     def constant(self, tensor: Tensor) -> Typed:
-        assert isinstance(tensor.data, Weights)
-        return Typed(self.builder.ext.weights(tensor.data), tensor.type)
+        return self._entry.constant(tensor)
+
+    def peek(self, operand: MLOperand, *, may_decide: bool = False) -> Array | None:
+        return self._knowledge.peek(operand, may_decide=may_decide)
 
     def random_key(self, node: Node, seed: float | None) -> MLOperand:
         name = f"random key {len(self._random_keys)}"
@@ -214,134 +230,25 @@ class _Tracer:
 
     def update(self, state: MLOperand, updates: MLOperand, axis: int, start: MLOperand, label: str) -> MLOperand:
         result = self.builder.ext.update(state, updates, axis=axis, start=start, label=label)
-        self._updated[result] = self._entered[state]
+        self._entry.slots[result] = self._entry.slots[state]
         return result
 
-    # Values entering the segment
 
-    def _value(self, value: Value) -> Symbolic:
-        if value not in self._values:
-            if value in self._environment:
-                self._values[value] = self._enter(value)
-            else:
-                assert value.constant is not None
-                self._values[value] = self.constant(value.constant)
-        return self._values[value]
-
-    def _enter(self, value: Value) -> Symbolic:
-        held = self._environment[value]
-        self._outlines[value] = segments.outline(held)
-        if isinstance(held, Tensors):
-            return Operands(tuple(self._enter_tensor((value, i), x) for i, x in enumerate(held.items)), held.type)
-        return held and Typed(self._enter_tensor((value, None), held), held.type)
-
-    def _enter_tensor(self, slot: Slot, tensor: Tensor) -> MLOperand:
-        data, shape = tensor.data, tensor.data.shape
-        if isinstance(data, Weights):
-            self._expectations.append(Expectation(slot, tensor.type, shape, weights=data))
-            operand = self.constant(tensor).operand
-        elif slot in self._start.by_value or tensor.varying_items is not None:
-            operand = self._enter_by_value(slot, tensor)
-        else:
-            pattern = self._generalised((slot, "axis"), shape, tensor.varying)
-            self._expectations.append(Expectation(slot, tensor.type, pattern))
-            name = f"{slot[0].name} #{len(self._feeds)}"
-            self._feeds[name] = slot
-            operand = self.builder.input(name, data_type=tensor.type.carrier, shape=pattern)
-        self._entered[operand] = slot
-        return operand
-
-    def _enter_by_value(self, slot: Slot, tensor: Tensor) -> MLOperand:
-        array = np.array(segments.read(self._settings.context, tensor))
-        items: tuple[Any, ...] = segments.numbers(array)
-        if array.size <= MAX_SHAPE_ITEMS and tensor.type in (types.INT32, types.INT64):
-            items = self._generalised((slot, "item"), items, tensor.varying_items or frozenset())
-        self._expectations.append(Expectation(slot, tensor.type, array.shape, items))
-        if any(isinstance(item, str) for item in items):
-            array = np.array([mlgraph.named(x) if isinstance(x, str) else x for x in items], object).reshape(
-                array.shape
-            )
-        return self._known(array, tensor.type)
-
-    def _generalised(self, what: Hashable, numbers: Sequence[int], varying: frozenset[int]) -> tuple[int | str, ...]:
-        """A name in place of each number that changes between runs. Those equal now are assumed to stay equal."""
-        pattern: list[int | str] = []
-        for index, number in enumerate(numbers):
-            if (self._start.has_varied((what, index), number) or index in varying) and 0 < number < 2**31:
-                name = next((name for name, size in self._sizes.items() if size == number), f"n{len(self._sizes)}")
-                self._sizes[name] = number
-                pattern.append(name)
-            else:
-                pattern.append(number)
-        return tuple(pattern)
-
-    # Values leaving it
-
-    def _finish(self, end: Position, wanted: Sequence[Value]) -> Segment:
-        outputs: dict[str, MLOperand] = {}
-        owners: dict[str, Value] = {}
-
-        def recipe(value: Value, operand: MLOperand, element: ElementType) -> Recipe:
-            if (without_graph := self._recipe(operand, element)) is not None:
-                return without_graph
-            name = f"{value.name} #{len(outputs)}"
-            outputs[name], owners[name] = operand, value
-            varying = frozenset(axis for axis, size in enumerate(operand.shape) if isinstance(size, Expr))
-            return segments.computed(name, element, varying)
-
-        results: dict[Value, Recipe] = {}
-        for value in filter(end.needs, self._defined):
-            x = self._values[value]
-            if isinstance(x, Operands):
-                results[value] = segments.sequence([recipe(value, item, x.type) for item in x.items], x.type)
-            else:
-                results[value] = segments.fixed(None) if x is None else recipe(value, *x)
-        graph = self.builder.build(outputs, optimize=self._settings.optimize) if outputs or self._has_computed else None
-        used = graph.inputs if graph else {}
-        return Segment(
-            self._outlines,
-            self._expectations,
-            self.guards,
-            self._context,
-            graph,
-            {name: slot for name, slot in self._feeds.items() if name in used},
-            {name: key for name, key in self._random_keys.items() if name in used},
-            results,
-            owners,
-            frozenset(wanted),
-            end,
-        )
-
-    def _recipe(self, operand: MLOperand, element: ElementType) -> Recipe | None:
-        """How to get a result without computing it in the graph, if there is a way."""
-        ext = self.builder.ext
-        if operand in self._entered and segments.tensor_at(self._environment, self._entered[operand]).type is element:
-            return segments.passed(self._entered[operand])
-        if operand in self._updated:
-            return segments.passed(self._updated[operand])
-        shape: Sequence[Any] = operand.shape
-        if 0 in shape:
-            return segments.empty(operand.shape, element)
-        is_small = all(isinstance(size, int) for size in shape) and math.prod(shape) <= MAX_SHAPE_ITEMS
-        if is_small and element in (types.INT32, types.INT64, types.BOOL) and ext.is_known(operand):
-            return segments.from_sizes(ext.evaluate(operand), element)
-        if ext.is_constant(operand):
-            array = ext.evaluate(operand)
-            return segments.fixed(
-                Tensor(array, element, varying_items=frozenset()) if is_small else Tensor(Weights(array), element)
-            )
-        return None
+def _are_lengths(tensor: Tensor) -> bool:
+    count = math.prod(tensor.data.shape)
+    is_short = count == 1 or (count <= _MAX_LENGTHS and len(tensor.data.shape) == 1 and not tensor.varying)
+    return is_short and not tensor.type.is_float
 
 
 def _argument(x: Symbolic) -> MLOperand | Operands | None:
     return x.operand if isinstance(x, Typed) else x
 
 
+def _input_type(x: Symbolic) -> InputType:
+    if isinstance(x, Typed):
+        return x.type, tuple(size if isinstance(size, int) else None for size in x.operand.shape)
+    return x and x.type
+
+
 def _operands(values: Sequence[Symbolic]) -> list[MLOperand]:
-    return [
-        operand for x in values if x is not None for operand in (x.items if isinstance(x, Operands) else [x.operand])
-    ]
-
-
-def _has_double(values: Sequence[Symbolic]) -> bool:
-    return any(x is not None and x.type is types.DOUBLE for x in values)
+    return [operand for x in values if x for operand in (x.items if isinstance(x, Operands) else [x.operand])]

@@ -59,7 +59,7 @@ INT64 = _element_type("int64", np.int64)
 UINT64 = _element_type("uint64", np.uint64)
 
 ALL = (FLOAT, FLOAT16, BFLOAT16, DOUBLE, BOOL, INT4, UINT4, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)
-BY_NAME = {element.name: element for element in ALL}
+INDICES = (INT32, INT64)
 BY_NUMPY = {element.numpy.name: element for element in ALL}
 _BY_CODE = {element.code: element for element in ALL}
 

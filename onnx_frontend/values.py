@@ -29,6 +29,13 @@ class Tensors(NamedTuple):
     type: ElementType
 
 
+class Varying(NamedTuple):
+    """A result computed on the host, whose size along `axis` depends on data."""
+
+    array: Array
+    axis: int
+
+
 class Typed(NamedTuple):
     """An operand with its ONNX type."""
 

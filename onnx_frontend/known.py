@@ -1,0 +1,68 @@
+"""Operands whose values are known while tracing: constants, and arithmetic on sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from mlgraph import Dim, Expr, Guards, MLContext, MLGraphBuilder, MLOperand, Weights
+from onnx_frontend.types import Array
+
+# Tensors up to this many elements may be shapes, so their items are followed one by one.
+MAX_SHAPE_ITEMS = 64
+
+
+def is_small(operand: MLOperand) -> bool:
+    sizes = [size for size in operand.shape if isinstance(size, int)]
+    return len(sizes) == operand.rank and math.prod(sizes) <= MAX_SHAPE_ITEMS
+
+
+class _Declined(Exception):
+    """An evaluation would have assumed more of the sizes than its value is worth."""
+
+
+class _SparingGuards(Guards):
+    may_decide = True
+    may_fix = True
+
+    def decide(self, truth: object) -> bool:
+        if not self.may_decide and not isinstance(truth, bool):
+            raise _Declined
+        return super().decide(truth)  # type: ignore[arg-type]
+
+    def fix(self, dim: Dim) -> int:
+        if not self.may_fix and isinstance(dim, Expr):
+            raise _Declined
+        return super().fix(dim)
+
+
+class Knowledge:
+    """A builder and its guards, with evaluation that keeps a trace valid for as many sizes as it can."""
+
+    def __init__(self, context: MLContext, sizes: Mapping[str, int]) -> None:
+        self.guards = _SparingGuards(sizes)
+        self.builder = MLGraphBuilder(context, extended=True, guards=self.guards)
+
+    def peek(self, operand: MLOperand, *, may_decide: bool = False) -> Array | None:
+        """The operand's value, unless that needs data, a fixed size, or (without `may_decide`) any guard at all."""
+        if not self.builder.ext.is_known(operand):
+            return None
+        self.guards.may_decide, self.guards.may_fix = may_decide, False
+        try:
+            return self.builder.ext.evaluate(operand)
+        except _Declined:
+            return None
+        finally:
+            self.guards.may_decide = self.guards.may_fix = True
+
+    def operand(self, items: Array, data_type: str) -> MLOperand:
+        """The inverse of evaluation: `items` may hold expressions."""
+        if items.dtype != object:
+            return self.builder.ext.weights(Weights(items))
+        return self.builder.reshape(self.builder.ext.sizes(list(items.flat), data_type=data_type), items.shape)
+
+    def simplified(self, operand: MLOperand) -> MLOperand:
+        """A few numbers taken from a shape, without the arithmetic behind them. Often they are plain constants."""
+        if not is_small(operand) or self.builder.ext.is_constant(operand) or (items := self.peek(operand)) is None:
+            return operand
+        return self.operand(items, operand.data_type)

@@ -1,0 +1,53 @@
+"""Changes of data type."""
+
+from __future__ import annotations
+
+import ml_dtypes
+
+from mlgraph import MLOperand
+from onnx_frontend import types
+from onnx_frontend.calls import NodeCall
+from onnx_frontend.registry import translation
+from onnx_frontend.types import ElementType
+from onnx_frontend.values import Typed
+
+
+@translation("Cast", "CastLike")
+def cast(call: NodeCall, x: MLOperand, like: MLOperand | None = None) -> MLOperand | Typed:
+    call.ignore("saturate", "round_mode")  # they are for float8 types
+    target = call.output_types[0] or types.from_code(call.attribute("to"))
+    return x if target is call.input_types[0] else Typed(types.convert(call.builder, x, target), target)
+
+
+@translation("BitCast")
+def bit_cast(call: NodeCall, x: MLOperand) -> MLOperand | Typed:
+    source, target = call.input_types[0], types.from_code(call.attribute("to"))
+    assert source is not None
+    call.require(_width(source) == _width(target), f"{source} and {target} differ in width")
+    if source is target:
+        return x
+    if target is types.BOOL:
+        return Typed(types.convert(call.builder, x, target), target)
+    if _width(source) == 16:
+        return Typed(_from_16_bits(call, _to_16_bits(call, x, source), target), target)
+    return Typed(call.builder.ext.bitcast(x, target.carrier), target)
+
+
+def _width(element: ElementType) -> int:
+    return (
+        8 if element is types.BOOL else (ml_dtypes.finfo if element.is_float else ml_dtypes.iinfo)(element.numpy).bits
+    )
+
+
+def _to_16_bits(call: NodeCall, x: MLOperand, source: ElementType) -> MLOperand:
+    """The bits of a 16-bit type, as the low half of a uint32."""
+    if source is types.FLOAT16:
+        call.refuse("BitCast from float16")
+    bits = call.builder.ext.bitcast(x, "uint32")
+    return bits / 0x10000 if source is types.BFLOAT16 else types.convert(call.builder, bits, types.UINT16)
+
+
+def _from_16_bits(call: NodeCall, bits: MLOperand, target: ElementType) -> MLOperand:
+    if target is types.FLOAT16:
+        call.refuse("BitCast to float16")
+    return call.builder.ext.bitcast(bits * 0x10000, "float32") if target is types.BFLOAT16 else bits

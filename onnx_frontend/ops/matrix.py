@@ -1,0 +1,46 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from mlgraph import MLOperand
+from onnx_frontend.calls import NodeCall
+from onnx_frontend.operands import ranked, shaped
+from onnx_frontend.ops.elementwise import is_float
+from onnx_frontend.registry import translation
+
+
+@translation("MatMul")
+def matmul(call: NodeCall, a: MLOperand, b: MLOperand) -> MLOperand:
+    """A vector is a row on the left and a column on the right, and the result lacks that axis."""
+    builder, left, right = call.builder, ranked(call, "A", a, 1), ranked(call, "B", b, 1)
+    product = builder.matmul(
+        builder.reshape(a, [1, *left]) if a.rank == 1 else a, builder.reshape(b, [*right, 1]) if b.rank == 1 else b
+    )
+    return builder.reshape(product, [*product.shape[:-2], *left[-2:-1], *right[1:][-1:]])
+
+
+def _transposed(call: NodeCall, x: MLOperand, attribute: str) -> MLOperand:
+    if not call.attribute(attribute) or x.rank == 1:
+        return x
+    return call.builder.transpose(x, permutation=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def _scaled(call: NodeCall, x: MLOperand, factor: float) -> MLOperand:
+    if factor == 1:
+        return x
+    return call.builder.linear(x, alpha=factor) if is_float(x) else x * call.scalar(factor, x.data_type)
+
+
+@translation("Gemm")
+def gemm(call: NodeCall, a: MLOperand, b: MLOperand, c: MLOperand | None = None) -> MLOperand:
+    if call.opset < 29:
+        ranked(call, "A", a, 2, 2)
+    ranked(call, "B", b, 2, 2)
+    alpha, beta = call.attribute("alpha"), call.attribute("beta")
+    product = matmul(call, _transposed(call, a, "transA"), _transposed(call, b, "transB"))
+    if not is_float(a) and not all(factor.is_integer() and factor >= 0 for factor in (alpha, beta)):
+        product, c = call.in_float64(product), None if c is None else call.in_float64(c)
+    product = _scaled(call, product, alpha)
+    if c is None or beta == 0:
+        return product
+    return shaped(call, "the product, broadcast with C,", product + _scaled(call, c, beta), product.shape)

@@ -1,0 +1,142 @@
+"""Cutting, joining and padding. CenterCropPad is ONNX's own composition of these."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import mlgraph
+from mlgraph import Dim, MLOperand
+from onnx_frontend.calls import NodeCall
+from onnx_frontend.operands import narrow, replaced, scalar_input
+from onnx_frontend.ops.shape import sizes
+from onnx_frontend.registry import translation
+
+# No axis is this long, so a bound beyond it needs no guard.
+_BEYOND = 2**31 - 1
+
+
+@translation("Slice")
+def slice_(call: NodeCall, x: MLOperand, *bounds: MLOperand | None) -> MLOperand:
+    if call.opset < 10:
+        starts, ends, axes, steps = call.attribute("starts"), call.attribute("ends"), call.attribute("axes", None), None
+    else:
+        starts, ends, axes, steps = (
+            None if bound is None else read(bound)
+            for read, bound in itertools.zip_longest((call.dims, call.dims, call.integers, call.integers), bounds)
+        )
+    axes = call.axes(range(len(starts)) if axes is None else axes, x.rank)
+    steps = [1] * len(axes) if steps is None else steps
+    call.require(len(starts) == len(ends) == len(axes) == len(steps), "starts, ends, axes and steps differ in length")
+    shape, lines = list(x.shape), {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        call.require(step != 0, "a step is 0")
+        size, shift = x.shape[axis], int(step < 0)
+        first, last = _clamped(call, start, size, 0, size - shift), _clamped(call, end, size, -shift, size - shift)
+        span = last - first if step > 0 else first - last
+        is_empty = size == 0 or call.guards.decide(span <= 0)
+        shape[axis] = 0 if is_empty else 1 if abs(step) >= _BEYOND else (span - 1) // abs(step) + 1
+        lines[axis] = first, step
+
+    def locate(*index: Dim) -> list[Dim]:
+        return [lines[axis][0] + i * lines[axis][1] if axis in lines else i for axis, i in enumerate(index)]
+
+    return call.builder.ext.reindex(x, shape, locate)
+
+
+def _clamped(call: NodeCall, bound: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
+    """Guards choose, rather than minima, so that `table[:length]` has just the size `length`."""
+    if isinstance(bound, int) and abs(bound) >= _BEYOND:
+        return high if bound > 0 else low
+    position = bound + size if call.guards.decide(bound < 0) else bound
+    return low if call.guards.decide(position < low) else high if call.guards.decide(position > high) else position
+
+
+def parts(call: NodeCall, x: MLOperand, axis: int, lengths: Sequence[Dim]) -> list[MLOperand]:
+    whole = x.shape[axis]
+    call.require(mlgraph.equal(sum(lengths), whole), f"split is {list(lengths)}, but axis {axis} has size {whole}")
+    starts = itertools.accumulate([0, *lengths])
+    return [narrow(call, x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+
+
+@translation("Split")
+def split(call: NodeCall, x: MLOperand, split: MLOperand | None = None) -> list[MLOperand]:
+    axis, count = call.axis(call.attribute("axis"), x.rank), len(call.node.outputs)
+    lengths = call.attribute("split", []) if split is None else sizes(call, "split", split)
+    whole, asked = x.shape[axis], call.attribute("num_outputs", None)
+    if asked is not None:
+        call.require(not lengths, "it has both split and num_outputs")
+        longest = (whole + count - 1) // count
+        lengths = [longest] * (count - 1) + [whole - longest * (count - 1)]
+        call.require(lengths[-1] >= 0, f"axis {axis}, of size {whole}, cannot be cut into {count} parts")
+    elif not lengths:
+        call.require(mlgraph.equal(whole % count, 0), f"axis {axis}, of size {whole}, has no {count} equal parts")
+        lengths = [whole // count] * count
+    call.require(len(lengths) == count and asked in (None, count), f"it has {count} outputs, but not as many parts")
+    return parts(call, x, axis, lengths)
+
+
+def joined(call: NodeCall, operands: Sequence[MLOperand], axis: int) -> MLOperand:
+    """Exporters write empty inputs whose other sizes do not match, so those are left out."""
+    axis = call.axis(axis, operands[0].rank)
+    ranks = sorted({x.rank for x in operands})
+    call.require(len(ranks) == 1, f"its inputs have the ranks {ranks}, but must have the same")
+    return call.builder.concat([x for x in operands if 0 not in x.shape] or operands, axis)
+
+
+@translation("Concat")
+def concat(call: NodeCall, *operands: MLOperand) -> MLOperand:
+    return joined(call, operands, call.attribute("axis"))
+
+
+@translation("Pad")
+def pad(
+    call: NodeCall,
+    x: MLOperand,
+    pads: MLOperand | None = None,
+    value: MLOperand | None = None,
+    axes: MLOperand | None = None,
+) -> MLOperand:
+    mode = call.choice("mode", ("constant", "reflect", "edge", "wrap"))
+    widths = call.attribute("pads") if pads is None else call.dims(pads)
+    padded = range(x.rank) if axes is None else call.axes(call.integers(axes), x.rank)
+    call.require(len(widths) == 2 * len(padded), f"pads has {len(widths)} items, but must have {2 * len(padded)}")
+    before: list[Dim] = [0] * x.rank
+    after: list[Dim] = [0] * x.rank
+    for axis, first, last in zip(padded, widths, widths[len(padded) :], strict=False):
+        front, back = (-width if call.guards.decide(width < 0) else 0 for width in (first, last))
+        call.require(front + back <= x.shape[axis], f"pads is {widths}, which removes more than {list(x.shape)} has")
+        x = narrow(call, x, axis, front, x.shape[axis] - front - back)
+        before[axis], after[axis] = first + front, last + back
+    if mode != "constant":
+        for axis in padded:
+            x = _extended(call, x, axis, before[axis], after[axis], mode)
+        return x
+    if value is None or 0 in value.shape:
+        value = call.scalar(call.attribute("value", 0), x.data_type)
+    value = scalar_input(call, "constant_value", value)
+    if call.builder.ext.is_constant(value):
+        return call.builder.pad(x, before, after, value=call.array(value).item())
+    inside = call.builder.pad(call.builder.expand(call.scalar(1, "uint8"), x.shape), before, after)
+    return call.builder.where(inside, call.builder.pad(x, before, after), value)
+
+
+def _extended(call: NodeCall, x: MLOperand, axis: int, before: Dim, after: Dim, mode: str) -> MLOperand:
+    """One axis padded with its own elements."""
+    size, guards = x.shape[axis], call.guards
+    if before == after == 0:
+        return x
+    call.require(size > 0, f"axis {axis} is empty, so it has nothing to pad with in {mode} mode")
+    widths = [replaced([0] * x.rank, axis, width) for width in (before, after)]
+    if mode == "reflect" and guards.decide(before < size) and guards.decide(after < size):
+        return call.builder.pad(x, *widths, mode="reflection")
+    if mode == "edge" or (mode == "reflect" and guards.equal(size, 1)):
+        return call.builder.pad(x, *widths, mode="edge")
+    period = size if mode == "wrap" else 2 * size - 2
+
+    def locate(*index: Dim) -> list[Dim]:
+        phase = (index[axis] + before * (period - 1)) % period
+        mirrored = mlgraph.minimum(mlgraph.minimum(phase, period - phase), size - 1)
+        return replaced(index, axis, phase if mode == "wrap" else mirrored)
+
+    return call.builder.ext.reindex(x, replaced(x.shape, axis, before + size + after), locate)
