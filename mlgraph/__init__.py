@@ -1,5 +1,6 @@
 """The W3C WebNN graph API for Python, run as compute shaders on any GPU."""
 
+from mlgraph.backend import KernelReport
 from mlgraph.builder import MLGraphBuilder
 from mlgraph.context import MLContext, create_context
 from mlgraph.errors import CheckError, InvalidStateError, MLError, NotSupportedError, OperationError, UnknownError
@@ -21,6 +22,7 @@ __all__ = [
     "Expr",
     "Guards",
     "InvalidStateError",
+    "KernelReport",
     "MLContext",
     "MLError",
     "MLGraph",

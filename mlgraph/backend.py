@@ -6,6 +6,7 @@ import abc
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from mlgraph.ir.dtypes import Array
 from mlgraph.ir.graph import Graph
@@ -18,7 +19,25 @@ class Memory:
         self.nbytes = nbytes
 
 
+class KernelReport(NamedTuple):
+    """One dispatch of a graph."""
+
+    kind: str
+    # The operators fused into it, with their labels.
+    operators: tuple[str, ...]
+    wgsl: str
+    # Arithmetic operations, counting those spent on padding; a rough figure for elementwise kernels.
+    flops: int
+    # The size of the tensors that it reads and writes.
+    nbytes: int
+    seconds: float | None
+
+
 class Executable(abc.ABC):
+    def kernels(self, sizes: Mapping[str, int], timed: bool) -> list[KernelReport]:
+        """The dispatches for these sizes. To be `timed`, a run with them must have just ended."""
+        return []
+
     @abc.abstractmethod
     def prepare(self, sizes: Mapping[str, int]) -> None:
         """Do now all the work that a first run with these sizes would do before it starts."""
@@ -47,6 +66,10 @@ class Backend(abc.ABC):
         self.lock = threading.RLock()
         # Resolves, with the reason, when the backend can do no more work.
         self.lost: Future[str] = Future()
+
+    @property
+    def usage(self) -> dict[str, int]:
+        return {"bytes": 0, "shaders": 0}
 
     @abc.abstractmethod
     def compile(self, graph: Graph, optimize: bool) -> Executable: ...

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from mlgraph import gpu
-from mlgraph.backend import Backend, Memory
+from mlgraph.backend import Backend, KernelReport, Memory
 from mlgraph.errors import InvalidStateError
 from mlgraph.graph import STATUS, MLGraph
 from mlgraph.host import HostBackend
@@ -79,6 +79,11 @@ class MLContext(EitherSpelling):
     def lost(self) -> Future[str]:
         """Resolves, with the reason, when the context is destroyed or its device is lost."""
         return self._backend.lost
+
+    @property
+    def usage(self) -> dict[str, int]:
+        """The "bytes" of device memory that the context holds now, and the "shaders" that it has compiled so far."""
+        return self._backend.usage
 
     def op_support_limits(self) -> dict[str, Any]:
         """The data types and ranks that each operator accepts, in the specification's form and spelling."""
@@ -190,6 +195,24 @@ class MLContext(EitherSpelling):
             kept = {name: self._new_tensor(*outputs[name], True, True) for name in on_device}
             fetched = self._run(graph, bound, feeds, inputs, kept)
         return {name: kept.get(name) or from_bytes(fetched[name], *output) for name, output in outputs.items()}
+
+    def kernels(self, graph: MLGraph, *, sizes: Mapping[str, int] | None = None) -> list[KernelReport]:
+        """The dispatches that a graph makes for the given named sizes, each with its operators and WGSL."""
+        with self._backend.lock:
+            self._check_graph(graph)
+            given = dict(sizes or {})
+            if missing := graph._names - given.keys():
+                raise TypeError(f"kernels: sizes must give the dimensions {sorted(missing)}")
+            shapes = {name: dims.concrete(shape, given) for name, (_, shape) in graph.inputs.items()}
+            return graph._live().kernels(graph._bind(shapes, given), timed=False)
+
+    def profile(
+        self, graph: MLGraph, inputs: Mapping[str, Any] | None = None, *, sizes: Mapping[str, int] | None = None
+    ) -> list[KernelReport]:
+        """Run a graph as `compute` does, then time each of its dispatches on the device."""
+        with self._backend.lock:
+            self.compute(graph, inputs, sizes=sizes)
+            return graph._live().kernels(self._feeds(graph, inputs or {}, sizes)[1], timed=True)
 
     def _feeds(
         self, graph: MLGraph, inputs: Mapping[str, Any], sizes: Mapping[str, int] | None

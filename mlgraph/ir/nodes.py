@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import weakref
 from collections.abc import Iterator
 from typing import Any, Literal, Self, TypeAlias
@@ -38,6 +39,11 @@ def originating(origin: str) -> Iterator[None]:
         yield
     finally:
         _origin.reset(token)
+
+
+@functools.cache
+def _field_names(cls: type) -> list[str]:
+    return [attribute.name for attribute in attrs.fields(cls) if attribute.init]
 
 
 class _Interning(type):
@@ -82,9 +88,18 @@ class Node(metaclass=_Interning):
     def is_static(self) -> bool:
         return all(isinstance(size, int) for size in self.shape)
 
+    @property
+    def settings(self) -> tuple[Any, ...]:
+        """Everything that defines the node except its inputs."""
+        return (
+            type(self),
+            *(getattr(self, name) for name in _field_names(type(self)) if name not in ("inputs", "owner")),
+        )
+
     def evolve(self, **changes: Any) -> Self:
-        names = [attribute.name for attribute in attrs.fields(type(self)) if attribute.init]
-        return type(self)(*(changes[name] if name in changes else getattr(self, name) for name in names))
+        return type(self)(
+            *(changes[name] if name in changes else getattr(self, name) for name in _field_names(type(self)))
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dtype}{list(self.shape)})"

@@ -1,0 +1,63 @@
+"""Describes a program's kernels, and times each with the device's own clock."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping
+
+import numpy as np
+import wgpu
+
+from mlgraph.backend import KernelReport
+from mlgraph.errors import NotSupportedError
+from mlgraph.gpu.device import Device, DeviceMemory
+from mlgraph.gpu.program import Program
+from mlgraph.gpu.queue import Queue
+from mlgraph.ir import dims
+
+_MAX_QUERIES = 4096
+
+
+def report(program: Program, sizes: Mapping[str, int], device: Device, queue: Queue, timed: bool) -> list[KernelReport]:
+    """If `timed`, the program must just have run with these sizes: it is replayed on the same inputs."""
+    plan = program.plan
+    launches, _ = plan.launches(sizes)
+    seconds = _time_launches(program, device, queue) if timed else [0.0] * len(launches)
+    totals: dict[int, list[float]] = collections.defaultdict(lambda: [0.0, 0.0])
+    for launch, elapsed in zip(launches, seconds, strict=True):
+        totals[launch.dispatch][0] += launch.work
+        totals[launch.dispatch][1] += elapsed
+    reports = []
+    for position, dispatch in enumerate(plan.dispatches):
+        nbytes = sum(dims.evaluate(plan.stored[holder].nbytes, sizes) for holder in {x for x, _ in dispatch.segments})
+        work, elapsed = totals[position]
+        reports.append(
+            KernelReport(
+                dispatch.kernel.kind, dispatch.origins, dispatch.wgsl, int(work), nbytes, elapsed if timed else None
+            )
+        )
+    return reports
+
+
+def _time_launches(program: Program, device: Device, queue: Queue) -> list[float]:
+    if "timestamp-query" not in device.wgpu.features:
+        raise NotSupportedError("timing kernels needs a device with the feature timestamp-query")
+    commands = [command for submission in program.submissions for command in submission]
+    seconds: list[float] = []
+    for first in range(0, len(commands), _MAX_QUERIES // 2):
+        batch = commands[first : first + _MAX_QUERIES // 2]
+        queries = device.wgpu.create_query_set(type="timestamp", count=2 * len(batch))
+        ticks = device.buffer(16 * len(batch), wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC)
+        encoder = queue.encoder()
+        for k, command in enumerate(batch):
+            writes = {
+                "query_set": queries,
+                "beginning_of_pass_write_index": 2 * k,
+                "end_of_pass_write_index": 2 * k + 1,
+            }
+            queue.dispatch(encoder, [command], writes)
+        encoder.resolve_query_set(queries, 0, 2 * len(batch), ticks, 0)
+        (data,) = queue.read([DeviceMemory(16 * len(batch), [ticks])], encoder)
+        start, end = data.view(np.int64).reshape(-1, 2).T
+        seconds += ((end - start) * queue.tick_seconds()).tolist()
+    return seconds

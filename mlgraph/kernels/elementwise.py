@@ -1,0 +1,46 @@
+"""Kernels in which each thread computes a few neighbouring elements and nothing is shared."""
+
+from __future__ import annotations
+
+from mlgraph.ir import dims, views
+from mlgraph.ir.nodes import Write
+from mlgraph.kernels.kernel import Writer
+from mlgraph.passes.groups import MAX_UNROLLED
+from mlgraph.wgsl.types import per_word
+
+
+def _threads(writer: Writer) -> int:
+    return 64 if writer.target.is_software else 128
+
+
+def elementwise(writer: Writer) -> None:
+    """Buffers are padded to 16 bytes, so the last thread's lanes may run past the end."""
+    shader, space = writer.shader, writer.group.space
+    count, threads = dims.product(space), _threads(writer)
+    is_small = isinstance(count, int) and count < 4096 and dims.alignment(space[-1] if space else 1) % 4 != 0
+    lanes = max(per_word(writer.output.dtype), 1 if is_small else 2 if writer.output.dtype.bits == 64 else 4)
+    chunks = dims.ceil_div(count, lanes)
+    work = threads * lanes * min(len(writer.group.members), MAX_UNROLLED)
+    workgroup = writer.workgroups("elementwise", dims.ceil_div(chunks, threads), work)
+    with writer.main(threads) as thread, shader.only_if(workgroup * threads + thread < chunks):
+        first = shader.within(workgroup * threads + thread, chunks, "chunk") * lanes
+        writer.output.store(first, writer.root_values([views.unflatten(first + lane, space) for lane in range(lanes)]))
+
+
+def write(writer: Writer) -> None:
+    """Each thread stores one word of the updates into the target, unless its position is out of range."""
+    shader, evaluator, node = writer.shader, writer.evaluator, writer.group.root
+    assert isinstance(node, Write)
+    target, updates, *positions = node.inputs
+    lanes, threads = per_word(node.dtype), _threads(writer)
+    chunks = updates.count // lanes
+    workgroup = writer.workgroups("write", dims.ceil_div(chunks, threads), threads)
+    with writer.main(threads) as thread, shader.only_if(workgroup * threads + thread < chunks):
+        first = shader.within(workgroup * threads + thread, chunks, "chunk") * lanes
+        indices = [views.unflatten(first + lane, updates.shape) for lane in range(lanes)]
+        sizes = [size for expression, size in zip(node.lookup, target.shape, strict=True) if expression is None]
+        loaded = [evaluator.values(x, indices[:1])[0] for x in positions]
+        inside = [f"bitcast<u32>({value}) < {shader.index(size)}" for value, size in zip(loaded, sizes, strict=True)]
+        with shader.block(f"if {' && '.join(inside) or 'true'}"):
+            (index,) = evaluator.look_up(node.lookup, node.inputs, updates.shape, indices[:1])
+            writer.output.store(views.flatten(index, target.shape), evaluator.values(updates, indices))

@@ -1,0 +1,119 @@
+"""The functions through which a product's kernel reads its operands and stores its result, four elements a call.
+
+They hold everything that was fused: an implicit convolution's gathering, dequantisation, bias and activation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from attrs import frozen
+
+from mlgraph.ir import dims, views
+from mlgraph.ir.dims import Bounds, Dim, Shape
+from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.nodes import Node
+from mlgraph.ir.views import Index
+from mlgraph.kernels.kernel import Writer
+from mlgraph.wgsl.types import value_type
+
+
+@frozen
+class Matrices:
+    """A node seen as a batch of matrices, each of the three made of any number of its axes."""
+
+    node: Node
+    batch: Shape
+    rows: Shape
+    columns: Shape
+
+    def index(self, batch: Dim, row: Dim, column: Dim) -> Index:
+        return (
+            views.unflatten(batch, self.batch) + views.unflatten(row, self.rows) + views.unflatten(column, self.columns)
+        )
+
+    def is_column_major(self, writer: Writer) -> bool:
+        origin = self.index(0, 0, 0)
+        neighbours = writer.evaluator.are_neighbours
+        return neighbours(self.node, origin, self.index(0, 1, 0)) and not neighbours(
+            self.node, origin, self.index(0, 0, 1)
+        )
+
+
+def span(start: Dim, length: int = 1) -> Bounds:
+    """The least and greatest of `length` indices from `start`, over all workgroups."""
+    ends = dims.bounds(start)
+    assert ends is not None
+    return ends[0], ends[1] + length - 1
+
+
+def quad_type(dtype: DataType) -> str:
+    return f"vec4{value_type(dtype)[0]}"
+
+
+def define_load(
+    writer: Writer,
+    name: str,
+    matrices: Matrices,
+    dtype: DataType,
+    spans: Sequence[Bounds],
+    *,
+    quad_axis: int,
+    zero_axis: int | None,
+) -> None:
+    """Define `name(batch, row, column)`, where the argument at `quad_axis` counts in fours.
+
+    Past the end of `zero_axis`, which is summed over, it gives zeros. Past the end of the other it gives anything.
+    """
+    shader, evaluator = writer.shader, writer.evaluator
+    extents = [dims.product(shape) for shape in (matrices.batch, matrices.rows, matrices.columns)]
+    with shader.function(name, ["batch: u32", "row: u32", "column: u32"], quad_type(dtype)):
+        index = _arguments(spans, quad_axis)
+        limits = [dims.ceil_div(extent, 4) if axis == quad_axis else extent for axis, extent in enumerate(extents)]
+        for axis in (1, 2):
+            if axis != zero_axis:
+                index[axis] = shader.clamped(index[axis], limits[axis], "inside")
+            elif (index[axis] < limits[axis]) is not True:
+                with shader.only_if(index[axis] >= limits[axis]):
+                    shader.line(f"return {quad_type(dtype)}();")
+                index[axis] = shader.within(index[axis], limits[axis], "inside")
+        lanes = [(*index[:quad_axis], index[quad_axis] * 4 + lane, *index[quad_axis + 1 :]) for lane in range(4)]
+
+        def load(chosen: Sequence[Index]) -> list[str]:
+            values = evaluator.values(matrices.node, [matrices.index(*lane) for lane in chosen])
+            return [evaluator.apply("cast", matrices.node.dtype, dtype.wide, value) for value in values]
+
+        is_ragged = zero_axis == quad_axis and dims.alignment(extents[quad_axis]) % 4 != 0
+        values = evaluator.masked(
+            lanes, lambda i: [not is_ragged or i[quad_axis] < extents[quad_axis]], load, f"{value_type(dtype)}()"
+        )
+        shader.line(f"return {quad_type(dtype)}({', '.join(values)});")
+
+
+def define_store(writer: Writer, result: Matrices, spans: Sequence[Bounds]) -> None:
+    """Define `finish(batch, row, column, sums)`, which completes and stores four columns. `column` counts in fours."""
+    shader, anchor = writer.shader, result.node
+    rows, columns = dims.product(result.rows), dims.product(result.columns)
+    with shader.function("finish", ["batch: u32", "row: u32", "column: u32", f"sums: {quad_type(anchor.dtype)}"]):
+        batch, row, quad = _arguments(spans, 2)
+        with shader.only_if(row < rows, quad < dims.ceil_div(columns, 4)):
+            row, quad = shader.within(row, rows, "inside"), shader.within(quad, dims.ceil_div(columns, 4), "inside")
+            sums = [f"sums.{component}" for component in "xyzw"]
+            if not anchor.dtype.is_float:
+                sums = [writer.evaluator.apply("cast", anchor.dtype.wide, anchor.dtype, value) for value in sums]
+            writer.evaluator.given[anchor] = sums
+            values = writer.root_values([result.index(batch, row, quad * 4 + lane) for lane in range(4)])
+            offset = (batch * rows + row) * columns + quad * 4
+            if dims.alignment(columns) % 4 == 0:
+                writer.output.store(offset, values)
+            else:
+                for lane, value in enumerate(values):
+                    with shader.only_if(quad * 4 + lane < columns):
+                        writer.output.store(offset + lane, [value], width=1)
+
+
+def _arguments(spans: Sequence[Bounds], quad_axis: int) -> list[Dim]:
+    return [
+        dims.variable(name, *((low // 4, high // 4) if axis == quad_axis else (low, high)))
+        for axis, (name, (low, high)) in enumerate(zip(("batch", "row", "column"), spans, strict=True))
+    ]

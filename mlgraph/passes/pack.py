@@ -1,0 +1,51 @@
+"""Lays weights out for the kernels that read them. `fold` then does the copying, once."""
+
+from __future__ import annotations
+
+import collections
+
+from mlgraph.ir import build, nodes
+from mlgraph.ir.graph import Graph
+from mlgraph.ir.nodes import Contract, Node
+
+
+def _is_weight(node: Node) -> bool:
+    source = node.inputs[0] if isinstance(node, nodes.Reindex) else node
+    is_stored = isinstance(source, nodes.Constant | nodes.Folded)
+    return is_stored and node.is_static and (node.count <= 2 * source.count) is True
+
+
+def pack_weights(graph: Graph) -> Graph:
+    """Ensures that a product's constant right side is row-major, unless something else reads it as it is."""
+
+    def rule(node: Node, original: Node) -> Node | None:
+        if not isinstance(node, Contract) or not _is_weight(weight := original.inputs[1]):
+            return None
+        if weight.inputs and any(isinstance(user, nodes.Gather) for user in graph.users[weight.inputs[0]]):
+            return None  # an embedding table that is also the output projection
+        return node.evolve(inputs=(node.inputs[0], build.materialize(weight)))
+
+    return graph.rewrite(rule)
+
+
+def merge_products(graph: Graph) -> Graph:
+    """Ensures that three or more projections of one tensor, such as queries, keys and values, are one product."""
+    siblings = collections.defaultdict(list)
+    for node in graph.nodes:
+        if isinstance(node, Contract) and node.batch_rank == 0 and node.inputs[1].rank == node.depth_rank + 1:
+            a, b = node.inputs
+            if _is_weight(b) and b.shape[-1] % 4 == 0 and isinstance(b.count, int) and b.count <= 1 << 22:
+                siblings[a, node.depth_rank, node.dtype, b.dtype].append(node)
+    # A few at a time, or a decoder's projections of its encoder would all be alive at once.
+    families = [nodes_[start : start + 4] for nodes_ in siblings.values() for start in range(0, len(nodes_), 4)]
+    family_of = {member: family for family in families if len(family) >= 3 for member in family}
+
+    def rule(node: Node, original: Node) -> Node | None:
+        if not isinstance(original, Contract) or (family := family_of.get(original)) is None:
+            return None
+        weights = build.concat([member.inputs[1] for member in family], -1)
+        merged = build.contract(node.inputs[0], build.materialize(weights), 0, original.depth_rank, node.dtype)
+        start = sum(member.shape[-1] for member in family[: family.index(original)])
+        return build.narrow(merged, -1, start, node.shape[-1])
+
+    return graph.rewrite(rule)

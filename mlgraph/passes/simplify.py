@@ -1,0 +1,86 @@
+"""Local algebra. Every rule here is exact, or replaces a formula by a more accurate function."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mlgraph.ir import build, functions, nodes
+from mlgraph.ir.graph import Graph
+from mlgraph.ir.nodes import Fill, Map, Node, Scalar
+
+
+def simplify(graph: Graph) -> Graph:
+    def rule(node: Node, _: Node) -> Node | None:
+        if isinstance(node, nodes.Reindex):
+            return build.view(node.inputs[0], node.view, node.padding)
+        if isinstance(node, nodes.Gather):
+            return _gather_as_view(node)
+        return _simplify_map(node) if isinstance(node, Map) else None
+
+    return graph.rewrite(rule)
+
+
+def _number(node: Node) -> float | None:
+    return node.scalar.value.item() if isinstance(node, Fill) else None
+
+
+def _simplify_map(node: Map) -> Node | None:
+    if len(fills := [x for x in node.inputs if isinstance(x, Fill)]) == len(node.inputs):
+        with np.errstate(all="ignore"):
+            value = functions.apply(node.function, node.dtype, *(np.array([x.scalar.value]) for x in fills))
+        return Fill(node.dtype, node.shape, (), Scalar.of(value[0], node.dtype))
+    x, last = node.inputs[0], _number(node.inputs[-1])
+    if node.function == "where" and (condition := _number(x)) is not None:
+        return node.inputs[1 if condition else 2]
+    if node.function in ("mul", "div", "pow") and last == 1:
+        return x
+    if node.function == "mul" and _number(x) == 1:
+        return node.inputs[1]
+    if node.function == "pow" and last in (2, 3):
+        square = build.apply("mul", x, x)
+        return square if last == 2 else build.apply("mul", square, x)
+    if node.function == "div" and node.dtype.is_float and last and math.frexp(last)[0] == 0.5 and 1e-30 < last < 1e30:
+        return build.apply("mul", x, 1 / last)
+    return None
+
+
+def _gather_as_view(node: nodes.Gather) -> Node | None:
+    source, *positions = node.inputs
+    numbers = [_number(x) for x in positions]
+    if None in numbers or not source.is_static:
+        return None
+    taken = iter(numbers)
+    index = [
+        min(max(next(taken), 0), size - 1) if i is None else i
+        for i, size in zip(node.lookup, source.shape, strict=True)
+    ]  # type: ignore[type-var]
+    return build.reindex(source, node.shape, lambda *_: index)  # type: ignore[arg-type, return-value]
+
+
+def recognise_gelu(graph: Graph) -> Graph:
+    """x * (1 + erf(x / √2)) * 0.5, in any order of its factors, is gelu(x)."""
+
+    def rule(node: Node, _: Node) -> Node | None:
+        factors = [inner for outer in _operands(node, "mul") for inner in _operands(outer, "mul") or [outer]]
+        if len(factors) != 3 or len(others := [x for x in factors if _number(x) != 0.5]) != 2:
+            return None
+        for x, gate in (others, others[::-1]):
+            terms = [term for term in _operands(gate, "add") if _number(term) != 1]
+            if len(terms) == 1 and (scaled := _operands(terms[0], "erf")) and _is_over_root_two(scaled[0], x):
+                return build.apply("gelu", x)
+        return None
+
+    return graph.rewrite(rule)
+
+
+def _operands(node: Node, function: str) -> tuple[Node, ...]:
+    return node.inputs if isinstance(node, Map) and node.function == function else ()
+
+
+def _is_over_root_two(node: Node, x: Node) -> bool:
+    for function, factor in (("div", math.sqrt(2)), ("mul", math.sqrt(0.5))):
+        if (operands := _operands(node, function)) and operands[0] is x:
+            return _number(operands[1]) == float(x.dtype.numpy.type(factor))
+    return False

@@ -1,0 +1,46 @@
+"""Facts about nodes that follow from their inputs, gathered in one forward sweep for fusion to consult."""
+
+from __future__ import annotations
+
+import collections
+
+from mlgraph.ir import dims, nodes
+from mlgraph.ir.dims import Dim
+from mlgraph.ir.graph import Graph
+from mlgraph.ir.nodes import Map, Node, Reindex
+
+_CHEAP = frozenset(
+    {"cast", "narrow", "bitcast", "neg", "add", "sub", "mul", "where", "bit_and", "bit_or", "bit_xor"}
+    | {"shift_left", "shift_right", "equal", "not_equal", "lesser", "lesser_or_equal"}
+)
+_TYPICAL_SIZES: dict[str, int] = collections.defaultdict(lambda: 256)
+
+
+def typical(dim: Dim) -> int:
+    """A stand-in value for comparing sizes. The sizes at hand would make results depend on what ran first."""
+    return int(dims.evaluate(dim, _TYPICAL_SIZES.copy()))
+
+
+class Traits:
+    def __init__(self, graph: Graph) -> None:
+        # Depends on no input.
+        self.constant: set[Node] = set()
+        # So cheap that it is better computed again by each reader than stored: dequantising, a bias on a slice.
+        self.light: set[Node] = set()
+        # A reduction, or arithmetic on reductions and constants.
+        self.statistic: set[Node] = set()
+        # The last steps of a kernel that must run anyway, where one more Map is free.
+        epilogue: set[Node] = set()
+
+        for node in graph.nodes:
+            varying = [x for x in dict.fromkeys(node.inputs) if x not in self.constant]
+            if not varying and not isinstance(node, nodes.Input | nodes.Carry):
+                self.constant.add(node)
+            continues = any(x in epilogue and len(graph.users[x]) == 1 for x in varying)
+            if isinstance(node, Map) and node.function in _CHEAP and len(varying) <= 1 and not continues:
+                self.light.add(node)
+            elif node.inputs and (not isinstance(node, Reindex) or (continues and node.view.inverse is not None)):
+                epilogue.add(node)
+            follows = isinstance(node, Map) or (isinstance(node, Reindex) and node.view.inverse is not None)
+            if isinstance(node, nodes.Reduce) or (follows and varying and self.statistic.issuperset(varying)):
+                self.statistic.add(node)

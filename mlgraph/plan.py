@@ -1,0 +1,180 @@
+"""A graph as dispatches and buffers: plain data, made and testable with no device."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from attrs import frozen
+
+from mlgraph.errors import NotSupportedError
+from mlgraph.ir import dims, nodes
+from mlgraph.ir.dims import Dim
+from mlgraph.ir.dtypes import Array, DataType
+from mlgraph.ir.graph import Graph, loop_bodies
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Node
+from mlgraph.kernels import Generator
+from mlgraph.kernels.evaluator import STEP
+from mlgraph.kernels.kernel import Kernel
+from mlgraph.passes import specialise
+from mlgraph.passes.fuse import fuse
+from mlgraph.passes.groups import Stored, segment_count
+from mlgraph.passes.target import MAX_WORKGROUPS, Target
+
+# The alignment that every device accepts for a uniform's offset.
+PARAMETER_ALIGNMENT = 256
+
+# One buffer's worth of a stored node.
+Segment: TypeAlias = tuple[Node, int]
+
+
+@frozen(eq=False)
+class Dispatch:
+    kernel: Kernel
+    segments: tuple[Segment, ...]
+    # The operators that it holds, as the builder or frontend named them.
+    origins: tuple[str, ...]
+    # The Carry of the loop that repeats it.
+    loop: Node | None
+
+    @property
+    def wgsl(self) -> str:
+        """The source under a heading. Users' names stay out of it: only each operator's first word is taken."""
+        kinds = dict.fromkeys(word[0] for origin in self.origins if (word := re.match(r"\w+", origin, re.ASCII)))
+        return f"// {self.kernel.kind}: {', '.join(kinds)}\n{self.kernel.source}"
+
+
+class Launch(NamedTuple):
+    """One window of a dispatch's workgroups, and the byte offset of its parameters."""
+
+    dispatch: int
+    offset: int
+    workgroups: int
+    work: int
+
+
+@frozen(eq=False)
+class Plan:
+    """It is right for all sizes that pass `guards`."""
+
+    target: Target
+    guards: Guards
+    dispatches: Sequence[Dispatch]
+    stored: Mapping[Node, Stored]
+    constants: Sequence[Node]
+    inputs: Mapping[str, Node]
+    # The inputs that are updated in place, and so are bound directly rather than copied into working memory.
+    states: Mapping[str, Node]
+    outputs: Mapping[str, Node]
+    # Which working buffer holds each segment, and the sizes that each working buffer must be able to hold.
+    slots: Mapping[Segment, int]
+    slot_bytes: Sequence[frozenset[Dim]]
+
+    def working_bytes(self, sizes: Mapping[str, int]) -> list[int]:
+        return [max(dims.evaluate(nbytes, sizes) for nbytes in options) for options in self.slot_bytes]
+
+    def launches(self, sizes: Mapping[str, int]) -> tuple[list[Launch], Array]:
+        """What to launch for these sizes, and the contents of the uniform buffer."""
+        launches: list[Launch] = []
+        words: list[int] = []
+        windows: dict[tuple[Kernel, int], list[tuple[int, int, int]]] = {}
+        values = dict(sizes)
+        for loop, run in itertools.groupby(enumerate(self.dispatches), lambda item: item[1].loop):
+            steps = 1 if loop is None else dims.evaluate(loop.shape[0], sizes) - 1
+            for values[STEP], (position, dispatch) in itertools.product(range(steps), list(run)):
+                if (key := (dispatch.kernel, values[STEP])) not in windows:
+                    windows[key] = list(self._windows(dispatch.kernel, values, words))
+                launches += [Launch(position, *window) for window in windows[key]]
+        return launches, np.array(words, np.int64).astype(np.uint32)
+
+    def _windows(self, kernel: Kernel, values: Mapping[str, int], words: list[int]) -> Iterator[tuple[int, int, int]]:
+        """Cut a kernel's workgroups to fit the grid's limit and the watchdog's, adding parameters to `words`."""
+        end, work, *parameters = dims.concrete((kernel.end, kernel.work, *kernel.parameters), values)
+        most = min(max(self.target.work_per_submission // max(work, 1), self.target.cores), MAX_WORKGROUPS)
+        for first in range(kernel.first, end, most):
+            count = min(most, end - first)
+            yield 4 * len(words), count, count * work
+            words += [first, *parameters]
+            words += [0] * (-len(words) % (PARAMETER_ALIGNMENT // 4))
+
+
+def make_plan(graph: Graph, target: Target, sizes: Mapping[str, int], optimize: bool = True) -> Plan:
+    """Plan a graph that `passes.canonicalise` has seen."""
+    for node in graph.nodes:
+        if node.dtype is DataType.FLOAT64 and None not in graph.users[node] and node.inputs:
+            raise NotSupportedError(f"{node.origin}: shaders have no float64; use a context with accelerated=False")
+    guards = Guards(dict(sizes))
+    graph = specialise(graph, target, guards, optimize)
+    graph = Graph({name: _in_memory(node) for name, node in graph.outputs.items()}, graph.effects)
+    groups, stored = fuse(graph, target, guards)
+
+    loops, generator = loop_bodies(graph.nodes), Generator(stored, target, guards)
+    order = {node: position for position, node in enumerate(graph.nodes)}
+    dispatches = []
+    for group in groups:
+        kernels, holders = generator.generate(group)
+        members = sorted((x for x in group.members if x.inputs and x.origin), key=order.__getitem__)
+        origins = tuple(dict.fromkeys(member.origin for member in members))
+        for kernel in kernels:
+            segments = tuple((holders[position], segment) for position, segment, _ in kernel.bindings)
+            dispatches.append(Dispatch(kernel, segments, origins, loops.get(group.root)))
+
+    written = {stored[node].holder for node in graph.effects}
+    inputs = {node.name: node for node in graph.nodes if isinstance(node, nodes.Input) and node not in written}
+    states = {node.name: node for node in written if isinstance(node, nodes.Input)}
+    outputs = {name: stored[node].holder for name, node in graph.outputs.items()}
+    lifetimes = _lifetimes(dispatches, list(inputs.values()), list(outputs.values()))
+    constants = [node for node in lifetimes if isinstance(node, nodes.Constant | nodes.Folded)]
+    for node in (*constants, *states.values()):
+        lifetimes.pop(node, None)
+    slots, slot_bytes = _assign_buffers(lifetimes, stored, target, guards)
+    return Plan(target, guards, dispatches, stored, constants, dict(inputs), dict(states), outputs, slots, slot_bytes)
+
+
+def _in_memory(node: Node) -> Node:
+    return node if isinstance(node, nodes.Materialize) else nodes.Materialize(node.dtype, node.shape, (node,))
+
+
+def _lifetimes(dispatches: Sequence[Dispatch], inputs: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, range]:
+    """The dispatches during which each stored node must keep its buffer."""
+    loop_starts: dict[Node | None, int] = {}
+    loop_ends = {dispatch.loop: position for position, dispatch in enumerate(dispatches)}
+    first, last = dict.fromkeys(inputs, 0), dict.fromkeys(inputs, 0)
+    for position, dispatch in enumerate(dispatches):
+        loop_start = loop_starts.setdefault(dispatch.loop, position)
+        for holder, _ in dispatch.segments:
+            is_read_every_step = dispatch.loop is not None and first.setdefault(holder, position) < loop_start
+            first.setdefault(holder, position)
+            last[holder] = loop_ends[dispatch.loop] if is_read_every_step else position
+    last.update(dict.fromkeys(outputs, len(dispatches)))
+    return {holder: range(first.get(holder, 0), end + 1) for holder, end in last.items()}
+
+
+def _assign_buffers(
+    lifetimes: Mapping[Node, range], stored: Mapping[Node, Stored], target: Target, guards: Guards
+) -> tuple[dict[Segment, int], list[frozenset[Dim]]]:
+    """Largest first, each segment takes the first buffer that is free for all of its life."""
+    sizes: dict[Segment, Dim] = {}
+    for holder in lifetimes:
+        nbytes = stored[holder].nbytes
+        count = segment_count(nbytes, target, guards)
+        for segment in range(count):
+            sizes[holder, segment] = (
+                target.segment_bytes if segment < count - 1 else nbytes - segment * target.segment_bytes
+            )
+    slots: dict[Segment, int] = {}
+    busy: list[int] = []  # for each buffer, a bit for each dispatch
+    held: dict[int, set[Dim]] = collections.defaultdict(set)
+    for segment in sorted(sizes, key=lambda segment: -guards.hint(sizes[segment])):
+        life = lifetimes[segment[0]]
+        bits = (1 << life.stop) - (1 << life.start)
+        slot = slots[segment] = next((slot for slot, taken in enumerate(busy) if not taken & bits), len(busy))
+        busy += [0] * (slot == len(busy))
+        busy[slot] |= bits
+        held[slot].add(sizes[segment])
+    return slots, [frozenset(held[slot]) for slot in range(len(busy))]

@@ -1,0 +1,40 @@
+"""Contexts that make the default adapter run what other devices would."""
+
+import functools
+
+import attrs
+
+import mlgraph
+from mlgraph.gpu import adapters
+from mlgraph.gpu.backend import GpuBackend
+from mlgraph.gpu.device import target_of
+
+# WebGPU's guaranteed limits, and no optional features.
+DEFAULT_LIMITS = {
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-storage-buffer-binding-size": 128 << 20,
+    "max-buffer-size": 256 << 20,
+    "max-compute-workgroup-storage-size": 16 << 10,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+}
+
+PROFILES = {
+    "software": {"is_software": True, "cores": 4},
+    "small GPU": {"is_software": False, "cores": 16},
+    "large GPU": {"is_software": False, "cores": 128, "workgroup_bytes": None},
+    # With segments this small, modest tensors meet the limits that huge ones meet on a real device.
+    "tiny segments": {"segment_bytes": 1 << 14},
+    "tiny segments, GPU": {"is_software": False, "segment_bytes": 1 << 14},
+}
+
+
+@functools.cache
+def context_like(profile):
+    changes = dict(PROFILES[profile])
+    adapter = adapters.choose(None, "default")
+    limits = adapter.limits | DEFAULT_LIMITS
+    if changes.pop("workgroup_bytes", 0) is None:
+        limits["max-compute-workgroup-storage-size"] = adapter.limits["max-compute-workgroup-storage-size"]
+    device = adapter.request_device_sync(required_limits=limits)
+    return mlgraph.MLContext(GpuBackend(device, attrs.evolve(target_of(device), **changes)))

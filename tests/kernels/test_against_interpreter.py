@@ -1,0 +1,189 @@
+"""Every kind of kernel, as each kind of device would run it, against the unfused interpreter."""
+
+import numpy as np
+import pytest
+
+import mlgraph
+from tests.devices import PROFILES, context_like
+
+CASES = {}
+
+
+def case(dtype="float32", **shapes):
+    """A graph over inputs of these shapes. A name before "=" in a size makes it a named dimension."""
+
+    def register(function):
+        CASES[function.__name__] = function, dtype, shapes
+        return function
+
+    return register
+
+
+def weights(b, *shape, dtype="float32"):
+    values = np.random.default_rng(sum(shape)).standard_normal(shape) / np.sqrt(shape[0])
+    return b.constant(values.astype(dtype))
+
+
+def heads(b, x, count):
+    *batch, length, width = x.shape
+    return b.transpose(b.reshape(x, [*batch, length, count, width // count]), permutation=[0, 2, 1, 3])
+
+
+def attend(b, q, k, v, bias=None):
+    scores = q @ b.transpose(k, permutation=[0, 1, 3, 2]) * 0.3
+    return b.softmax(scores if bias is None else scores + bias, 3) @ v
+
+
+@case(x=[3, 5, 7], y=[5, 1])
+def broadcast_and_views(b, x, y):
+    return b.transpose(b.relu(x + y)), b.pad(x, [0, 1, 2], [1, 0, 3], value=2), b.concat([x, x * y, x], 2)
+
+
+@case(x=[70, 132], y=[132, 68])
+def matmul_aligned(b, x, y):
+    return b.gelu(x @ y + weights(b, 68))
+
+
+@case(x=[2, 1, 35, 19], y=[3, 19, 33])
+def matmul_ragged_batches(b, x, y):
+    return x @ y
+
+
+@case(x=[37, 50], y=[41, 37])
+def matmul_both_transposed(b, x, y):
+    return b.gemm(x, y, a_transpose=True, b_transpose=True)
+
+
+@case(x=[8, 1100])
+def matmul_split_into_layer_norm(b, x):
+    return b.layer_normalization(x @ weights(b, 1100, 24) + weights(b, 24), scale=weights(b, 24))
+
+
+@case(x=["m=13", "k=21"], y=["k=21", "n=10"])
+def matmul_named(b, x, y):
+    return b.relu(x @ y)
+
+
+@case("float16", x=[21, 40], y=[40, 7])
+def matmul_float16(b, x, y):
+    return x @ y, b.tanh(x @ weights(b, 40, 12, dtype="float16"))
+
+
+@case(x=[2, 300], y=[45, 300])
+def matrix_vector(b, x, y):
+    return x @ weights(b, 300, 48), b.gemm(x, y, b_transpose=True)
+
+
+@case("int8", x=[9, 44], y=[44, 13])
+def matmul_integer(b, x, y):
+    return b.ext.matmul_integer(x, y)
+
+
+@case(x=[1, 64], y=[9, 64])
+def matmul_dequantised(b, x, y):
+    packed = np.random.default_rng(0).integers(0, 256, 24 * 32, np.uint8)
+    nibbles = b.ext.weights(mlgraph.Weights(packed, "uint4", [24, 64]))
+    zero = b.constant(np.full(24, 0x88, np.uint8), data_type="uint4", shape=[24, 2])
+    matrix = b.transpose(b.dequantize_linear(nibbles, weights(b, 24, 2), zero))
+    return x @ matrix, y @ matrix
+
+
+@case(x=[2, 3, 13, 11])
+def residual_convolutions(b, x):
+    x = b.relu(b.conv2d(x, weights(b, 8, 3, 3, 3), padding=[1, 1, 1, 1], bias=weights(b, 8)))
+    inner = b.relu(b.conv2d(x, weights(b, 8, 1, 3, 3), padding=[1, 1, 1, 1], groups=8))
+    x = b.max_pool2d(b.conv2d(inner, weights(b, 8, 8, 1, 1)) + x, window_dimensions=[3, 3], strides=[2, 2])
+    return x, b.average_pool2d(x)
+
+
+@case(x=["n=2", 6, "h=9", "w=7"])
+def convolutions_named(b, x):
+    grouped = b.conv2d(x, weights(b, 10, 3, 2, 3), groups=2, dilations=[2, 1], padding=[1, 0, 2, 1])
+    return grouped, b.conv_transpose2d(x, weights(b, 6, 5, 3, 3), strides=[2, 2])
+
+
+@case(x=[5, 301], y=[3, 40, 12])
+def rows(b, x, y):
+    return b.softmax(x, 1), b.softmax(y, 1), b.layer_normalization(y), b.softmax(y, 2)
+
+
+@case("float16", x=["n=3", "m=77"], y=["n=3", 96])
+def rows_named_float16(b, x, y):
+    return b.softmax(x, 1), b.layer_normalization(y * 300.0)
+
+
+@case(x=[3, 9001], y=[700, 12])
+def reductions(b, x, y):
+    return b.reduce_sum(x, axes=[1]), b.reduce_max(x), b.reduce_mean(y, axes=[0]), b.arg_max(x, 1), b.arg_min(y, 0)
+
+
+@case("int64", x=[4, 333])
+def reductions_int64(b, x):
+    return b.reduce_sum(x, axes=[1]), b.reduce_min(x, axes=[0]), b.arg_max(x, 1, output_data_type="int64")
+
+
+@case(x=[2, 70, 48], bias=[2, 1, 1, 70])
+def self_attention(b, x, bias):
+    q, k, v = (heads(b, x @ weights(b, 48, 48) * (1.0 + i) + weights(b, 48), 3) for i in range(3))
+    return b.reshape(b.transpose(attend(b, q, k, v, bias), permutation=[0, 2, 1, 3]), [2, 70, 48])
+
+
+@case(q=["b=1", 2, "m=9", 10], k=["b=1", 2, "n=75", 10], v=["b=1", 2, "n=75", 7])
+def attention_named(b, q, k, v):
+    causal = b.ext.iota([q.shape[2], k.shape[2]], lambda i, j: j - 8 * i) > 0
+    return attend(b, q, k, v, b.where(causal, b.constant("float32", -np.inf), b.constant("float32", 0)))
+
+
+@case(x=[1, 16, 260, 40])
+def attention_many_tiles(b, x):
+    return attend(b, x, x, x)
+
+
+@case(x=["steps=5", 2, 6])
+def recurrence(b, x):
+    def advance(state, step):
+        return b.tanh(state @ weights(b, 6, 6) + b.gather(x, step))
+
+    return b.ext.repeat(b.constant(np.zeros((2, 6), np.float32)), x.shape[0], advance)
+
+
+@case("uint8", x=[7, 9, 5])
+def packed_bytes(b, x):
+    return b.transpose(x) + 200, b.gather(x, b.cast(b.slice(x, [0, 0, 0], [1, 1, 3]), "int32") - 120, axis=1)
+
+
+@case(x=[150, 150], y=[150, 150])
+def larger_than_a_segment(b, x, y):
+    return b.where(x > y, x, y * 2.0), b.softmax(x, 1)
+
+
+def run(context, name):
+    function, dtype, shapes = CASES[name]
+    builder, rng = mlgraph.MLGraphBuilder(context), np.random.default_rng(1)
+    operands, feeds = {}, {}
+    for key, shape in shapes.items():
+        sizes = [int(str(size).rpartition("=")[2]) for size in shape]
+        declared = [size if isinstance(size, int) else size.partition("=")[0] for size in shape]
+        operands[key] = builder.input(key, data_type=dtype, shape=declared)
+        is_float = dtype.startswith("float")
+        feeds[key] = (rng.standard_normal(sizes) if is_float else rng.integers(-(2**62), 2**62, sizes)).astype(dtype)
+    results = function(builder, **operands)
+    outputs = {f"y{i}": y for i, y in enumerate(results if isinstance(results, tuple) else [results])}
+    return context.compute(builder.build(outputs), feeds)
+
+
+SEGMENTED = {"matmul_aligned", "reductions_int64", "larger_than_a_segment", "self_attention", "residual_convolutions"}
+
+
+@pytest.mark.parametrize(
+    ("profile", "name"), [(p, name) for p in PROFILES for name in CASES if name in SEGMENTED or "segments" not in p]
+)
+def test_kernels_agree_with_the_interpreter(gpu, host, profile, name):
+    expected = run(host, name)
+    for key, actual in run(context_like(profile), name).items():
+        assert (actual.dtype, actual.shape) == (expected[key].dtype, expected[key].shape)
+        if actual.dtype.kind == "f":
+            tolerance = 2e-3 if actual.dtype == np.float16 else 1e-5
+            np.testing.assert_allclose(actual, expected[key], rtol=tolerance, atol=tolerance * abs(expected[key]).max())
+        else:
+            np.testing.assert_array_equal(actual, expected[key])
