@@ -12,6 +12,7 @@ import numpy as np
 from mlgraph import MLTensor
 from onnx_frontend import segments, types
 from onnx_frontend.calls import Call, ControlCall, blaming
+from onnx_frontend.known import MAX_SHAPE_ITEMS
 from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.registry import Handler, handler_of
 from onnx_frontend.segments import Block, Environment, Position, Segment
@@ -61,6 +62,14 @@ class Runner:
         """The data on the host, in its ONNX type."""
         return tensor.type.restored(segments.read(self.settings.context, tensor))
 
+    def upload(self, tensor: Tensor) -> MLTensor:
+        context = self.settings.context
+        kept = context.create_tensor(
+            data_type=tensor.type.carrier, shape=tensor.data.shape, readable=True, writable=True
+        )
+        context.write_tensor(kept, segments.read(context, tensor))
+        return kept
+
     def _segment(
         self, program: Program, position: Position, environment: Environment
     ) -> tuple[Segment, dict[str, int]]:
@@ -107,6 +116,7 @@ class Runner:
     def _run_host_step(self, program: Program, node: Node, handler: Handler, environment: Environment) -> None:
         inputs: list[Any] = [None if x is None else environment.get(x, x.constant) for x in node.inputs]
         if handler.kind != "host":
+            self._upload_captures(node, environment)
             control = ControlCall(node, inputs, functools.partial(self._run_body, program, environment), self.read)
             results = control.finish(handler.function(control, *inputs))
         else:
@@ -115,6 +125,15 @@ class Runner:
             arrays = call.finish(handler.function(call, *(x and self.read(x) for x in inputs)))
             results = [_host_result(array, element) for array, element in zip(arrays, call.output_types, strict=False)]
         environment.update({x: result for x, result in zip(node.outputs, results, strict=False) if x is not None})
+
+    def _upload_captures(self, node: Node, environment: Environment) -> None:
+        """Arrays that a loop's body reads go to the device once, rather than on every iteration."""
+        for value in (value for graph in node.subgraphs for value in graph.captures):
+            held = environment.get(value)
+            if not isinstance(held, Tensor) or held.type is types.DOUBLE:
+                continue
+            if isinstance(held.data, np.ndarray) and held.data.size > MAX_SHAPE_ITEMS:
+                environment[value] = held._replace(data=self.upload(held), is_fresh=False)
 
     def _run_body(
         self, program: Program, outer: Environment, graph: Graph, inputs: Sequence[Concrete], fetch: Collection[int]

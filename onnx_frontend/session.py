@@ -10,7 +10,7 @@ import numpy as np
 
 import mlgraph
 from mlgraph import CheckError, MLContext, MLTensor
-from onnx_frontend import feeds, segments
+from onnx_frontend import feeds, types
 from onnx_frontend.errors import InvalidArgument
 from onnx_frontend.loading import Source, load
 from onnx_frontend.model import Graph, Value
@@ -113,8 +113,8 @@ class InferenceSession:
             handed_out.add(id(tensor.data))
             if keep and isinstance(tensor.data, MLTensor):
                 return tensor.data
-            if keep and 0 not in tensor.data.shape:
-                return self._upload(tensor)
+            if keep and 0 not in tensor.data.shape and tensor.type is not types.DOUBLE:
+                return self._runner.upload(tensor)
             array = self._runner.read(tensor)
             return array if is_own else np.array(array)
 
@@ -122,13 +122,6 @@ class InferenceSession:
             feeds.deliver(x, result, functools.partial(convert, x.name in kept))
             for x, result in zip(outputs, results, strict=True)
         ]
-
-    def _upload(self, tensor: Tensor) -> MLTensor:
-        kept = self.context.create_tensor(
-            data_type=tensor.type.carrier, shape=tensor.data.shape, readable=True, writable=True
-        )
-        self.context.write_tensor(kept, segments.read(self.context, tensor))
-        return kept
 
 
 def _program(

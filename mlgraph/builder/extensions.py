@@ -98,7 +98,7 @@ class Extensions:
         return self._builder._apply(extensions.apply, label, function=function, operands=operands)
 
     def bitcast(self, input: MLOperand, data_type: str, *, label: str = "") -> MLOperand:
-        """The same bits as another 32-bit type, or as the other integer type of the same width."""
+        """The same bits as another type of the same width. float16 has no such other."""
         return self._builder._apply(extensions.bitcast, label, input=input, data_type=data_type)
 
     def check(self, condition: MLOperand, message: str) -> None:

@@ -99,7 +99,7 @@ def relabel(x: Node, dtype: DataType) -> Node:
 
 
 def bitcast(x: Node, dtype: DataType) -> Node:
-    """The same bits as another type of 32 bits, or as the other integer type of the same width."""
+    """The same bits as another type of the same width, neither of them float16."""
     return x if x.dtype is dtype else _map("bitcast", dtype, [x])
 
 

@@ -123,6 +123,7 @@ class SymbolicEvaluator:
             "rem": lambda a, b: None if (q := quotient(a, b)) is None else a % b if q == a // b else a - q * b,
             "neg": lambda a: -a,
             "abs": lambda a: a if guards.decide(a >= 0) else -a,
+            "sign": lambda a: 1 if guards.decide(a > 0) else -int(guards.decide(a < 0)),
             "relu": lambda a: dims.maximum(a, 0),
             "max": dims.maximum,
             "min": dims.minimum,

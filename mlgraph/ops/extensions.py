@@ -37,7 +37,7 @@ def apply(call: Call, function: str, operands: list[Node]) -> Node:
 @operator(_NUMBERS, extension=True, input=_NUMBERS)
 def bitcast(call: Call, input: Node, data_type: str) -> Node:
     dtype = call.data_type("data_type", data_type)
-    fits = dtype.bits == input.dtype.bits and (dtype.bits == 32 or not (dtype.is_float or input.dtype.is_float))
+    fits = dtype.bits == input.dtype.bits and (dtype.bits >= 32 or not (dtype.is_float or input.dtype.is_float))
     call.require(fits, f"the bits of {input.dtype} cannot be read as {dtype}")
     return build.bitcast(input, dtype)
 

@@ -87,6 +87,18 @@ def log_cum_sum_exp(call: NodeCall, x: MLOperand) -> MLOperand:
     return x
 
 
+def log_softmax(call: NodeCall, x: MLOperand, axis: int) -> MLOperand:
+    """The greatest element's share, 1, is kept out of the sum, or a confident row's small loss would round to 0."""
+    builder, x = call.builder, widened(call, x)
+    shifted = x - builder.reduce_max(x, axes=[axis], keep_dimensions=True)
+    is_greatest = builder.cast(shifted >= 0, x.data_type)
+    others, ties = (
+        builder.reduce_sum(terms, axes=[axis], keep_dimensions=True)
+        for terms in (builder.exp(shifted) * (1 - is_greatest), is_greatest)
+    )
+    return shifted - builder.ext.apply("log1p", others + builder.relu(ties - 1))
+
+
 @translation("Softmax", "LogSoftmax", "Hardmax")
 def softmax(call: NodeCall, x: MLOperand) -> MLOperand:
     builder, axis = call.builder, call.axis(call.attribute("axis"), x.rank)
@@ -96,8 +108,7 @@ def softmax(call: NodeCall, x: MLOperand) -> MLOperand:
     if call.op_type == "Softmax":
         result = builder.softmax(rows, axis)
     elif call.op_type == "LogSoftmax":
-        shifted = rows - builder.reduce_max(rows, axes=[axis], keep_dimensions=True)
-        result = shifted - builder.reduce_log_sum(builder.exp(shifted), axes=[axis], keep_dimensions=True)
+        result = log_softmax(call, rows, axis)
     else:
         places = builder.ext.iota(rows.shape, lambda *index: index[axis])
         result = builder.equal(places, builder.arg_max(rows, axis, keep_dimensions=True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
 
 import mlgraph
@@ -101,29 +102,34 @@ def pad(
     widths = call.attribute("pads") if pads is None else call.dims(pads)
     padded = range(x.rank) if axes is None else call.axes(call.integers(axes), x.rank)
     call.require(len(widths) == 2 * len(padded), f"pads has {len(widths)} items, but must have {2 * len(padded)}")
-    before: list[Dim] = [0] * x.rank
-    after: list[Dim] = [0] * x.rank
-    for axis, first, last in zip(padded, widths, widths[len(padded) :], strict=False):
-        front, back = (-width if call.guards.decide(width < 0) else 0 for width in (first, last))
-        call.require(front + back <= x.shape[axis], f"pads is {widths}, which removes more than {list(x.shape)} has")
-        x = narrow(call, x, axis, front, x.shape[axis] - front - back)
-        before[axis], after[axis] = first + front, last + back
+    shape: list[Dim] = list(x.shape)
+    offsets: list[Dim] = [0] * x.rank
+    for axis, before, after in zip(padded, widths, widths[len(padded) :], strict=False):
+        shape[axis], offsets[axis] = before + shape[axis] + after, before
+        call.require(shape[axis] >= 0, f"pads is {widths}, which removes more than axis {axis} has")
+        x = x if mode == "constant" else _extended(call, x, axis, before, after, mode)
     if mode != "constant":
-        for axis in padded:
-            x = _extended(call, x, axis, before[axis], after[axis], mode)
         return x
+
+    def surrounded(inner: MLOperand, padding: float) -> MLOperand:
+        return call.builder.ext.reindex(inner, shape, lambda *i: map(operator.sub, i, offsets), padding=padding)
+
     if value is None or 0 in value.shape:
         value = call.scalar(call.attribute("value", 0), x.data_type)
     value = scalar_input(call, "constant_value", value)
     if call.builder.ext.is_constant(value):
-        return call.builder.pad(x, before, after, value=call.array(value).item())
-    inside = call.builder.pad(call.builder.expand(call.scalar(1, "uint8"), x.shape), before, after)
-    return call.builder.where(inside, call.builder.pad(x, before, after), value)
+        return surrounded(x, call.array(value).item())
+    inside = surrounded(call.builder.expand(call.scalar(1, "uint8"), x.shape), 0)
+    return call.builder.where(inside, surrounded(x, 0), value)
 
 
 def _extended(call: NodeCall, x: MLOperand, axis: int, before: Dim, after: Dim, mode: str) -> MLOperand:
-    """One axis padded with its own elements."""
-    size, guards = x.shape[axis], call.guards
+    """One axis padded with its own elements, once negative pads have cropped it."""
+    guards = call.guards
+    front, back = (-width if guards.decide(width < 0) else 0 for width in (before, after))
+    size, before, after = x.shape[axis] - front - back, before + front, after + back
+    call.require(size >= 0, f"the pads remove more than axis {axis} has")
+    x = narrow(call, x, axis, front, size)
     if before == after == 0:
         return x
     call.require(size > 0, f"axis {axis} is empty, so it has nothing to pad with in {mode} mode")
