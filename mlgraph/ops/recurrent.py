@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from mlgraph.ir import algebra, build
 from mlgraph.ir.build import apply
@@ -53,6 +53,11 @@ class _Layer:
         zeros = build.fill(0, self.input.dtype, (*self.directions, *shape))
         return [self.operand(name, state or zeros, *shape) for name, state in given.items()]
 
+    def with_one_bias(self) -> _Layer:
+        """The recurrent bias moved to the input's side, out of the loop. A GRU's reset gate would tell them apart."""
+        bias = self.recurrent_bias if self.bias is None else biased(self.bias, self.recurrent_bias)
+        return evolve(self, bias=bias, recurrent_bias=None)
+
     def projected(self) -> Node:
         """The input's share of the gates, for all steps and directions in one product: [..., *directions, gates]."""
         return biased(build.contract(self.input, build.move_axis(self.weight, -1, 0)), self.bias)
@@ -62,7 +67,9 @@ class _Layer:
         start, width = self.layout.index(gates) * self.size, len(gates) * self.size
         weight = build.move_axis(build.narrow(self.recurrent_weight, -2, start, width), -1, -2)
         bias = self.recurrent_bias and _row(build.narrow(self.recurrent_bias, -1, start, width))
-        return biased(algebra.matmul(hidden, weight), bias)
+        # Held in memory, so that no driver regroups its sum with the gates': a recurrence magnifies that rounding.
+        product = build.materialize(algebra.matmul(hidden, weight, hidden.dtype.wide))
+        return biased(build.relabel(product, hidden.dtype), bias)
 
     def gate(self, gates: Node, name: str, layout: str = "") -> Node:
         return build.narrow(gates, -1, (layout or self.layout).index(name) * self.size, self.size)
@@ -243,7 +250,7 @@ def lstm_cell(
         bias=bias,
         recurrent_bias=recurrent_bias,
         **rest,
-    )
+    ).with_one_bias()
     states = layer.states(hidden_state=hidden_state, cell_state=cell_state)
     return _lstm_cell(layer, activations, peephole_weight)(layer.projected(), states)
 
@@ -279,6 +286,6 @@ def lstm(
         bias=bias,
         recurrent_bias=recurrent_bias,
         **rest,
-    )
+    ).with_one_bias()
     initial = layer.states(initial_hidden_state=initial_hidden_state, initial_cell_state=initial_cell_state)
     return _over_sequence(layer, _lstm_cell(layer, activations, peephole_weight), initial, direction, return_sequence)
