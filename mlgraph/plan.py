@@ -117,6 +117,8 @@ def make_plan(graph: Graph, target: Target, sizes: Mapping[str, int], optimize: 
     order = {node: position for position, node in enumerate(graph.nodes)}
     dispatches = []
     for group in groups:
+        if 0 in group.root.shape:
+            continue
         kernels, holders = generator.generate(group)
         members = sorted((x for x in group.members if x.inputs and x.origin), key=order.__getitem__)
         origins = tuple(dict.fromkeys(member.origin for member in members))
