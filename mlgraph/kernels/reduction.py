@@ -136,7 +136,8 @@ class _Reduction:
         shader.declarations.append(f"var<workgroup> {parts}: array<{value_type(node.dtype)}, {threads * len(totals)}>;")
 
         def cell(lane: int, who: Dim) -> str:
-            return f"{parts}[{shader.index(lane * threads + (who * self._teams + slot if self._is_across else slot * team + who))}]"
+            owner = who * self._teams + slot if self._is_across else slot * self._team + who
+            return f"{parts}[{shader.index(lane * threads + owner)}]"
 
         def gathered(members: Sequence[Dim]) -> list[str]:
             read = functools.partial(shader.snapshot, stem="part")
