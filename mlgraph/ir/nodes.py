@@ -214,6 +214,22 @@ class Sort(Node):
     descending: bool
 
 
+@frozen(eq=False, repr=False)
+class Merge(Node):
+    """A step of a Sort: distinct uint64 values, sorted along the last axis in runs of `run`, joined `ways` at a time."""
+
+    run: int
+    ways: int
+
+
+@frozen(eq=False, repr=False)
+class Search(Node):
+    """A step of a Scatter. Its input is [lines, count] sorted uint64 values, whose high words are below its width.
+
+    At [line, key] it has the int32 position of the line's last value whose high word is `key`, or else -1.
+    """
+
+
 @frozen
 class Tile:
     """How a Contract is cut up: a workgroup's rows and columns, its step along the sum, and one thread's share."""

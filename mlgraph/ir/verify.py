@@ -31,6 +31,11 @@ def _is_well_formed(node: Node) -> bool:
             return _lookup_fits(node.lookup, inputs[0], inputs[1], inputs[2:])
         case nodes.Reduce():
             return node.rank + len(set(node.axes)) == inputs[0].rank and node.dtype is inputs[0].dtype
+        case nodes.Merge():
+            return node.dtype is inputs[0].dtype is DataType.UINT64 and node.shape == inputs[0].shape and node.ways > 1
+        case nodes.Search():
+            are_lines = node.rank == inputs[0].rank == 2 and node.shape[0] == inputs[0].shape[0]
+            return are_lines and (node.dtype, inputs[0].dtype) == (DataType.INT32, DataType.UINT64)
         case nodes.Contract():
             batch, rows, columns, depth = node.extents
             return inputs[1].shape == batch + depth + columns and node.shape == batch + rows + columns

@@ -13,6 +13,7 @@ from mlgraph.kernels.attention import attention
 from mlgraph.kernels.contraction import contraction
 from mlgraph.kernels.elementwise import elementwise, write
 from mlgraph.kernels.kernel import Kernel, Writer
+from mlgraph.kernels.lines import merge, scan, search
 from mlgraph.kernels.reduction import reduction
 from mlgraph.passes.groups import Group, Stored
 from mlgraph.passes.target import Target
@@ -20,6 +21,9 @@ from mlgraph.passes.target import Target
 _BY_ANCHOR: dict[type, Callable[[Writer], None]] = {
     type(None): elementwise,
     nodes.Write: write,
+    nodes.Scan: scan,
+    nodes.Merge: merge,
+    nodes.Search: search,
     nodes.Reduce: reduction,
     nodes.Contract: contraction,
     nodes.Attention: attention,

@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from mlgraph.ir import dims, views
+from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Write
 from mlgraph.kernels.kernel import Writer
 from mlgraph.passes.groups import MAX_UNROLLED
 from mlgraph.wgsl.types import per_word
 
 
-def _threads(writer: Writer) -> int:
-    return 64 if writer.target.is_software else 128
+@contextlib.contextmanager
+def each_thread(writer: Writer, kind: str, count: Dim, work: Dim) -> Iterator[Dim]:
+    """The body of a kernel of `count` independent threads, each with this much `work`. Gives the thread's number."""
+    threads = 64 if writer.target.is_software else 128
+    workgroup = writer.workgroups(kind, dims.ceil_div(count, threads), threads * work)
+    with writer.main(threads) as thread, writer.shader.only_if(workgroup * threads + thread < count):
+        yield writer.shader.within(workgroup * threads + thread, count, "chunk")
 
 
 def elementwise(writer: Writer) -> None:
     """Buffers are padded to 16 bytes, so the last thread's lanes may run past the end."""
-    shader, space = writer.shader, writer.group.space
-    count, threads = dims.product(space), _threads(writer)
+    space = writer.group.space
+    count = dims.product(space)
     is_small = isinstance(count, int) and count < 4096 and dims.alignment(space[-1] if space else 1) % 4 != 0
     lanes = max(per_word(writer.output.dtype), 1 if is_small else 2 if writer.output.dtype.bits == 64 else 4)
-    chunks = dims.ceil_div(count, lanes)
-    work = threads * lanes * min(len(writer.group.members), MAX_UNROLLED)
-    workgroup = writer.workgroups("elementwise", dims.ceil_div(chunks, threads), work)
-    with writer.main(threads) as thread, shader.only_if(workgroup * threads + thread < chunks):
-        first = shader.within(workgroup * threads + thread, chunks, "chunk") * lanes
+    work = lanes * min(len(writer.group.members), MAX_UNROLLED)
+    with each_thread(writer, "elementwise", dims.ceil_div(count, lanes), work) as chunk:
+        first = chunk * lanes
         writer.output.store(first, writer.root_values([views.unflatten(first + lane, space) for lane in range(lanes)]))
 
 
@@ -32,12 +39,9 @@ def write(writer: Writer) -> None:
     shader, evaluator, node = writer.shader, writer.evaluator, writer.group.root
     assert isinstance(node, Write)
     target, updates, *positions = node.inputs
-    lanes, threads = per_word(node.dtype), _threads(writer)
-    chunks = updates.count // lanes
-    workgroup = writer.workgroups("write", dims.ceil_div(chunks, threads), threads)
-    with writer.main(threads) as thread, shader.only_if(workgroup * threads + thread < chunks):
-        first = shader.within(workgroup * threads + thread, chunks, "chunk") * lanes
-        indices = [views.unflatten(first + lane, updates.shape) for lane in range(lanes)]
+    lanes = per_word(node.dtype)
+    with each_thread(writer, "write", updates.count // lanes, 1) as chunk:
+        indices = [views.unflatten(chunk * lanes + lane, updates.shape) for lane in range(lanes)]
         sizes = [size for expression, size in zip(node.lookup, target.shape, strict=True) if expression is None]
         loaded = [evaluator.values(x, indices[:1])[0] for x in positions]
         inside = [f"bitcast<u32>({value}) < {shader.index(size)}" for value, size in zip(loaded, sizes, strict=True)]
