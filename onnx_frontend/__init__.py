@@ -4,8 +4,9 @@ from mlgraph import __version__
 from onnx_frontend import ops
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.errors import InvalidArgument, ModelError, UnsupportedError
-from onnx_frontend.registry import translation
+from onnx_frontend.registry import on_host, translation
 from onnx_frontend.session import InferenceSession, NodeArg
+from onnx_frontend.values import Typed, Varying
 
 __all__ = [
     "InferenceSession",
@@ -13,8 +14,11 @@ __all__ = [
     "ModelError",
     "NodeArg",
     "NodeCall",
+    "Typed",
     "UnsupportedError",
+    "Varying",
     "__version__",
+    "on_host",
     "ops",
     "translation",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import os
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from onnx_frontend.errors import ModelError, UnsupportedError
 from onnx_frontend.functions import Functions
 from onnx_frontend.model import Graph, Node
-from onnx_frontend.parsing import Parser, opsets_of
+from onnx_frontend.parsing import Initializer, Parser, opsets_of
 from onnx_frontend.registry import handler_of
 from onnx_frontend.wire import split_weights
 
@@ -31,30 +31,42 @@ class Model:
 
 
 def load(source: Source) -> Model:
-    folder = None
-    if isinstance(source, str | os.PathLike):
+    path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
+    if path is not None:
         # Read, not mapped: the weights are needed again for new shapes, and the file may have changed by then.
-        data, folder = memoryview(np.fromfile(source, np.uint8).data), Path(source).absolute().parent
-    elif isinstance(source, onnx.ModelProto):
-        data = memoryview(source.SerializeToString())
+        proto, initializers = _parsed(memoryview(np.fromfile(path, np.uint8).data))
     elif isinstance(source, bytes | bytearray | memoryview):
-        data = memoryview(bytes(source))
+        proto, initializers = _parsed(memoryview(bytes(source)))
+    elif isinstance(source, onnx.ModelProto):
+        # Not by way of bytes, which protobuf limits to 2 GB.
+        proto = _without(source, "graph")
+        proto.graph.MergeFrom(_without(source.graph, "initializer"))
+        initializers = [(tensor, None) for tensor in source.graph.initializer]
     else:
         raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    if not proto.graph.output:
+        raise ModelError("this is not an ONNX model: it has no graph with outputs")
+
+    parser = Parser(opsets_of(proto.opset_import), path)
+    functions = Functions(parser, proto.functions)
+    graph = parser.graph(proto.graph, {}, initializers)
+    _inline_local_functions(graph, functions)
+    _refuse_unsupported(graph, functions)
+    return Model(graph, functions, proto)
+
+
+def _parsed(data: memoryview) -> tuple[onnx.ModelProto, list[Initializer]]:
     try:
         structure, raw_data = split_weights(data)
         proto = onnx.ModelProto.FromString(structure)
     except DecodeError as error:
         raise ModelError(f"this is not an ONNX model: {error}") from None
-    if not proto.HasField("graph"):
-        raise ModelError("this is not an ONNX model: it has no graph")
+    return proto, list(zip(proto.graph.initializer, raw_data, strict=True))
 
-    parser = Parser(opsets_of(proto.opset_import), folder)
-    functions = Functions(parser, proto.functions)
-    graph = parser.graph(proto.graph, {}, raw_data)
-    _inline_local_functions(graph, functions)
-    _refuse_unsupported(graph, functions)
-    return Model(graph, functions, proto)
+
+def _without(message: Any, name: str) -> Any:
+    """A copy of a proto, less one field."""
+    return type(message)(**{field.name: value for field, value in message.ListFields() if field.name != name})
 
 
 def _inline_local_functions(graph: Graph, functions: Functions) -> None:

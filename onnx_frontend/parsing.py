@@ -21,6 +21,8 @@ from onnx_frontend.values import Tensor
 MAX_NESTING = 32
 
 Scope = MutableMapping[str, Value]
+# A tensor, with its raw data if that was left in the file's buffer.
+Initializer = tuple[onnx.TensorProto, memoryview | None]
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -34,23 +36,19 @@ def _domain(name: str) -> str:
 @frozen
 class Parser:
     opsets: Mapping[str, int]
-    folder: Path | None
+    # The model's file, beside which its external data is.
+    path: Path | None
     depth: int = 0
     # Inside a function: the caller's attributes, and what goes before each node's name.
     arguments: Mapping[str, onnx.AttributeProto] = {}
     prefix: str = ""
     caller: Node | None = None
 
-    def graph(self, proto: onnx.GraphProto, outer: Scope, raw_data: Sequence[memoryview | None] = ()) -> Graph:
+    def graph(self, proto: onnx.GraphProto, outer: Scope, initializers: Iterable[Initializer]) -> Graph:
         scope: Scope = collections.ChainMap({}, outer) if outer else {}
         inputs = {info.name: Value(info.name, declared=value_type(info)) for info in proto.input}
-        constants = {
-            tensor.name: read_tensor(tensor, self.folder, raw_data[index] if raw_data else None)
-            for index, tensor in enumerate(proto.initializer)
-        }
-        constants |= {
-            sparse.values.name: read_sparse_tensor(sparse, self.folder) for sparse in proto.sparse_initializer
-        }
+        constants = {tensor.name: read_tensor(tensor, self.path, raw) for tensor, raw in initializers}
+        constants |= {sparse.values.name: read_sparse_tensor(sparse, self.path) for sparse in proto.sparse_initializer}
         scope.update(inputs)
         for name, tensor in constants.items():
             scope[name] = inputs.get(name) or Value(name)
@@ -112,11 +110,11 @@ class Parser:
     def _attribute(self, proto: onnx.AttributeProto, scope: Scope) -> Any:
         match proto.type:
             case proto.TENSOR:
-                return read_tensor(proto.t, self.folder)
+                return read_tensor(proto.t, self.path)
             case proto.SPARSE_TENSOR:
-                return read_sparse_tensor(proto.sparse_tensor, self.folder)
+                return read_sparse_tensor(proto.sparse_tensor, self.path)
             case proto.GRAPH:
-                return self.nested("a subgraph").graph(proto.g, scope)
+                return self.nested("a subgraph").graph(proto.g, scope, [(x, None) for x in proto.g.initializer])
         return plain_attribute(proto)
 
 

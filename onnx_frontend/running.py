@@ -15,6 +15,7 @@ from onnx_frontend.calls import Call, ControlCall, blaming
 from onnx_frontend.known import MAX_SHAPE_ITEMS
 from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.registry import Handler, handler_of
+from onnx_frontend.scheduling import scheduled
 from onnx_frontend.segments import Block, Environment, Position, Segment
 from onnx_frontend.tracing import Settings, trace
 from onnx_frontend.types import Array
@@ -25,7 +26,7 @@ class Program:
     """The part of a graph that gives some of its outputs. `shared` maps outputs to inputs updated in place."""
 
     def __init__(self, graph: Graph, outputs: Sequence[Value], shared: Mapping[Value, Value]) -> None:
-        nodes = graph.needed_for(outputs)
+        nodes = scheduled(graph.needed_for(outputs))
         self.outputs = outputs
         self.start = Block(nodes, outputs, None).at(0)
         # An output is an alias of the value that a node defines, and that node is the one to know.

@@ -10,7 +10,7 @@ import numpy as np
 
 import mlgraph
 from mlgraph import CheckError, MLContext, MLTensor
-from onnx_frontend import feeds, types
+from onnx_frontend import feeds, hosting, types
 from onnx_frontend.errors import InvalidArgument
 from onnx_frontend.loading import Source, load
 from onnx_frontend.model import Graph, Value
@@ -66,8 +66,12 @@ class InferenceSession:
 
     @property
     def host_nodes(self) -> list[str]:
-        """The nodes that have computed on the host: float64 ones, and those whose output size depends on data."""
-        return [node.name for node in self._runner.settings.host_nodes]
+        """The nodes that compute on the host: float64 ones, and those whose output size depends on data.
+
+        The few integer operators that need float64 for some values join the list when they first do.
+        """
+        met = list(self._runner.settings.host_nodes)
+        return [node.name for node in dict.fromkeys([*hosting.host_nodes(self._model.graph), *met])]
 
     def run(
         self,

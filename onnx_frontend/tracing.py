@@ -102,7 +102,7 @@ class _Tracer:
     def _step(self, position: Position, node: Node) -> Position:
         handler = handler_of(node, self._environment)
         if handler is not None and handler.kind != "translation":
-            raise _Stop(node.reads if handler.kind == "host" else ())
+            raise _Stop(_read_on_host(position))
         inputs = [value and self._value(value) for value in node.inputs]
         call = NodeCall(node, inputs, self)
         try:
@@ -232,6 +232,15 @@ class _Tracer:
         result = self.builder.ext.update(state, updates, axis=axis, start=start, label=label)
         self._entry.slots[result] = self._entry.slots[state]
         return result
+
+
+def _read_on_host(position: Position) -> list[Value]:
+    """The inputs of the numpy steps that come next, which one round trip can fetch."""
+    wanted = []
+    while (node := position.node) and (handler := handler_of(node)) and handler.kind == "host":
+        wanted += node.reads
+        position = position.next
+    return wanted
 
 
 def _are_lengths(tensor: Tensor) -> bool:

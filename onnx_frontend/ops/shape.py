@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import ranked
+from onnx_frontend.operands import ranked, replaced
 from onnx_frontend.registry import translation
 
 
@@ -51,18 +50,10 @@ def reshape(call: NodeCall, x: MLOperand, shape: MLOperand) -> MLOperand:
             call.require(not copies_zero or axis < x.rank, complaint)
             wanted[axis] = x.shape[axis] if copies_zero else 0
     if free := [axis for axis, size in enumerate(wanted) if call.guards.equal(size, -1)]:
-        call.require(len(free) == 1, complaint)
-        others = [size for axis, size in enumerate(wanted) if axis != free[0]]
-        whole, rest = _nonzero_counts(x.shape, others) if copies_zero and 0 in others else (x.shape, others)
-        call.require(0 not in rest, complaint)
-        wanted[free[0]] = math.prod(whole) // math.prod(rest)
+        call.require(len(free) == 1 and 0 not in wanted, complaint)
+        wanted[free[0]] = math.prod(x.shape) // math.prod(replaced(wanted, free[0]))
     call.require(mlgraph.equal(math.prod(x.shape), math.prod(wanted)), complaint)
     return call.builder.reshape(x, wanted)
-
-
-def _nonzero_counts(shape: Sequence[Dim], others: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
-    """An empty batch leaves -1 undetermined. It gets the size that it would have for any other batch."""
-    return [size for size in shape if size != 0], [size for size in others if size != 0]
 
 
 @translation("Flatten")

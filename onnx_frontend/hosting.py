@@ -1,0 +1,76 @@
+"""Tells before any run which nodes will compute on the host, by following element types through the model."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from onnx_frontend import signatures, types
+from onnx_frontend.errors import ModelError, UnsupportedError
+from onnx_frontend.model import Graph, Node, Value
+from onnx_frontend.registry import handler_of, schema_of
+from onnx_frontend.types import ElementType
+from onnx_frontend.values import Tensor
+
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+_READS_ONLY_SHAPES = ("Shape", "Size", "EyeLike")
+_HANDS_ON = ("Identity", "Sequence", "Optional")
+
+
+def host_nodes(graph: Graph) -> list[Node]:
+    return list(_Survey().visit(graph, ()))
+
+
+class _Survey:
+    def __init__(self) -> None:
+        self._types: dict[Value | None, ElementType | None] = {}
+        # The values that follow from constants and shapes alone, and so are folded while tracing.
+        self._known: set[Value] = set()
+
+    def visit(self, graph: Graph, given: Sequence[ElementType | None]) -> Iterator[Node]:
+        """`given` has the types of the last inputs, for a body that does not declare them."""
+        self._types.update(zip(reversed(graph.inputs), reversed(given), strict=False))
+        for node in graph.nodes:
+            inputs = [self._type(value) for value in node.inputs]
+            for body in node.subgraphs:
+                yield from self.visit(body, inputs[2:] if node.op_type == "Loop" else inputs)
+            outputs = self._output_types(node, inputs)
+            self._types.update(zip(reversed(node.outputs), reversed(outputs), strict=False))
+            handler = handler_of(node)
+            if handler is not None and handler.kind == "host":
+                yield node
+            elif self._is_known(node):
+                self._known.update(filter(None, node.outputs))
+            elif types.DOUBLE in (*inputs, *outputs) and not (node.subgraphs or node.op_type.startswith(_HANDS_ON)):
+                yield node
+
+    def _type(self, value: Value | None) -> ElementType | None:
+        if value is None:
+            return None
+        return (
+            value.declared.element
+            if value.declared
+            else value.constant.type
+            if value.constant
+            else self._types.get(value)
+        )
+
+    def _is_known(self, node: Node) -> bool:
+        is_random = node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial")
+        reads_data = not all(value.constant or value in self._known for value in node.reads)
+        return node.op_type in _READS_ONLY_SHAPES or not (reads_data or is_random or node.subgraphs)
+
+    def _output_types(self, node: Node, inputs: Sequence[ElementType | None]) -> list[ElementType | None]:
+        """As far as they can be told. A faulty node is left for the run to report."""
+        if node.subgraphs:
+            return [self._type(value) for value in node.subgraphs[0].outputs]
+        ruled: Sequence[ElementType | None] = [None] * len(node.outputs)
+        otherwise = next(filter(None, inputs), None)
+        with contextlib.suppress(ModelError, UnsupportedError, TypeError):
+            if (schema := schema_of(node)) is not None:
+                ruled = signatures.output_types(schema, tuple(inputs), len(node.outputs))
+            if code := next((node.attributes[name] for name in _TYPE_ATTRIBUTES if name in node.attributes), None):
+                otherwise = types.from_code(code)
+            elif node.op_type == "ConstantOfShape":
+                otherwise = value.type if isinstance(value := node.attributes.get("value"), Tensor) else types.FLOAT
+        return [element or otherwise for element in ruled]
