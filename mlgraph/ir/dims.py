@@ -363,7 +363,8 @@ def bounds(dim: Dim) -> Bounds | None:
             ends = _atom_bounds(atom)
             if ends is None or (len(indices) > 1 and atom.least < 0):
                 return None
-            low, high = low * ends[0], high * ends[1]
+            # A loose lower bound may be negative where the atom never is, and two such would multiply wrongly.
+            low, high = low * (maximum(ends[0], 0) if len(indices) > 1 else ends[0]), high * ends[1]
         if indices and not _never_negative(coefficient):
             if not _never_negative(-coefficient):
                 return None

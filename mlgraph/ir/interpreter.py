@@ -110,8 +110,8 @@ def _arithmetic(node: Node, operands: Sequence[Array], shape: tuple[int, ...], s
             runs = np.broadcast_to(np.arange(shape[-1]) // (node.run * node.ways), shape)
             return np.take_along_axis(x, np.lexsort((x, runs)), -1)
         case nodes.Search():
-            found, (lines, positions) = np.full(shape, -1, np.int32), np.indices(x.shape, np.int32, sparse=True)
-            np.maximum.at(found, (lines, (x >> 32).astype(np.intp)), np.broadcast_to(positions, x.shape))
+            found, grid = np.full(shape, -1, np.int32), np.indices(x.shape, np.int32)
+            np.maximum.at(found, (grid[0], (x >> 32).astype(np.intp)), grid[1])
             return found
         case nodes.Scatter():
             index = _clamped(_look_up(node.lookup, node.inputs[1].shape, operands[2:], sizes), shape)

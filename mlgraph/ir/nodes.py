@@ -216,7 +216,7 @@ class Sort(Node):
 
 @frozen(eq=False, repr=False)
 class Merge(Node):
-    """A step of a Sort: distinct uint64 values, sorted along the last axis in runs of `run`, joined `ways` at a time."""
+    """A step of a Sort: joins sorted runs of distinct uint64 values along the last axis, `ways` runs at a time."""
 
     run: int
     ways: int

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mlgraph.ir import build, dims
+from mlgraph.ir import build
 from mlgraph.ir.build import apply
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
