@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import mlgraph
 from mlgraph import Dim, MLOperand
@@ -68,3 +68,37 @@ def scalar_input(call: NodeCall, name: str, x: MLOperand) -> MLOperand:
     """An input that must have one element, with rank 0."""
     call.require(mlgraph.equal(math.prod(x.shape), 1), f"{name} has shape {list(x.shape)}, but must be a scalar")
     return call.builder.reshape(x, [])
+
+
+def filled(call: NodeCall, value: Dim | float, like: MLOperand) -> MLOperand:
+    """A number or a size as a scalar of another operand's data type."""
+    return call.scalar(value, like.data_type)
+
+
+def masked(call: NodeCall, keep: MLOperand, x: MLOperand, otherwise: float = 0) -> MLOperand:
+    return call.builder.where(keep, x, filled(call, otherwise, x))
+
+
+def resized(call: NodeCall, x: MLOperand, axis: int, length: Dim, padding: float = 0) -> MLOperand:
+    """`x` cut, or padded at its end, to `length` along one axis."""
+    return call.builder.ext.reindex(x, replaced(x.shape, axis, length), lambda *index: index, padding=padding)
+
+
+def ramp(call: NodeCall, length: Dim, axis: int, rank: int, data_type: str = "int32") -> MLOperand:
+    """0, 1, 2 and so on along one axis, ready to broadcast along the others."""
+    steps = call.builder.ext.iota(replaced([1] * rank, axis, length), lambda *index: index[axis])
+    return call.builder.cast(steps, data_type)
+
+
+def single(call: NodeCall, name: str, x: MLOperand) -> Dim:
+    """The one integer in an input that decides a shape."""
+    return call.only(name, call.dims(x))
+
+
+def as_matrices(call: NodeCall, a: MLOperand, b: MLOperand, multiply: Callable[..., MLOperand]) -> MLOperand:
+    """A vector is a row on the left of a product and a column on the right, and the result lacks that axis."""
+    builder, left, right = call.builder, ranked(call, "A", a, 1), ranked(call, "B", b, 1)
+    product = multiply(
+        builder.reshape(a, [1, *left]) if a.rank == 1 else a, builder.reshape(b, [*right, 1]) if b.rank == 1 else b
+    )
+    return builder.reshape(product, [*product.shape[:-2], *left[-2:-1], *right[1:][-1:]])

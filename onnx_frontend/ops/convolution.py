@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import mlgraph
@@ -64,7 +65,7 @@ def slidings(
     return result, trailing
 
 
-def _window(call: NodeCall, x: MLOperand, w: MLOperand) -> Sequence[Dim]:
+def filter_window(call: NodeCall, x: MLOperand, w: MLOperand) -> Sequence[Dim]:
     rank = len(ranked(call, "X", x, 3))
     window = ranked(call, "W", w, rank, rank)[2:]
     return shaped(call, "W", w, [*w.shape[:2], *(call.attribute("kernel_shape", None) or window)]).shape[2:]
@@ -72,7 +73,7 @@ def _window(call: NodeCall, x: MLOperand, w: MLOperand) -> Sequence[Dim]:
 
 def convolve(call: NodeCall, x: MLOperand, w: MLOperand) -> MLOperand:
     """What the node's attributes make of an input and a filter."""
-    window = _window(call, x, w)
+    window = filter_window(call, x, w)
     return call.builder.ext.conv(x, w, slidings(call, x.shape[2:], window)[0], groups=call.attribute("group", 1))
 
 
@@ -87,7 +88,7 @@ def conv(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand | None = No
 
 @translation("ConvTranspose")
 def conv_transpose(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand | None = None) -> MLOperand:
-    window = _window(call, x, w)
+    window = filter_window(call, x, w)
     rank = len(window)
     mode, pads = _padding(call, rank)
     extra = per_axis(call, "output_padding", rank, 0, 0)
@@ -106,3 +107,27 @@ def conv_transpose(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand |
         call.require(count >= 1, f"the output would have size {count} on axis {2 + axis}")
         moves.append(Sliding(window[axis], count, stride, dilation, before))
     return with_bias(call, call.builder.ext.conv_transpose(x, w, moves, groups=call.attribute("group")), bias)
+
+
+@translation("Col2Im")
+def col2im(call: NodeCall, x: MLOperand, image_shape: MLOperand, block_shape: MLOperand) -> MLOperand:
+    space, window = call.dims(image_shape), call.integers(block_shape)
+    rank, area = len(space), math.prod(window)
+    call.require(len(window) == rank and min(window) > 0, f"block_shape is {window}, but must be {rank} positive sizes")
+    moves, (batch, rows, _) = slidings(call, space, window)[0], ranked(call, "input", x, 3, 3)
+    counts = [move.count for move in moves]
+    x = shaped(call, "input", x, [batch, rows // area * area, math.prod(counts)])
+    blocks = call.builder.reshape(x, [batch, rows // area, *window, *counts])
+
+    def block(move: Sliding, position: Dim, tap: Dim) -> Dim:
+        """The block that puts this tap at this position, or else one past the last."""
+        distance = position - move.position(0, tap)
+        return mlgraph.maximum(distance // move.stride, -1) + mlgraph.minimum(distance % move.stride, 1) * (
+            move.count + 1
+        )
+
+    def locate(*index: Dim) -> list[Dim]:
+        return [*index[:2], *index[2 + rank :], *map(block, moves, index[2:], index[2 + rank :])]
+
+    shares = call.builder.ext.reindex(blocks, [batch, rows // area, *space, *window], locate, padding=0)
+    return call.builder.reduce_sum(shares, axes=range(2 + rank, shares.rank))

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import ranked, shaped
+from onnx_frontend.operands import as_matrices, ranked, shaped
 from onnx_frontend.ops.elementwise import is_float
 from onnx_frontend.registry import translation
 
 
 @translation("MatMul")
 def matmul(call: NodeCall, a: MLOperand, b: MLOperand) -> MLOperand:
-    """A vector is a row on the left and a column on the right, and the result lacks that axis."""
-    builder, left, right = call.builder, ranked(call, "A", a, 1), ranked(call, "B", b, 1)
-    product = builder.matmul(
-        builder.reshape(a, [1, *left]) if a.rank == 1 else a, builder.reshape(b, [*right, 1]) if b.rank == 1 else b
-    )
-    return builder.reshape(product, [*product.shape[:-2], *left[-2:-1], *right[1:][-1:]])
+    return as_matrices(call, a, b, call.builder.matmul)
 
 
 def _transposed(call: NodeCall, x: MLOperand, attribute: str) -> MLOperand:

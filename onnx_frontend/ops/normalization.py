@@ -13,8 +13,8 @@ from onnx_frontend.operands import along, biased, ranked, replaced, shaped, wide
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 
-# The float32 that ONNX's schemas hold, for onnxruntime's operators, which have no schema here.
-_EPSILON = 9.999999747378752e-06
+# onnxruntime has layer normalisations in opsets where ONNX has no schema to give this default.
+_EPSILON = 1e-5
 
 
 def mean(call: NodeCall, x: MLOperand, axes: Sequence[int]) -> MLOperand:
@@ -32,12 +32,11 @@ def statistics(call: NodeCall, x: MLOperand, axes: Sequence[int], epsilon: float
     return [centre, 1 / root_mean_square(call, x - centre, axes, epsilon)]
 
 
-def _stash_type(call: NodeCall, x: MLOperand) -> types.ElementType:
+def _stashed(call: NodeCall, x: MLOperand) -> tuple[MLOperand, types.ElementType]:
+    """The input in a type that is precise enough, and the type of any statistics that are saved."""
     stash = types.from_code(call.attribute("stash_type", types.FLOAT.code))
     call.require(stash.is_float, f"stash_type is {stash}, but must be a floating-point type")
-    if stash is types.DOUBLE and x.data_type != "float64":
-        call.refuse(f"a stash_type of double for {x.data_type} data")
-    return stash
+    return call.in_float64(x) if stash is types.DOUBLE else x, stash
 
 
 def _trailing_axes(call: NodeCall, x: MLOperand) -> range:
@@ -53,7 +52,7 @@ def _affine(call: NodeCall, x: MLOperand, scale: MLOperand, bias: MLOperand | No
 def layer_normalization(
     call: NodeCall, x: MLOperand, scale: MLOperand, bias: MLOperand | None = None
 ) -> list[MLOperand | Typed]:
-    axes, epsilon, stash = _trailing_axes(call, x), call.attribute("epsilon", _EPSILON), _stash_type(call, x)
+    axes, epsilon, (x, stash) = _trailing_axes(call, x), call.attribute("epsilon", _EPSILON), _stashed(call, x)
     y = _affine(call, call.builder.layer_normalization(x, axes=axes, epsilon=epsilon), scale, bias)
     saved = statistics(call, x, axes, epsilon) if len(call.node.outputs) > 1 else []
     return [y, *(Typed(statistic, stash) for statistic in saved)]
@@ -61,7 +60,7 @@ def layer_normalization(
 
 @translation("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_normalization(call: NodeCall, x: MLOperand, scale: MLOperand) -> list[Typed]:
-    axes, epsilon, stash = _trailing_axes(call, x), call.attribute("epsilon", _EPSILON), _stash_type(call, x)
+    axes, epsilon, (x, stash) = _trailing_axes(call, x), call.attribute("epsilon", _EPSILON), _stashed(call, x)
     y = _affine(call, x / root_mean_square(call, x, axes, epsilon), scale, None)
     saved = [1 / root_mean_square(call, widened(call, x), axes, epsilon)] if call.wants(1) else []
     return [Typed(y, call.input_types[1] or stash), *(Typed(statistic, stash) for statistic in saved)]
@@ -77,11 +76,11 @@ def instance_normalization(call: NodeCall, x: MLOperand, scale: MLOperand, bias:
 @translation("GroupNormalization")
 def group_normalization(call: NodeCall, x: MLOperand, scale: MLOperand, bias: MLOperand) -> MLOperand:
     builder, channels, groups = call.builder, ranked(call, "X", x, 2)[1], call.attribute("num_groups")
-    _stash_type(call, x)
     complaint = f"num_groups is {groups}, which must divide the {channels} channels"
     call.require(groups > 0 and mlgraph.equal(channels % groups, 0), complaint)
-    y = builder.reshape(x, replaced(x.shape, 1, groups, channels // groups))
+    y = builder.reshape(_stashed(call, x)[0], replaced(x.shape, 1, groups, channels // groups))
     y = builder.layer_normalization(y, axes=range(2, y.rank), epsilon=call.attribute("epsilon"))
+    y = builder.cast(y, x.data_type)
     if call.opset >= 21:  # before, the scale and bias had one value for each group
         y = builder.reshape(y, x.shape)
     return builder.reshape(y * along(call, "scale", scale, y, 1) + along(call, "bias", bias, y, 1), x.shape)
@@ -139,4 +138,4 @@ def local_response_normalization(call: NodeCall, x: MLOperand) -> MLOperand:
     near = builder.ext.reindex(x, shape, lambda *i: replaced(i[:-1], 1, i[1] + i[-1] - (size - 1) // 2), padding=0)
     squares = builder.reduce_sum_square(widened(call, near), axes=[x.rank])
     base = squares * (call.attribute("alpha") / size) + call.attribute("bias")
-    return widened(call, x) / base ** call.attribute("beta")
+    return widened(call, x) / base ** float(call.attribute("beta"))

@@ -1,0 +1,109 @@
+"""Language models' weights of a few bits each. They stay packed on the device, and kernels decode what they load."""
+
+from __future__ import annotations
+
+import math
+import weakref
+
+from mlgraph import Dim, MLOperand, Weights
+from onnx_frontend.calls import NodeCall
+from onnx_frontend.contrib import microsoft, refuse_attributes
+from onnx_frontend.model import Value
+from onnx_frontend.operands import along, as_matrices, biased, check_range, filled, narrow, ranked, replaced, shaped
+from onnx_frontend.ops.indices import positions
+from onnx_frontend.ops.quantization import dequantize, in_blocks
+
+# Graphs share an upload only if they use the same Weights object, so every trace must get the same one.
+_NIBBLES: weakref.WeakKeyDictionary[Value, Weights] = weakref.WeakKeyDictionary()
+
+
+def _unpacked(call: NodeCall, position: int, packed: MLOperand, bits: int) -> MLOperand:
+    """The fields of the bytes that are the input at `position`, lowest first, as a longer last axis."""
+    builder, per_byte = call.builder, 8 // bits
+    call.require(packed.data_type == "uint8", f"input {position} is {packed.data_type}, but must be uint8")
+    if bits == 8:
+        return packed
+    shape = replaced(packed.shape, -1, packed.shape[-1] * per_byte)
+    if bits == 4 and builder.ext.is_constant(packed) and (value := call.node.inputs[position]) is not None:
+        data = builder.ext.evaluate(packed)
+        kept = _NIBBLES.get(value)
+        if kept is None or (kept.bytes().ctypes.data, kept.bytes().size) != (data.ctypes.data, data.size):
+            kept = _NIBBLES[value] = Weights(data, "uint4", [*data.shape[:-1], 2 * data.shape[-1]])
+        return builder.reshape(builder.ext.weights(kept), shape)
+    holders = builder.ext.reindex(packed, shape, lambda *index: (*index[:-1], index[-1] // per_byte))
+    shifts = builder.cast(builder.ext.iota(shape[-1:], lambda field: field % per_byte * bits), "uint8")
+    fields = builder.ext.apply("shift_right", holders, shifts)
+    return builder.ext.apply("bit_and", fields, filled(call, 2**bits - 1, fields))
+
+
+def _rows(call: NodeCall, name: str, x: MLOperand, rows: int, length: int) -> MLOperand:
+    """Older files store these tables flat."""
+    complaint = f"{name} has shape {list(x.shape)}, but must have {rows} rows of {length}"
+    call.require(call.guards.equal(math.prod(x.shape), rows * length), complaint)
+    return call.builder.reshape(x, [rows, length])
+
+
+@microsoft("MatMulNBits")
+def matmul_n_bits(
+    call: NodeCall,
+    a: MLOperand,
+    b: MLOperand,
+    scales: MLOperand,
+    zero_points: MLOperand | None,
+    g_idx: MLOperand | None,
+    bias: MLOperand | None,
+) -> MLOperand:
+    refuse_attributes(call, weight_prepacked=0)
+    call.ignore("accuracy_level")  # the least accuracy allowed; `a` keeps all of its own
+    builder, bits = call.builder, call.choice("bits", (2, 4, 8), 4)
+    depth, width, block = call.attribute("K"), call.attribute("N"), call.attribute("block_size")
+    call.require(block >= 16 and block.bit_count() == 1, f"block_size is {block}, but must be a power of 2 from 16")
+    blocks = -(-depth // block)
+    packed = _rows(call, "B", b, width, blocks * block * bits // 8)
+    levels = builder.transpose(narrow(call, _unpacked(call, 1, packed, bits), 1, 0, depth))
+
+    def spread(name: str, table: MLOperand) -> MLOperand:
+        table = builder.transpose(_rows(call, name, table, width, blocks))
+        if g_idx is None:
+            return in_blocks(call, name, table, levels, 0, block)
+        check_range(call, g_idx, 0, blocks - 1, "g_idx")
+        return builder.gather(table, narrow(call, g_idx, 0, 0, depth))
+
+    if zero_points is not None and zero_points.data_type == "uint8":
+        packed = _rows(call, "zero_points", zero_points, width, -(-blocks * bits // 8))
+        zero_points = narrow(call, _unpacked(call, 3, packed, bits), 1, 0, blocks)
+    zero = filled(call, 2 ** (bits - 1), scales) if zero_points is None else spread("zero_points", zero_points)
+    y = as_matrices(call, a, dequantize(call, levels, spread("scales", scales), zero), builder.matmul)
+    return biased(y, None if bias is None else along(call, "bias", bias, y, -1))
+
+
+@microsoft("GatherBlockQuantized")
+def gather_block_quantized(
+    call: NodeCall, data: MLOperand, indices: MLOperand, scales: MLOperand, zero_points: MLOperand | None
+) -> MLOperand:
+    builder, rank, bits = call.builder, len(ranked(call, "data", data, 1)), call.choice("bits", (2, 4, 8), 4)
+    axis, blocked = (
+        call.axis(call.attribute("gather_axis", 0), rank),
+        call.axis(call.attribute("quantize_axis", 1), rank),
+    )
+    block, zero = call.attribute("block_size", 128), None
+    call.require(block > 0, f"block_size is {block}, but must be positive")
+    if data.data_type == "uint8":
+        data, zero = _unpacked(call, 0, data, bits), filled(call, 2 ** (bits - 1), scales)
+        if zero_points is not None:
+            zero_points = narrow(call, _unpacked(call, 3, zero_points, bits), -1, 0, scales.shape[-1])
+    shape = replaced(data.shape, axis, *indices.shape)
+    indices = builder.reshape(positions(call, indices, data.shape[axis]), [*indices.shape, *[1] * (rank - 1 - axis)])
+
+    def gathered(name: str, table: MLOperand, step: int) -> MLOperand:
+        def locate(*index: Dim) -> list[Dim | MLOperand]:
+            at: list[Dim | MLOperand] = [*index[:axis], indices, *index[len(shape) - (rank - 1 - axis) :]]
+            position = at[blocked]
+            at[blocked] = position / step if isinstance(position, MLOperand) else position // step
+            return at
+
+        table = shaped(call, name, table, replaced(data.shape, blocked, (data.shape[blocked] + step - 1) // step))
+        return builder.ext.gather(table, shape, locate)
+
+    zero = zero if zero_points is None else gathered("zero_points", zero_points, block)
+    return dequantize(call, gathered("data", data, 1), gathered("scales", scales, block), zero)

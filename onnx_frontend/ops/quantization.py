@@ -1,0 +1,105 @@
+"""Between real numbers and quantised levels."""
+
+from __future__ import annotations
+
+import math
+
+import ml_dtypes
+
+import mlgraph
+from mlgraph import MLOperand
+from onnx_frontend import types
+from onnx_frontend.calls import NodeCall
+from onnx_frontend.operands import along, filled, masked, replaced, shaped, widened
+from onnx_frontend.registry import translation
+from onnx_frontend.types import ElementType
+from onnx_frontend.values import Typed
+
+
+def dequantize(call: NodeCall, levels: MLOperand, scale: MLOperand, zero: MLOperand | None) -> MLOperand:
+    """`scale` and `zero` broadcast to `levels`. Kernels do this as they load, so weights stay quantised."""
+    builder = call.builder
+    if levels.data_type in ("int32", "uint32"):  # float16 cannot hold every level
+        steps = builder.cast(levels, "int32")
+        steps = steps if zero is None else steps - builder.cast(zero, "int32")
+        scale = widened(call, scale)
+    else:
+        steps = builder.cast(levels, scale.data_type)
+        steps = steps if zero is None else steps - builder.cast(zero, scale.data_type)
+    return builder.cast(steps, scale.data_type) * scale
+
+
+def to_levels(call: NodeCall, steps: MLOperand, zero: MLOperand | None, element: ElementType) -> Typed:
+    """The level nearest to each number of steps from the zero point."""
+    builder, limits = call.builder, ml_dtypes.iinfo(element.numpy)
+    levels = builder.round_even(widened(call, steps))
+    levels = levels if zero is None else levels + builder.cast(zero, levels.data_type)
+    if limits.bits == 16:  # the cast saturates the others
+        levels = builder.clamp(levels, min_value=limits.min, max_value=limits.max)
+    return Typed(builder.cast(levels, element.carrier), element)
+
+
+def quantize_dynamically(call: NodeCall, x: MLOperand) -> list[MLOperand]:
+    """uint8 levels, and the scale and zero point that fit them to the range of `x`."""
+    builder, nothing = call.builder, filled(call, 0, x)
+    low, high = builder.min(builder.reduce_min(x), nothing), builder.max(builder.reduce_max(x), nothing)
+    scale = masked(call, high > low, (high - low) / 255, 1)
+    zero = to_levels(call, -low / scale, None, types.UINT8).operand
+    return [to_levels(call, x / scale, zero, types.UINT8).operand, scale, zero]
+
+
+def is_single(x: MLOperand) -> bool:
+    return math.prod(x.shape) == 1
+
+
+def in_blocks(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand, axis: int, block: int) -> MLOperand:
+    """A parameter with one value for each `block` elements along an axis of `x`, as a view of the shape of `x`."""
+    call.require(block > 0, f"block_size is {block}, but must be positive")
+    parameter = shaped(call, name, parameter, replaced(x.shape, axis, (x.shape[axis] + block - 1) // block))
+    return call.builder.ext.reindex(parameter, x.shape, lambda *index: replaced(index, axis, index[axis] // block))
+
+
+def _spread(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand) -> MLOperand:
+    axis, block = call.attribute("axis", 1), call.attribute("block_size", 0)
+    if call.guards.decide(mlgraph.equal(math.prod(parameter.shape), 1)) and (parameter.rank <= 1 or not block):
+        return call.builder.reshape(parameter, [])
+    if block:
+        return in_blocks(call, name, parameter, x, call.axis(axis, x.rank), block)
+    return along(call, name, parameter, x, call.axis(axis, x.rank) if x.rank != 1 else 0)
+
+
+def _chosen_type(call: NodeCall, attribute: str) -> ElementType | None:
+    code = call.attribute(attribute, 0)
+    return types.from_code(code) if code else None
+
+
+@translation("QuantizeLinear")
+@translation("QuantizeLinear", domain="com.microsoft")
+def quantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOperand | None = None) -> Typed:
+    call.ignore("saturate")  # it is for float8
+    builder, chosen, precision = call.builder, _chosen_type(call, "output_dtype"), _chosen_type(call, "precision")
+    element = (None if zero is None else call.input_types[2]) or chosen or types.UINT8
+    call.require(chosen in (None, element), f"output_dtype is {chosen}, but the zero point is {element}")
+    call.require(element.name.endswith(("int4", "int8", "int16")), f"nothing can be quantised to {element}")
+
+    def rounded(value: MLOperand) -> MLOperand:
+        return types.convert(builder, value, precision or types.FLOAT)
+
+    steps = rounded(rounded(x) / rounded(_spread(call, "y_scale", scale, x)))
+    return to_levels(call, steps, None if zero is None else _spread(call, "y_zero_point", zero, x), element)
+
+
+@translation("DequantizeLinear")
+@translation("DequantizeLinear", domain="com.microsoft")
+def dequantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOperand | None = None) -> Typed:
+    element = _chosen_type(call, "output_dtype") or call.input_types[1] or types.FLOAT
+    call.require(element.is_float, f"the output would be {element}, but must be a floating-point type")
+    if element.carrier != scale.data_type:
+        scale = widened(call, scale)
+    zero = None if zero is None else _spread(call, "x_zero_point", zero, x)
+    return Typed(dequantize(call, x, _spread(call, "x_scale", scale, x), zero), element)
+
+
+@translation("DynamicQuantizeLinear")
+def dynamic_quantize_linear(call: NodeCall, x: MLOperand) -> list[MLOperand]:
+    return quantize_dynamically(call, x)

@@ -1,0 +1,144 @@
+"""Pooling regions of interest.
+
+How many elements a bin covers can depend on the regions. Such a node is translated as two, in a domain of our own:
+the first finds the most that any bin covers, and that becomes a size of the second.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import weakref
+from collections.abc import Sequence
+
+import attrs
+
+from mlgraph import Dim, MLOperand
+from onnx_frontend.calls import Inline, NodeCall
+from onnx_frontend.model import Graph, Node, Value
+from onnx_frontend.operands import check_range, filled, masked, narrow, ramp, ranked, shaped, widened
+from onnx_frontend.ops.convolution import per_axis
+from onnx_frontend.ops.sampling import taps, weighted_corners
+from onnx_frontend.registry import translation
+from onnx_frontend.values import Typed
+
+_OWN = "mlgraph.internal"
+# Work is laid out as [regions, channels, bin row, bin column, row in the bin, column in the bin].
+_RANK = 6
+_HALVES: weakref.WeakKeyDictionary[Node, Graph] = weakref.WeakKeyDictionary()
+
+
+def _in_two_halves(node: Node) -> Inline:
+    if node not in _HALVES:
+        extents, result = Value(f"{node.name}/extents"), Value(f"{node.name}/result")
+        measure = attrs.evolve(node, domain=_OWN, outputs=[extents])
+        pool = attrs.evolve(node, domain=_OWN, inputs=[*node.inputs, extents], outputs=[result])
+        _HALVES[node] = Graph([], [result], [measure, pool])
+    return Inline(_HALVES[node])
+
+
+def _greatest(call: NodeCall, extents: Sequence[MLOperand]) -> MLOperand:
+    builder = call.builder
+    most = [builder.reshape(builder.reduce_max(builder.cast(extent, "int32")), [1]) for extent in extents]
+    return builder.clamp(builder.concat(most, 0), min_value=1)
+
+
+def _columns(call: NodeCall, rois: MLOperand, count: int) -> list[MLOperand]:
+    rois = widened(call, shaped(call, "rois", rois, [ranked(call, "rois", rois, 2, 2)[0], count]))
+    return [
+        call.builder.reshape(narrow(call, rois, 1, k, 1), [rois.shape[0], *[1] * (_RANK - 1)]) for k in range(count)
+    ]
+
+
+def _images(call: NodeCall, indices: MLOperand, x: MLOperand) -> MLOperand:
+    check_range(call, indices, 0, x.shape[0] - 1, "a region's batch index")
+    return call.builder.reshape(indices, [indices.shape[0], *[1] * (_RANK - 1)])
+
+
+def _like_input(call: NodeCall, y: MLOperand) -> Typed:
+    assert call.input_types[0] is not None
+    return Typed(y, call.input_types[0])
+
+
+@translation("RoiAlign")
+@translation("RoiAlign", domain=_OWN)
+def roi_align(
+    call: NodeCall, x: MLOperand, rois: MLOperand, batch_indices: MLOperand, extents: MLOperand | None = None
+) -> Typed | MLOperand | Inline:
+    builder, ratio = call.builder, call.attribute("sampling_ratio", 0)
+    call.require(ratio >= 0, f"sampling_ratio is {ratio}, but may not be negative")
+    if not ratio and call.node.domain != _OWN:
+        return _in_two_halves(call.node)
+    is_average, scale = call.choice("mode", ("avg", "max"), "avg") == "avg", call.attribute("spatial_scale", 1.0)
+    transforms = ("half_pixel", "output_half_pixel")
+    is_shifted = call.choice("coordinate_transformation_mode", transforms, transforms[call.opset < 16]) == transforms[0]
+    bins = [call.attribute("output_height", 1), call.attribute("output_width", 1)]
+    call.require(min(bins) > 0, f"the output's height and width are {bins}, but must be positive")
+    _, channels, *space = ranked(call, "X", x, 4, 4)
+    left, top, right, bottom = (edge * scale - 0.5 * is_shifted for edge in _columns(call, rois, 4))
+    lengths = [builder.clamp(span, min_value=None if is_shifted else 1) for span in (bottom - top, right - left)]
+    counts = [
+        filled(call, ratio, top) if ratio else _ceiling(call, span, n) for span, n in zip(lengths, bins, strict=True)
+    ]
+    if not ratio and extents is None:
+        return _greatest(call, counts)
+
+    most: list[Dim] = [ratio, ratio] if extents is None else call.dims(extents)
+    axes, is_sample = [], []
+    for k, start in enumerate((top, left)):
+        nth, step = ramp(call, most[k], 4 + k, _RANK, top.data_type), lengths[k] / bins[k]
+        at = start + ramp(call, bins[k], 2 + k, _RANK, top.data_type) * step + (nth + 0.5) * step / counts[k]
+        is_near = (at >= -1) & (at <= filled(call, space[k], at))
+        at = builder.min(builder.relu(at), filled(call, space[k] - 1, at))
+        axes.append([tap._replace(is_used=is_near) for tap in taps(call, "linear", at)])
+        is_sample.append(nth < counts[k])
+    images = _images(call, shaped(call, "batch_indices", batch_indices, rois.shape[:1]), x)
+    corners = weighted_corners(call, x, [rois.shape[0], channels, *bins, *most], lambda _, c, *__: (images, c), axes)
+    combiner, nothing = ("add", 0) if is_average else ("max", -math.inf)
+    samples = masked(call, operator.and_(*is_sample), functools.reduce(getattr(builder, combiner), corners), nothing)
+    y = builder.ext.reduce(samples, combiner, [4, 5], keep_dimensions=True)  # type: ignore[arg-type]
+    y = masked(call, (counts[0] > 0) & (counts[1] > 0), y / (counts[0] * counts[1]) if is_average else y)
+    return _like_input(call, builder.reshape(y, y.shape[:4]))
+
+
+def _ceiling(call: NodeCall, x: MLOperand, divisor: int) -> MLOperand:
+    """ceil(x / divisor), right even on a device whose division misses a whole number."""
+    nearest = call.builder.round_even(x / divisor)
+    return call.builder.where(nearest * divisor < x, nearest + 1, nearest)
+
+
+@translation("MaxRoiPool")
+@translation("MaxRoiPool", domain=_OWN)
+def max_roi_pool(
+    call: NodeCall, x: MLOperand, rois: MLOperand, extents: MLOperand | None = None
+) -> Typed | MLOperand | Inline:
+    if call.node.domain != _OWN:
+        return _in_two_halves(call.node)
+    builder, bins, scale = (
+        call.builder,
+        per_axis(call, "pooled_shape", 2, None, 1),
+        call.attribute("spatial_scale", 1.0),
+    )
+    _, channels, *space = ranked(call, "X", x, 4, 4)
+    images, *edges = _columns(call, rois, 5)
+    left, top, right, bottom = (builder.sign(edge) * builder.floor(abs(edge * scale) + 0.5) for edge in edges)
+    firsts, lengths = [], []
+    for k, (start, end) in enumerate(((top, bottom), (left, right))):
+        span, nth = builder.clamp(end - start + 1, min_value=1), ramp(call, bins[k], 2 + k, _RANK, top.data_type)
+        ends = start - _ceiling(call, -nth * span, bins[k]), start + _ceiling(call, (nth + 1) * span, bins[k])
+        first, last = (builder.min(builder.relu(edge), filled(call, space[k], edge)) for edge in ends)
+        firsts.append(first)
+        lengths.append(last - first)
+    if extents is None:
+        return _greatest(call, lengths)
+
+    most, images = call.dims(extents), _images(call, builder.cast(images, "int32"), x)
+    # A bin that is smaller than the largest reads its last element again.
+    positions = [
+        builder.cast(firsts[k] + builder.min(ramp(call, most[k], 4 + k, _RANK, top.data_type), lengths[k] - 1), "int32")
+        for k in range(2)
+    ]
+    values = builder.ext.gather(x, [rois.shape[0], channels, *bins, *most], lambda _, c, *__: (images, c, *positions))
+    y = masked(call, (lengths[0] > 0) & (lengths[1] > 0), builder.reduce_max(values, axes=[4, 5], keep_dimensions=True))
+    return _like_input(call, builder.reshape(y, y.shape[:4]))

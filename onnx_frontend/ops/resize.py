@@ -1,0 +1,264 @@
+"""Resize and Upsample, one axis at a time.
+
+Coordinates are fractions of integers wherever those fit, so a tie falls the same way on every device.
+"""
+
+from __future__ import annotations
+
+import itertools
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+import mlgraph
+from mlgraph import Dim, MLOperand
+from onnx_frontend import types
+from onnx_frontend.calls import NodeCall
+from onnx_frontend.operands import filled, masked, narrow, ramp, replaced, widened
+from onnx_frontend.registry import translation
+
+_TRANSFORMS = (
+    *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn"),
+    *("align_corners", "asymmetric", "tf_crop_and_resize"),
+)
+_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+# How many elements a filter reaches on each side.
+RADIUS = {"linear": 1, "cubic": 2}
+
+
+class _Stretch(NamedTuple):
+    """One axis goes from `size` to `length` elements, at a scale of `up` / `down`."""
+
+    size: Dim
+    length: Dim
+    up: Dim
+    down: Dim
+
+
+class _Line(NamedTuple):
+    """Output element i lies at (slope * i + offset) / divisor in the input."""
+
+    slope: Dim
+    offset: Dim
+    divisor: Dim
+
+    def floor(self, step: Dim) -> Dim:
+        return (self.slope * step + self.offset) // self.divisor
+
+    def remainder(self, step: Dim) -> Dim:
+        return (self.slope * step + self.offset) % self.divisor
+
+
+class _Method(NamedTuple):
+    mode: str
+    transform: str = "asymmetric"
+    rounding: str | None = None  # before opset 11, it depends on the scale
+    cubic_coefficient: float = -0.75
+    excludes_outside: bool = False
+    antialias: bool = False
+    extrapolation: float = 0
+
+
+def filter_weights(call: NodeCall, mode: str, distance: MLOperand, a: float = -0.75) -> MLOperand:
+    """The tent, or Keys's cubic with the coefficient `a`."""
+    x = abs(distance)
+    if mode == "linear":
+        return call.builder.relu(1 - x)
+    outer = masked(call, x < 2, (x - 1) * (x - 2) * (x - 2) * a)
+    return call.builder.where(x < 1, (x * (a + 2) - (a + 3)) * x * x + 1, outer)
+
+
+def as_real(call: NodeCall, x: MLOperand) -> MLOperand:
+    """The node's first input, of integers, in a floating-point type that holds them."""
+    element = call.input_types[0]
+    if element is None or element is types.BOOL:
+        call.fail("bool cannot be interpolated")
+    return call.builder.cast(x, "float32") if element.numpy.itemsize <= 2 else call.in_float64(x)
+
+
+def saturated(call: NodeCall, y: MLOperand) -> MLOperand:
+    """Interpolated integers, kept within their type where a cubic overshoots."""
+    limits = np.iinfo((call.input_types[0] or types.INT64).numpy)
+    return call.builder.clamp(y, min_value=limits.min, max_value=limits.max)
+
+
+@translation("Upsample", since=7)
+@translation("Resize", until=10)
+def upsample(call: NodeCall, x: MLOperand, scales: MLOperand | None = None) -> MLOperand:
+    factors = call.attribute("scales") if scales is None else call.array(scales).ravel().tolist()
+    call.require(len(factors) == x.rank, f"scales is {factors}, but must have {x.rank} items")
+    stretches = [_scaled(call, size, factor) for size, factor in zip(x.shape, factors, strict=True)]
+    mode = call.choice("mode", ("nearest", "linear", "bilinear")).removeprefix("bi")
+    return _resample(call, x, dict(enumerate(stretches)), _Method(mode), None)
+
+
+@translation("Resize", since=11)
+def resize(
+    call: NodeCall,
+    x: MLOperand,
+    roi: MLOperand | None = None,
+    scales: MLOperand | None = None,
+    sizes: MLOperand | None = None,
+) -> MLOperand:
+    method = _Method(
+        call.choice("mode", ("nearest", *RADIUS)),
+        call.choice("coordinate_transformation_mode", _TRANSFORMS),
+        call.choice("nearest_mode", _ROUNDINGS),
+        call.attribute("cubic_coeff_a"),
+        bool(call.attribute("exclude_outside")),
+        bool(call.attribute("antialias", 0)),
+        call.attribute("extrapolation_value"),
+    )
+    policy = call.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"), "stretch")
+    axes = call.axes(call.attribute("axes", None) or range(x.rank), x.rank)
+    factors = [] if scales is None else call.array(scales).ravel().tolist()
+    counts = [] if sizes is None else call.dims(sizes)
+    call.require(not (factors and counts), "scales and sizes cannot both be given")
+    call.require(len(factors or counts) == len(axes), f"scales or sizes must have {len(axes)} items")
+    if factors:
+        stretches = [_scaled(call, x.shape[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
+    else:
+        stretches = _fitted(call, [x.shape[axis] for axis in axes], counts, policy)
+    if method.transform != "tf_crop_and_resize":
+        roi = None
+    elif roi is None or roi.shape != (2 * len(axes),):
+        call.fail(f"tf_crop_and_resize needs a roi of {2 * len(axes)} items")
+    return _resample(call, x, dict(zip(axes, stretches, strict=True)), method, roi)
+
+
+def _scaled(call: NodeCall, size: Dim, factor: float) -> _Stretch:
+    """A float32 scale is read as the simplest fraction that rounds to it: 0.6 as 3/5."""
+    call.require(0 < factor < 2**31, f"a scale is {factor}, but must be positive and finite")
+    exact = Fraction(factor)
+    simpler = (exact.limit_denominator(2**bits) for bits in itertools.count())
+    up, down = next(ratio for ratio in simpler if np.float32(ratio) == np.float32(factor)).as_integer_ratio()
+    # The count is a float32 product, rounded down. Within these bounds, that is sure to equal the fraction's.
+    if exact * down >= up * (1 - Fraction(1, 2**25)) and call.guards.decide(size * up < 2**22):
+        return _Stretch(size, size * up // down, up, down)
+    if down == 1:
+        return _Stretch(size, size * up, up, down)
+    return _Stretch(size, int(np.float32(factor) * np.float32(call.guards.fix(size))), up, down)
+
+
+def _fitted(call: NodeCall, sizes: list[Dim], counts: list[Dim], policy: str) -> list[_Stretch]:
+    for size, count in zip(sizes, counts, strict=True):
+        call.require(count >= 0, f"sizes is {counts}, but may not be negative")
+        call.require(size != 0 or count == 0, f"an empty axis cannot be resized to {count}")
+    ratios = [_in_lowest_terms(call, count, size) for size, count in zip(sizes, counts, strict=True)]
+    if policy == "stretch":
+        return [_Stretch(size, count, *ratio) for size, count, ratio in zip(sizes, counts, ratios, strict=True)]
+    up, down = ratios[0]
+    for other_up, other_down in ratios[1:]:
+        if call.guards.decide(other_up * down < up * other_down) == (policy == "not_larger"):
+            up, down = other_up, other_down
+    return [_Stretch(size, (2 * size * up + down) // (2 * down), up, down) for size in sizes]
+
+
+def _in_lowest_terms(call: NodeCall, up: Dim, down: Dim) -> tuple[Dim, Dim]:
+    """Plain integers, if the ratio is the same at any size."""
+    ratio = Fraction(call.guards.hint(up), call.guards.hint(down) or 1)
+    return ratio.as_integer_ratio() if up * ratio.denominator == down * ratio.numerator else (up, down)
+
+
+def _resample(
+    call: NodeCall, x: MLOperand, stretches: dict[int, _Stretch], method: _Method, roi: MLOperand | None
+) -> MLOperand:
+    builder = call.builder
+    shape = [stretches[axis].length if axis in stretches else size for axis, size in enumerate(x.shape)]
+    if any(call.guards.equal(size, 0) for size in shape):
+        return builder.expand(filled(call, 0, x), shape)
+    is_rounded = method.mode != "nearest" and not x.data_type.startswith("float")
+    x = as_real(call, x) if is_rounded else x
+    inside = []
+    for position, (axis, stretch) in enumerate(stretches.items()):
+        if roi is not None:
+            start, end = (narrow(call, roi, 0, index, 1) for index in (position, len(stretches) + position))
+            coordinates = _cropped(call, stretch, builder.cast(start, "float32"), builder.cast(end, "float32"))
+            is_inside = (coordinates >= 0) & (coordinates <= filled(call, stretch.size - 1, coordinates))
+            inside.append(builder.reshape(is_inside, replaced([1] * x.rank, axis, stretch.length)))
+            x = _along(call, x, axis, stretch, method, coordinates)
+        elif stretch != (stretch.size, stretch.size, 1, 1):
+            x = _along(call, x, axis, stretch, method, _coordinates(call, stretch, method.transform))
+    for is_inside in inside:
+        x = masked(call, is_inside, x, method.extrapolation)
+    return saturated(call, builder.round_even(x)) if is_rounded else x
+
+
+def _cropped(call: NodeCall, stretch: _Stretch, start: MLOperand, end: MLOperand) -> MLOperand:
+    last = filled(call, stretch.size - 1, start)
+    if call.guards.equal(stretch.length, 1):
+        return (start + end) * 0.5 * last
+    steps = ramp(call, stretch.length, 0, 1, start.data_type)
+    # Dividing is not exact on every device, and the last sample must not slip outside.
+    between = start * last + steps * (end - start) * last / filled(call, stretch.length - 1, start)
+    return call.builder.where(steps < filled(call, stretch.length - 1, start), between, end * last)
+
+
+def _coordinates(call: NodeCall, stretch: _Stretch, transform: str) -> _Line | MLOperand:
+    size, count, up, down = stretch
+    if transform in ("align_corners", "pytorch_half_pixel") and call.guards.equal(count, 1):
+        return _Line(0, 0, 1)
+    line = {
+        "align_corners": _Line(size - 1, 0, count - 1),
+        "asymmetric": _Line(down, 0, up),
+        "tf_half_pixel_for_nn": _Line(2 * down, down, 2 * up),
+        "half_pixel_symmetric": _Line(2 * down, (1 - count) * down + (size - 1) * up, 2 * up),
+    }.get(transform, _Line(2 * down, down - up, 2 * up))
+    if call.guards.decide(line.slope * count + line.divisor * (size + 2) < 2**30):
+        return line
+    slope, offset, divisor = (call.scalar(term, "float32") for term in line)
+    return (ramp(call, count, 0, 1, "float32") * slope + offset) / divisor
+
+
+def _along(
+    call: NodeCall, x: MLOperand, axis: int, stretch: _Stretch, method: _Method, coordinates: _Line | MLOperand
+) -> MLOperand:
+    if method.mode == "nearest":
+        rounding = method.rounding or ("ceil" if call.guards.decide(stretch.up < stretch.down) else "floor")
+        return _nearest(call, x, axis, stretch, rounding, coordinates)
+    builder, real = call.builder, widened(call, x).data_type
+    if isinstance(coordinates, _Line):
+        whole = builder.ext.iota([stretch.length], coordinates.floor)
+        remainders = builder.cast(builder.ext.iota([stretch.length], coordinates.remainder), real)
+        fraction = remainders / call.scalar(coordinates.divisor, real)
+    else:
+        whole = builder.cast(builder.floor(coordinates), "int32")
+        fraction = builder.cast(coordinates - builder.floor(coordinates), real)
+
+    is_widened = method.antialias and call.guards.decide(stretch.up < stretch.down)
+    radius = (RADIUS[method.mode] * stretch.down + stretch.up - 1) // stretch.up if is_widened else RADIUS[method.mode]
+    trailing = [1] * (x.rank - 1 - axis)
+    taps = builder.ext.iota([2 * radius, *trailing], lambda tap, *_: tap + 1 - radius)
+    positions = builder.reshape(whole, [stretch.length, 1, *trailing]) + taps
+    distances = builder.cast(taps, real) - builder.reshape(fraction, [stretch.length, 1, *trailing])
+    if is_widened:
+        distances *= call.scalar(stretch.up, real) / call.scalar(stretch.down, real)
+    weights = filter_weights(call, method.mode, distances, method.cubic_coefficient)
+    if method.excludes_outside:
+        weights = masked(call, (positions >= 0) & (positions < filled(call, stretch.size, positions)), weights)
+    if method.excludes_outside or is_widened:
+        weights /= builder.reduce_sum(weights, axes=[1], keep_dimensions=True)
+    shape = replaced(x.shape, axis, stretch.length, 2 * radius)
+    near = builder.ext.gather(x, shape, lambda *index: (*index[:axis], positions, *index[axis + 2 :]))
+    return builder.reduce_sum(widened(call, near) * weights, axes=[axis + 1])
+
+
+def _nearest(
+    call: NodeCall, x: MLOperand, axis: int, stretch: _Stretch, rounding: str, coordinates: _Line | MLOperand
+) -> MLOperand:
+    builder, shape = call.builder, replaced(x.shape, axis, stretch.length)
+    is_halfway, is_upward = rounding.startswith("round"), rounding in ("ceil", "round_prefer_floor")
+    if isinstance(coordinates, MLOperand):
+        shift = 0.5 * is_halfway
+        nearest = builder.ceil(coordinates - shift) if is_upward else builder.floor(coordinates + shift)
+        positions = builder.reshape(builder.cast(nearest, "int32"), replaced([1] * x.rank, axis, stretch.length))
+        return builder.ext.gather(x, shape, lambda *index: (*index[:axis], positions, *index[axis + 1 :]))
+    slope, offset, divisor = coordinates
+    nudge = divisor - is_upward if is_halfway else (2 * divisor - 1) * is_upward
+    line = _Line(2 * slope, 2 * offset + nudge, 2 * divisor)
+
+    def locate(*index: Dim) -> list[Dim]:
+        return replaced(index, axis, mlgraph.minimum(mlgraph.maximum(line.floor(index[axis]), 0), stretch.size - 1))
+
+    return builder.ext.reindex(x, shape, locate)
