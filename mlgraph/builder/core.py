@@ -44,7 +44,7 @@ class BuilderCore(EitherSpelling):
         self._scope = ""
         self._inputs: dict[str, Node] = {}
         self._states: dict[str, Node] = {}
-        self._checks: list[tuple[Node, str]] = []
+        self._checks: dict[Node, str] = {}  # a condition that every layer repeats is tested once
 
     def input(self, name: str, *, data_type: str, shape: Sequence[Dim | str]) -> MLOperand:
         """A value that each run supplies. A string in `shape` names a size that may change between runs."""
@@ -130,7 +130,7 @@ class BuilderCore(EitherSpelling):
             executable = backend.compile(graph, optimize)
             if not names:
                 executable.prepare({})
-            checks = [message for _, message in self._checks]
+            checks = list(self._checks.values())
             result = MLGraph(
                 self._context,
                 executable,
@@ -146,7 +146,7 @@ class BuilderCore(EitherSpelling):
 
     def _status(self) -> Node:
         with originating("check"):
-            failed = [build.cast(build.apply("equal", condition, 0), DataType.UINT32) for condition, _ in self._checks]
+            failed = [build.cast(build.apply("equal", condition, 0), DataType.UINT32) for condition in self._checks]
             return build.concat([build.reshape(build.reduce("max", x, range(x.rank)), [1]) for x in failed], 0)
 
     def _call(self, name: str, label: str) -> Call:

@@ -110,7 +110,7 @@ class Extensions:
         if node.dtype is not DataType.UINT8:
             raise TypeError(f"check: condition is {node.dtype}, but must be uint8")
         if 0 not in node.shape:
-            self._builder._checks.append((node, message))
+            self._builder._checks.setdefault(node, message)
 
     # Moving elements
 
@@ -171,7 +171,7 @@ class Extensions:
         fits = build.apply(
             "bit_and", build.apply("lesser_or_equal", 0, first), build.apply("lesser_or_equal", first, room)
         )
-        builder._checks.append((fits, f"{builder._call('update', label).title}: the state {name!r} is full"))
+        builder._checks.setdefault(fits, f"{builder._call('update', label).title}: the state {name!r} is full")
         return result
 
     # Combining elements

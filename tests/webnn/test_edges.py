@@ -83,6 +83,11 @@ def test_resampling_is_exact_where_coordinates_exceed_32_bits(context):
     np.testing.assert_array_equal(result.ravel(), np.ceil((np.arange(new) + 0.5) * old / new - 1))
 
 
+def test_a_scale_on_a_named_size_does_not_overflow(context):
+    lines = [np.arange(size, dtype=np.float32).reshape(1, 1, 1, size) for size in (10, 1001)]
+    check(context, "resample2d", [{"input": line, "scales": [1, 0.7]} for line in lines])
+
+
 def test_only_an_extended_builder_keeps_a_coefficient_that_float16_cannot_hold(context):
     results = [run(context, "linear", f16(2**15), alpha=2**-30, extended=extended) for extended in (False, True)]
     assert [result.item() for result in results] == [0, 2**-15]
