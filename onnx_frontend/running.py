@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from mlgraph import MLTensor
+from mlgraph import MLGraph, MLTensor
 from onnx_frontend import segments, types
 from onnx_frontend.calls import Call, ControlCall, blaming
 from onnx_frontend.known import MAX_SHAPE_ITEMS
@@ -20,6 +21,9 @@ from onnx_frontend.segments import Block, Environment, Position, Segment
 from onnx_frontend.tracing import Settings, trace
 from onnx_frontend.types import Array
 from onnx_frontend.values import Concrete, Tensor, Tensors, Varying
+
+# Is shown each segment, with its graph's feeds and its sizes, just before it runs. It may raise to end the run.
+Watcher: TypeAlias = Callable[[Segment, Mapping[str, Any], Mapping[str, int]], None]
 
 
 class Program:
@@ -41,19 +45,27 @@ class Runner:
         self._tracing = threading.Lock()
         self._random = np.random.default_rng(seed)
         self._seeded: dict[Node, np.random.Generator] = {}
+        self._graphs: weakref.WeakSet[MLGraph] = weakref.WeakSet()
 
-    def run(self, program: Program, environment: Environment, fetch: Collection[Value]) -> list[Concrete]:
+    def release(self) -> None:
+        """Free the device's memory now: segments refer to each other, so dropping them would wait for the collector."""
+        for graph in list(self._graphs):
+            graph.destroy()
+
+    def run(
+        self, program: Program, environment: Environment, fetch: Collection[Value], watch: Watcher
+    ) -> list[Concrete]:
         """The program's outputs. Those in `fetch` come to the host in the round trip that computes them."""
         position = program.start
         while (node := position.node) is not None:
             handler = handler_of(node, environment)
             if handler is not None and handler.kind != "translation":
                 with blaming(node):
-                    self._run_host_step(program, node, handler, environment)
+                    self._run_host_step(program, node, handler, environment, watch)
                 position = position.next
             else:
                 segment, sizes = self._segment(program, position, environment)
-                self._run_segment(segment, sizes, environment, fetch)
+                self._run_segment(segment, sizes, environment, fetch, watch)
                 position = segment.end
             if position.node is not None:
                 environment = {value: held for value, held in environment.items() if position.needs(value)}
@@ -80,6 +92,8 @@ class Runner:
                 return found
             segment = trace(self.settings, position, environment, program.shared)
             position.remember(segment)
+            if segment.graph is not None:
+                self._graphs.add(segment.graph)
             return segment, dict(segment.guards.sizes or {})
 
     def _bring_to_host(self, values: Collection[Value], environment: Environment) -> None:
@@ -94,10 +108,17 @@ class Runner:
                 environment[value] = on_host(held)
 
     def _run_segment(
-        self, segment: Segment, sizes: dict[str, int], environment: Environment, fetch: Collection[Value]
+        self,
+        segment: Segment,
+        sizes: dict[str, int],
+        environment: Environment,
+        fetch: Collection[Value],
+        watch: Watcher,
     ) -> None:
         outputs: dict[str, Any] = {}
-        if segment.graph is not None:
+        if segment.graph is None:
+            watch(segment, {}, sizes)
+        else:
             on_device = []
             if segment.context is self.settings.context:
                 fetched = {*fetch, *segment.wanted, *(value for value, _ in segment.end.by_value)}
@@ -106,6 +127,7 @@ class Runner:
                 self._bring_to_host({value for value, _ in segment.feeds.values()}, environment)
             feeds = {name: _feed(segments.tensor_at(environment, slot)) for name, slot in segment.feeds.items()}
             feeds |= {name: self._random_key(*key) for name, key in segment.random_keys.items()}
+            watch(segment, feeds, sizes)
             outputs = segment.context.compute(segment.graph, feeds, sizes=sizes, on_device=on_device)
         environment.update({value: recipe(environment, outputs, sizes) for value, recipe in segment.results.items()})
 
@@ -114,11 +136,14 @@ class Runner:
             self._seeded[node] = np.random.default_rng(np.float64(seed).view(np.uint64))
         return self._seeded.get(node, self._random).integers(2**32, size=2, dtype=np.uint32)
 
-    def _run_host_step(self, program: Program, node: Node, handler: Handler, environment: Environment) -> None:
+    def _run_host_step(
+        self, program: Program, node: Node, handler: Handler, environment: Environment, watch: Watcher
+    ) -> None:
         inputs: list[Any] = [None if x is None else environment.get(x, x.constant) for x in node.inputs]
         if handler.kind != "host":
             self._upload_captures(node, environment)
-            control = ControlCall(node, inputs, functools.partial(self._run_body, program, environment), self.read)
+            run_body = functools.partial(self._run_body, program, environment, watch)
+            control = ControlCall(node, inputs, run_body, self.read)
             results = control.finish(handler.function(control, *inputs))
         else:
             call = Call(node, inputs)
@@ -137,12 +162,18 @@ class Runner:
                 environment[value] = held._replace(data=self.upload(held), is_fresh=False)
 
     def _run_body(
-        self, program: Program, outer: Environment, graph: Graph, inputs: Sequence[Concrete], fetch: Collection[int]
+        self,
+        program: Program,
+        outer: Environment,
+        watch: Watcher,
+        graph: Graph,
+        inputs: Sequence[Concrete],
+        fetch: Collection[int],
     ) -> list[Concrete]:
         body = program.bodies.get(graph) or program.bodies.setdefault(graph, Program(graph, graph.outputs, {}))
         environment = {value: outer[value] for value in graph.captures if value in outer}
         environment.update(zip(graph.inputs, inputs, strict=True))
-        return self.run(body, environment, {graph.outputs[index] for index in fetch})
+        return self.run(body, environment, {graph.outputs[index] for index in fetch}, watch)
 
 
 def _feed(tensor: Tensor) -> Array | MLTensor:

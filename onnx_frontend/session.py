@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 import mlgraph
-from mlgraph import CheckError, MLContext, MLTensor
+from mlgraph import CheckError, InvalidStateError, KernelReport, MLContext, MLTensor
 from onnx_frontend import feeds, hosting, types
 from onnx_frontend.errors import InvalidArgument
 from onnx_frontend.loading import Source, load
 from onnx_frontend.model import Graph, Value
-from onnx_frontend.running import Program, Runner
+from onnx_frontend.running import Program, Runner, Watcher
+from onnx_frontend.segments import Segment
 from onnx_frontend.tracing import Settings
 from onnx_frontend.values import Concrete, Tensor
 
@@ -54,6 +55,39 @@ class InferenceSession:
         self._inputs = {value.name: value for value in self._model.graph.inputs}
         self._outputs = {value.name: value for value in self._model.graph.outputs}
         self._program = functools.lru_cache(maxsize=16)(functools.partial(_program, self._model.graph))
+        self._is_closed = False
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._runner.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def kernels(self, input_feed: Mapping[str, Any]) -> list[KernelReport]:
+        """The dispatches of a run with these feeds, in order, each with its operators and WGSL."""
+        reports: list[KernelReport] = []
+
+        def watch(segment: Segment, _: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+            if segment.graph is not None:
+                reports.extend(segment.context.kernels(segment.graph, sizes=sizes))
+
+        self._run(None, input_feed, (), {}, watch)
+        return reports
+
+    def profile(self, input_feed: Mapping[str, Any]) -> list[KernelReport]:
+        """Like `kernels`, with each dispatch timed on the device."""
+        reports: list[KernelReport] = []
+
+        def watch(segment: Segment, feeds: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+            if segment.graph is not None:
+                reports.extend(segment.context.profile(segment.graph, feeds, sizes=sizes))
+
+        self._run(None, input_feed, (), {}, watch)
+        return reports
 
     def get_inputs(self) -> list[NodeArg]:
         return [_described(value) for value in self._inputs.values() if value.constant is None]
@@ -86,7 +120,18 @@ class InferenceSession:
         Feeds may be arrays or MLTensors. The outputs named in `on_device` come back as MLTensors. `in_place` maps
         outputs to inputs, fed as MLTensors, that an operator may update instead of making a copy.
         """
-        in_place = in_place or {}
+        return self._run(output_names, input_feed, on_device, in_place or {}, lambda *_: None)
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        on_device: Collection[str],
+        in_place: Mapping[str, str],
+        watch: Watcher,
+    ) -> list[Any]:
+        if self._is_closed:
+            raise InvalidStateError("the session is closed")
         _check_names("output", [*(output_names or ()), *on_device, *in_place], self._outputs)
         _check_names("input", [*input_feed, *in_place.values()], self._inputs)
         if missing := [x for x in self._inputs.values() if x.name not in input_feed and _is_required(x)]:
@@ -104,7 +149,9 @@ class InferenceSession:
         program = self._program(outputs, shared, frozenset(environment))
         kept = {*on_device, *in_place}
         try:
-            results = self._runner.run(program, environment, {value for value in outputs if value.name not in kept})
+            results = self._runner.run(
+                program, environment, {value for value in outputs if value.name not in kept}, watch
+            )
             return self._deliver(outputs, results, kept)
         except CheckError as error:
             raise InvalidArgument(str(error)) from None
