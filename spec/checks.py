@@ -17,8 +17,17 @@ class Mismatch(AssertionError):
     """mlgraph did not do what the case expects."""
 
 
-def check_conformance(context: MLContext, case: Json, *, constants_as_inputs: bool = False) -> None:
-    """Build and run the case's graph, and hold its outputs to the tolerance."""
+def check_conformance(context: MLContext, case: Json) -> None:
+    """Hold the outputs of the case's graph to the tolerance, as written and with its constants turned into inputs."""
+    _check_graph(context, case, constants_as_inputs=False)
+    if any(tensor.get("constant") for tensor in case["inputs"].values()):
+        try:
+            _check_graph(context, case, constants_as_inputs=True)
+        except Mismatch as mismatch:
+            raise Mismatch(f"with constants as inputs, {mismatch}") from None
+
+
+def _check_graph(context: MLContext, case: Json, *, constants_as_inputs: bool) -> None:
     builder = MLGraphBuilder(context)
     operands, feeds = {}, {}
     for name, tensor in case["inputs"].items():

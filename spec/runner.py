@@ -1,16 +1,27 @@
-"""Runs a folder of cases in the JSON format of the web-platform-tests, and prints a table by operator."""
+"""Runs a folder of cases in the JSON format of the web-platform-tests, and prints a table by operator.
+
+A conformance case that has constants must pass twice: as written, and with them as inputs, so that folding hides no
+shader.
+"""
 
 from __future__ import annotations
 
 import argparse
+import functools
 import json
+import multiprocessing
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import TypeAlias
 
 import mlgraph
 from spec.checks import Mismatch, check_conformance, check_validation
 from spec.values import Json
+
+# The names of cases by outcome. Each that did not pass is followed by the reason.
+Results: TypeAlias = dict[str, list[str]]
 
 _OUTCOMES = ("passed", "failed", "excepted", "outdated")
 
@@ -25,40 +36,54 @@ def case_files(folder: Path) -> list[Path]:
     return sorted(folder.rglob("*.json"))
 
 
-def run_file(context: mlgraph.MLContext, path: Path, *, constants_as_inputs: bool = False) -> dict[str, list[str]]:
-    """The names of the file's cases by outcome. Each that did not pass is followed by the reason."""
-    results: dict[str, list[str]] = {outcome: [] for outcome in _OUTCOMES}
-    for case in json.loads(path.read_text(encoding="utf-8")):
-        outcome, reason = _run_case(context, case, constants_as_inputs)
+def run_file(context: mlgraph.MLContext, path: Path) -> Results:
+    results: Results = {outcome: [] for outcome in _OUTCOMES}
+    for case in json.loads(path.read_bytes()):
+        outcome, reason = _run_case(context, case)
         results[outcome].append(f"{case['name']}: {reason}" if reason else case["name"])
     return results
 
 
-def _run_case(context: mlgraph.MLContext, case: Json, constants_as_inputs: bool) -> tuple[str, str]:
+def _run_case(context: mlgraph.MLContext, case: Json) -> tuple[str, str]:
     if "outdated" in case:
         return "outdated", case["outdated"]
     try:
-        if "calls" in case:
-            check_validation(context, case)
-        else:
-            check_conformance(context, case, constants_as_inputs=constants_as_inputs)
+        (check_validation if "calls" in case else check_conformance)(context, case)
     except Mismatch as mismatch:
         tolerance = EXCEPTED.get(case["name"])
         if tolerance is None or tolerance == case["tolerance"]["value"]:
             return "failed", str(mismatch)
-        relaxed = case | {"tolerance": case["tolerance"] | {"value": tolerance}}
-        outcome, _ = _run_case(context, relaxed, constants_as_inputs)
+        outcome, _ = _run_case(context, case | {"tolerance": case["tolerance"] | {"value": tolerance}})
         return "excepted" if outcome == "passed" else "failed", str(mismatch)
     except Exception as error:  # one broken case should not hide the others
         return "failed", repr(error)
     return "passed", ""
 
 
+@functools.cache
+def _context(accelerated: bool) -> mlgraph.MLContext:
+    return mlgraph.create_context(accelerated=accelerated)
+
+
+def _run_in_this_process(accelerated: bool, path: Path) -> Results:
+    return run_file(_context(accelerated), path)
+
+
+def _run_files(paths: Sequence[Path], accelerated: bool, jobs: int) -> Iterator[Results]:
+    run = functools.partial(_run_in_this_process, accelerated)
+    if jobs == 1:
+        yield from map(run, paths)
+    else:
+        # A forked child that touches a device hangs.
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+            yield from pool.map(run, paths)
+
+
 def _row(title: str, cells: Iterable[object]) -> str:
     return f"{title:44}" + "".join(f"{cell:>10}" for cell in cells)
 
 
-def _counts(results: Mapping[str, list[str]]) -> list[int]:
+def _counts(results: Results) -> list[int]:
     return [len(results[outcome]) for outcome in _OUTCOMES]
 
 
@@ -66,26 +91,31 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m spec.runner", description=__doc__)
     parser.add_argument("folder", type=Path, help="searched, with its subfolders, for conformance and validation cases")
     parser.add_argument("--host", action="store_true", help="use the numpy context, not shaders")
-    parser.add_argument("--constants-as-inputs", action="store_true", help="so that constant folding hides no shader")
     parser.add_argument("--only", default="*", metavar="GLOB", help="only the files with such a name, as in 'reduce*'")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="run files in N processes")
+    parser.add_argument("--summary", action="store_true", help="leave out the rows of files in which nothing failed")
     arguments = parser.parse_args(argv)
     paths = [path for path in case_files(arguments.folder) if path.match(f"{arguments.only}.json")]
     if not paths:
         parser.error(f"there is no {arguments.only}.json in {arguments.folder}")
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    accelerated = not arguments.host
+    if accelerated and not _context(accelerated).accelerated:
+        parser.error("there is no adapter to run shaders on; --host runs the cases in numpy")
 
-    context = mlgraph.create_context(accelerated=not arguments.host)
-    print(f"Running on {context.adapter}\n{_row('', _OUTCOMES)}")
-    total: dict[str, list[str]] = {outcome: [] for outcome in _OUTCOMES}
-    for path in paths:
+    print(f"Running on {_context(accelerated).adapter}\n{_row('', _OUTCOMES)}", flush=True)
+    total: Results = {outcome: [] for outcome in _OUTCOMES}
+    for path, results in zip(paths, _run_files(paths, accelerated, arguments.jobs), strict=True):
         title = path.relative_to(arguments.folder).with_suffix("").as_posix()
-        results = run_file(context, path, constants_as_inputs=arguments.constants_as_inputs)
-        print(_row(title, _counts(results)), flush=True)
+        if results["failed"] or not arguments.summary:
+            print(_row(title, _counts(results)), flush=True)
         for outcome, names in results.items():
             total[outcome] += [f"{title}: {name}" for name in names]
-    print(_row("total", _counts(total)))
     for outcome in ("excepted", "failed"):
         for line in total[outcome]:
             print(f"{outcome.upper()} {line}")
+    print(_row("total", _counts(total)))
     return 1 if total["failed"] else 0
 
 

@@ -20,8 +20,8 @@ def each_file(folder):
     return pytest.mark.parametrize("path", runner.case_files(folder) or [ABSENT], ids=lambda path: path and path.stem)
 
 
-def assert_passes(context, path, **options):
-    results = runner.run_file(context, path, **options)
+def assert_passes(context, path):
+    results = runner.run_file(context, path)
     assert results["passed"]
     assert not results["failed"], "\n".join(results["failed"])
 
@@ -42,9 +42,10 @@ def test_wpt_in_numpy(host, path):
     assert_passes(host, path)
 
 
+@pytest.mark.integration
 @each_file(WPT / "conformance")
 def test_wpt_in_shaders(gpu, path):
-    assert_passes(gpu, path, constants_as_inputs=True)
+    assert_passes(gpu, path)
 
 
 @pytest.mark.parametrize(
