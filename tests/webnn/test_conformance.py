@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+from mlgraph import MLGraphBuilder
 from mlgraph.ops.declare import OPERATORS
 from spec import runner
 from spec.pages import ROOT
@@ -29,6 +30,10 @@ def assert_passes(context, path):
 def test_every_operator_has_cases_of_our_own():
     assert len(OPERATORS) == 95
     assert {path.stem for path in runner.case_files(OWN)} == OPERATORS.keys()
+
+
+def test_every_operator_has_a_docstring():
+    assert [name for name in OPERATORS if not getattr(MLGraphBuilder, name).__doc__] == []
 
 
 @each_file(OWN)
