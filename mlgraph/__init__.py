@@ -4,6 +4,7 @@ from mlgraph.backend import KernelReport
 from mlgraph.builder import MLGraphBuilder
 from mlgraph.context import MLContext, create_context
 from mlgraph.errors import CheckError, InvalidStateError, MLError, NotSupportedError, OperationError, UnknownError
+from mlgraph.gpu.adapters import AdapterInfo, adapters, driver_advice
 from mlgraph.graph import MLGraph
 from mlgraph.ir.algebra import Sliding
 from mlgraph.ir.dims import Dim, Expr, concrete, equal, maximum, minimum, named
@@ -17,6 +18,7 @@ __version__ = "0.1.0"
 createContext = create_context
 
 __all__ = [
+    "AdapterInfo",
     "CheckError",
     "Dim",
     "Expr",
@@ -34,9 +36,11 @@ __all__ = [
     "Sliding",
     "UnknownError",
     "Weights",
+    "adapters",
     "concrete",
     "createContext",
     "create_context",
+    "driver_advice",
     "equal",
     "maximum",
     "minimum",

@@ -15,6 +15,7 @@ import numpy as np
 from mlgraph import gpu
 from mlgraph.backend import Backend, KernelReport, Memory
 from mlgraph.errors import InvalidStateError
+from mlgraph.gpu.adapters import driver_advice
 from mlgraph.graph import STATUS, MLGraph
 from mlgraph.host import HostBackend
 from mlgraph.ir import dims
@@ -55,7 +56,7 @@ def create_context(
 
 @functools.cache
 def _say_no_adapter() -> None:
-    logging.getLogger("mlgraph").warning("No GPU adapter was found, so graphs run in numpy. %s", gpu.driver_advice())
+    logging.getLogger("mlgraph").warning("No GPU adapter was found, so graphs run in numpy. %s", driver_advice())
 
 
 class MLContext(EitherSpelling):

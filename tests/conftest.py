@@ -37,4 +37,4 @@ def pytest_unconfigure(config):
     if context.accelerated:
         print(f"Shaders ran on {context.adapter}.")
     else:
-        print(f"NO SHADER WAS TESTED: this machine has no adapter.\n{mlgraph.gpu.driver_advice()}")
+        print(f"NO SHADER WAS TESTED: this machine has no adapter.\n{mlgraph.driver_advice()}")

@@ -5,7 +5,7 @@ import functools
 import attrs
 
 import mlgraph
-from mlgraph.gpu import adapters
+from mlgraph.gpu import adapters, api
 from mlgraph.gpu.backend import GpuBackend
 from mlgraph.gpu.device import target_of
 
@@ -34,7 +34,9 @@ def context_like(profile):
     changes = dict(PROFILES[profile])
     adapter = adapters.choose(None, "default")
     limits = adapter.limits | DEFAULT_LIMITS
+    features = []
     if changes.pop("workgroup_bytes", 0) is None:
+        features = api.wanted_features(adapter)
         limits["max-compute-workgroup-storage-size"] = adapter.limits["max-compute-workgroup-storage-size"]
-    device = adapter.request_device_sync(required_limits=limits)
+    device = adapter.request_device_sync(required_limits=limits, required_features=features)
     return mlgraph.MLContext(GpuBackend(device, attrs.evolve(target_of(device), **changes)))

@@ -6,15 +6,11 @@ import functools
 import logging
 from typing import Any
 
-import wgpu
-
 from mlgraph.backend import Backend
 from mlgraph.errors import NotSupportedError
 from mlgraph.gpu import adapters
-from mlgraph.gpu.adapters import driver_advice
+from mlgraph.gpu.api import wanted_features, wgpu
 from mlgraph.gpu.backend import GpuBackend
-
-__all__ = ["driver_advice", "open_backend"]
 
 
 def open_backend(device: Any, adapter: int | str | None, power_preference: str) -> Backend | None:
@@ -29,7 +25,7 @@ def open_backend(device: Any, adapter: int | str | None, power_preference: str) 
     if adapters.is_software(chosen):
         _say_software(adapters.describe(chosen))
     try:
-        features = sorted(chosen.features & {"timestamp-query"})
+        features = wanted_features(chosen)
         return GpuBackend(chosen.request_device_sync(required_features=features, required_limits=chosen.limits))
     except (wgpu.GPUError, RuntimeError) as error:
         raise NotSupportedError(f"could not open {adapters.describe(chosen)}: {error}") from error

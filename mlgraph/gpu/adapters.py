@@ -2,21 +2,55 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import wgpu
+from attrs import frozen
 
 from mlgraph.errors import NotSupportedError
+from mlgraph.gpu.api import wgpu
 
 _BY_PERFORMANCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 
 
-@functools.cache
-def all_adapters() -> list[Any]:
-    """Fastest first. OpenGL comes after the modern interface to the same kind of hardware."""
+@frozen
+class AdapterInfo:
+    """A GPU, or a software driver, as one interface shows it."""
+
+    index: int
+    name: str
+    # DiscreteGPU, IntegratedGPU, CPU or Unknown.
+    kind: str
+    # Vulkan, Metal, D3D12 or OpenGL.
+    backend: str
+    features: tuple[str, ...]
+    limits: Mapping[str, int]
+    # Whether `create_context()` takes it.
+    is_default: bool
+
+
+def adapters() -> list[AdapterInfo]:
+    """This machine's adapters, fastest first. `create_context(adapter=...)` takes an index or a part of a name."""
+    found = _all()
+    default = _choose_from(found, _wanted(None), "default")
+    return [
+        AdapterInfo(
+            index=index,
+            name=adapter.info["device"],
+            kind=adapter.info["adapter_type"],
+            backend=adapter.info["backend_type"],
+            features=tuple(sorted(adapter.features)),
+            limits=dict(adapter.limits),
+            is_default=adapter is default,
+        )
+        for index, adapter in enumerate(found)
+    ]
+
+
+def _all() -> list[Any]:
+    """OpenGL comes after the modern interface to the same kind of hardware."""
 
     def rank(adapter: Any) -> tuple[int, bool]:
         kind = adapter.info["adapter_type"]
@@ -39,21 +73,29 @@ def is_opengl(adapter: Any) -> bool:
 
 def choose(wanted: int | str | None, power_preference: str) -> Any | None:
     """The adapter with an index or a part of a description, or else the preferred one, or None if there are none."""
-    adapters = all_adapters()
-    wanted = os.environ.get("MLGRAPH_ADAPTER", "").strip() or None if wanted is None else wanted
+    found, wanted = _all(), _wanted(wanted)
+    chosen = _choose_from(found, wanted, power_preference)
+    if chosen is None and wanted is not None:
+        listed = "; ".join(f"{index}: {describe(adapter)}" for index, adapter in enumerate(found))
+        raise NotSupportedError(
+            f"no adapter matches {wanted!r}. " + (f"There are {listed}" if listed else driver_advice())
+        )
+    return chosen
+
+
+def _wanted(given: int | str | None) -> int | str | None:
+    return os.environ.get("MLGRAPH_ADAPTER", "").strip() or None if given is None else given
+
+
+def _choose_from(found: Sequence[Any], wanted: int | str | None, power_preference: str) -> Any | None:
     if wanted is None:
-        frugal = [a for a in adapters if a.info["adapter_type"] == "IntegratedGPU" and power_preference == "low-power"]
-        return next(iter(frugal + adapters), None)
+        frugal = [a for a in found if a.info["adapter_type"] == "IntegratedGPU" and power_preference == "low-power"]
+        return next(iter([*frugal, *found]), None)
     text = str(wanted).casefold()
-    if text.isdecimal() and int(text) < len(adapters):
-        return adapters[int(text)]
     # A short number is an index. A long one, such as 4090, is part of a name.
-    if not (text.lstrip("-").isdecimal() and len(text) < 3):
-        for adapter in adapters:
-            if text in describe(adapter).casefold():
-                return adapter
-    listed = "; ".join(f"{index}: {describe(adapter)}" for index, adapter in enumerate(adapters))
-    raise NotSupportedError(f"no adapter matches {wanted!r}. " + (f"There are {listed}" if listed else driver_advice()))
+    if text.lstrip("-").isdecimal() and len(text) < 3:
+        return found[int(text)] if 0 <= int(text) < len(found) else None
+    return next((adapter for adapter in found if text in describe(adapter).casefold()), None)
 
 
 def driver_advice() -> str:

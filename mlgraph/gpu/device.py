@@ -10,11 +10,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import wgpu
-
 from mlgraph.backend import Memory
 from mlgraph.errors import MLError, OperationError, UnknownError
 from mlgraph.gpu import adapters
+from mlgraph.gpu.api import matrix_unit, shader_module, wgpu
 from mlgraph.kernels.kernel import Kernel
 from mlgraph.passes.target import Target
 
@@ -39,12 +38,15 @@ class Pipeline(NamedTuple):
 def target_of(device: Any) -> Target:
     limits, kind = device.limits, device.adapter.info["adapter_type"]
     largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 31)
+    matrix_side, subgroup_size = matrix_unit(device) or (0, 0)
     return Target(
         is_software=adapters.is_software(device.adapter),
         cores={"DiscreteGPU": 128, "CPU": 4}.get(kind, 16),
         storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 28),
         segment_bytes=1 << largest.bit_length() - 1,
         workgroup_bytes=limits["max-compute-workgroup-storage-size"],
+        matrix_side=matrix_side,
+        subgroup_size=subgroup_size,
     )
 
 
@@ -122,6 +124,6 @@ class Device:
             layout = self.wgpu.create_bind_group_layout(entries=entries)
             pipeline = self.wgpu.create_compute_pipeline(
                 layout=self.wgpu.create_pipeline_layout(bind_group_layouts=[layout]),
-                compute={"module": self.wgpu.create_shader_module(code=kernel.source), "entry_point": "main"},
+                compute={"module": shader_module(self.wgpu, kernel.source), "entry_point": "main"},
             )
         return Pipeline(pipeline, layout)

@@ -6,10 +6,10 @@ import collections
 from collections.abc import Mapping
 
 import numpy as np
-import wgpu
 
 from mlgraph.backend import KernelReport
 from mlgraph.errors import NotSupportedError
+from mlgraph.gpu.api import tick_seconds, wgpu
 from mlgraph.gpu.device import Device, DeviceMemory
 from mlgraph.gpu.program import Program
 from mlgraph.gpu.queue import Queue
@@ -59,5 +59,5 @@ def _time_launches(program: Program, device: Device, queue: Queue) -> list[float
         encoder.resolve_query_set(queries, 0, 2 * len(batch), ticks, 0)
         (data,) = queue.read([DeviceMemory(16 * len(batch), [ticks])], encoder)
         start, end = data.view(np.int64).reshape(-1, 2).T
-        seconds += ((end - start) * queue.tick_seconds()).tolist()
+        seconds += ((end - start) * tick_seconds(device.wgpu)).tolist()
     return seconds

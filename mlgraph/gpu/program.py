@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import wgpu
 
+from mlgraph.gpu.api import wgpu
 from mlgraph.gpu.device import Device, DeviceMemory
 from mlgraph.gpu.queue import Command, Queue, command
 from mlgraph.ir import dims

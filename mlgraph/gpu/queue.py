@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import wgpu
-from wgpu.backends.wgpu_native._ffi import ffi, lib
 
+from mlgraph.gpu.api import ffi, lib, wgpu
 from mlgraph.gpu.device import Device, DeviceMemory
 from mlgraph.ir.dtypes import Array
 
@@ -85,9 +84,6 @@ class Queue:
                 size += length + -length % 8
         self._read_batch(encoder or self.encoder(), batch)
         return results
-
-    def tick_seconds(self) -> float:
-        return float(lib.wgpuQueueGetTimestampPeriod(self._queue._internal)) * 1e-9
 
     def wait(self) -> None:
         self.read([])

@@ -239,6 +239,8 @@ class Tile:
     depth: int
     thread_rows: int
     thread_columns: int
+    # The side of the square products of the matrix units that it runs on, if it does.
+    matrix_side: int = 0
 
 
 @frozen(eq=False, repr=False)

@@ -74,9 +74,9 @@ class Writer:
         return dims.variable("workgroup", self._window.start if self._window else 0, self._end - 1)
 
     @contextlib.contextmanager
-    def main(self, threads: int) -> Iterator[Dim]:
+    def main(self, threads: int, *builtins: str) -> Iterator[Dim]:
         """The entry point. Gives the index of the thread within its workgroup."""
-        parameters = ["@builtin(workgroup_id) id: vec3u", "@builtin(local_invocation_index) thread: u32"]
+        parameters = ["@builtin(workgroup_id) id: vec3u", "@builtin(local_invocation_index) thread: u32", *builtins]
         with self.shader.function("main", parameters, attributes=f"@compute @workgroup_size({threads})"):
             self.shader.line("let workgroup = p.first + id.x;")
             yield dims.variable("thread", 0, threads - 1)

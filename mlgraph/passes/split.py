@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from mlgraph.ir import build, dims, functions, nodes
 from mlgraph.ir.dims import Dim
+from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Concat, Contract, Node, Reduce
@@ -51,6 +52,7 @@ def _split_contract(node: Contract, target: Target, guards: Guards) -> Node:
         guards.bucket(columns, _OTHER_BUCKETS),
         guards.bucket(depth, _OTHER_BUCKETS),
         may_split=isinstance(depth, int),
+        is_float16=all(x.dtype is DataType.FLOAT16 for x in node.inputs),
     )
     if parts == 1:
         return node.evolve(tile=tile)

@@ -21,6 +21,9 @@ class Target:
     # The most that one buffer holds, a power of two. A larger tensor is a list of such segments.
     segment_bytes: int = 128 << 20
     workgroup_bytes: int = 16 << 10
+    # The side of the float16 products that its matrix units make, and how many threads share one. 0 for none.
+    matrix_side: int = 0
+    subgroup_size: int = 0
 
     @property
     def work_per_submission(self) -> int:

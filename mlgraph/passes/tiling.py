@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from attrs import frozen
 
@@ -40,17 +41,37 @@ _DISPATCH_LATENCY = 400_000
 _TRANSFER = 10
 
 
+def _matrix_candidates(side: int) -> Iterator[_Candidate]:
+    for rows, columns, own_rows, own_columns, efficiency in (
+        (8, 8, 4, 2, 4.0),
+        (8, 4, 2, 2, 3.0),
+        (4, 4, 2, 2, 2.2),
+        (2, 2, 1, 1, 1.0),
+    ):
+        yield _Candidate(
+            Tile(rows * side, columns * side, 32, own_rows * side, own_columns * side, side), efficiency, 2
+        )
+
+
 def workgroup_bytes(tile: Tile) -> int:
+    if tile.matrix_side:
+        operands = sum(2 * (outer + 8) * (tile.depth + 8) for outer in (tile.rows, tile.columns))
+        subgroups = tile.rows // tile.thread_rows * (tile.columns // tile.thread_columns)
+        return operands + 4 * subgroups * tile.matrix_side * (tile.thread_columns + 4)
     return (tile.rows + tile.columns + 8) * tile.depth * 4
 
 
 def contraction_tile(
-    target: Target, batch: int, rows: int, columns: int, depth: int, may_split: bool
+    target: Target, batch: int, rows: int, columns: int, depth: int, may_split: bool, is_float16: bool
 ) -> tuple[Tile, int]:
     """The tile, and the number of parts in which to sum the depth."""
     if target.is_software:
         thread_rows = 16 if rows >= 12 else 4
         return Tile(thread_rows, 32, 4, thread_rows, 4), 1
+
+    candidates: tuple[_Candidate, ...] = _CANDIDATES
+    if is_float16 and target.matrix_side:
+        candidates = tuple(_matrix_candidates(target.matrix_side))
 
     def cost(candidate: _Candidate, splits: int) -> float:
         tile = candidate.tile
@@ -64,7 +85,7 @@ def contraction_tile(
 
     options = [
         (candidate, splits)
-        for candidate in _CANDIDATES
+        for candidate in candidates
         for splits in _SPLITS
         if workgroup_bytes(candidate.tile) <= target.workgroup_bytes
         and (splits == 1 or (may_split and depth >= splits * 32))

@@ -26,6 +26,7 @@ class Shader:
     def __init__(self) -> None:
         # The words of the uniform after the first, which is the dispatch's first workgroup.
         self.parameters: dict[Dim, str] = {}
+        self.directives = ""
         self.declarations: list[str] = []
         self._lines: list[str] = []
         self._depth = 0
@@ -36,8 +37,10 @@ class Shader:
         fields = ", ".join(f"{name}: u32" for name in ("first", *self.parameters.values()))
         uniform = f"struct Parameters {{ {fields} }}\n@group(0) @binding(0) var<uniform> p: Parameters;"
         body = "\n".join(self._lines)
-        helpers = [library.definitions(body), _FLOOR_DIVISION if "floor_div(" in body else ""]
-        return "\n\n".join(filter(None, [uniform, *bindings, "\n".join(self.declarations), *helpers, body]))
+        helpers = [library.definitions(body).strip(), _FLOOR_DIVISION if "floor_div(" in body else ""]
+        return "\n\n".join(
+            filter(None, [self.directives, uniform, *bindings, "\n".join(self.declarations), *helpers, body])
+        )
 
     # Statements
 

@@ -69,6 +69,16 @@ def matmul_float16(b, x, y):
     return x @ y, b.tanh(x @ weights(b, 40, 12, dtype="float16"))
 
 
+@case("float16", x=[150, 72], y=[136, 150], image=[1, 8, 12, 12])
+def products_float16(b, x, y, image):
+    convolved = b.relu(b.conv2d(image, weights(b, 40, 8, 3, 3, dtype="float16"), padding=[1, 1, 1, 1]))
+    return (
+        x @ weights(b, 72, 136, dtype="float16") + b.transpose(y),
+        b.gemm(x, y, a_transpose=True, b_transpose=True),
+        convolved,
+    )
+
+
 @case(x=[2, 300], y=[45, 300])
 def matrix_vector(b, x, y):
     return x @ weights(b, 300, 48), b.gemm(x, y, b_transpose=True)

@@ -1,0 +1,90 @@
+"""float16 products with float32 sums on a GPU's matrix units, through Dawn's subgroup matrices.
+
+Operands pass through workgroup memory on the way in, and sums on the way out, so all that fuses with the ordinary
+kernel fuses with this one.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from mlgraph.ir.dims import Dim
+from mlgraph.kernels.product import Move, Operand, Product
+
+_DIRECTIVES = """\
+enable f16;
+enable subgroups;
+enable chromium_experimental_subgroup_matrix;
+diagnostic(off, chromium.subgroup_matrix_uniformity);"""
+# Rows of workgroup memory are longer by 16 bytes, which keeps them aligned and on different banks.
+_PADDING_QUADS = 2
+KNOBS = {"double": False}
+
+
+def on_matrix_units(product: Product) -> None:
+    """Here a tile's `thread_rows` and `thread_columns` are the share of one subgroup."""
+    shader, tile = product.shader, product.tile
+    side, lanes = tile.matrix_side, product.writer.target.subgroup_size
+    down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
+    copies = 2 if KNOBS["double"] else 1
+    shader.directives = _DIRECTIVES
+
+    def layout(operand: Operand) -> tuple[int, int]:
+        """The number of lines in an operand's tile, and the vectors from one to the next."""
+        lines, length = (operand.extent, tile.depth) if operand.along_depth else (tile.depth, operand.extent)
+        return lines, length // 4 + _PADDING_QUADS
+
+    def offset(operand: Operand, copy: Dim, outer: Dim, depth: Dim) -> str:
+        (lines, stride), (line, quad) = layout(operand), (outer, depth) if operand.along_depth else (depth, outer)
+        return shader.index((copy * lines + line) * stride + quad)
+
+    def stash(move: Move, copy: Dim) -> str:
+        return (
+            f"tile_{move.operand.name}[{offset(move.operand, copy, move.outer, move.depth)}] = vec4h({move.register});"
+        )
+
+    def fragment(operand: Operand, copy: Dim, outer: Dim, depth: int) -> str:
+        kind = f"subgroup_matrix_{'left' if operand.is_left else 'right'}<f16, {side}, {side}>"
+        order = "row_major" if operand.is_left == operand.along_depth else "col_major"
+        at = offset(operand, copy, *((outer, depth // 4) if operand.along_depth else (outer // 4, depth)))
+        load = f"subgroupMatrixLoad<{kind}, {order}>(&tile_{operand.name}, {at}, {layout(operand)[1]}u)"
+        return shader.snapshot(load, operand.name)
+
+    for operand in (product.a, product.b):
+        lines, stride = layout(operand)
+        shader.declarations.append(f"var<workgroup> tile_{operand.name}: array<vec4h, {copies * lines * stride}>;")
+    # Each subgroup hands its sums to its threads one strip of rows at a time.
+    quads = tile.thread_columns // 4
+    shader.declarations.append(f"var<workgroup> strips: array<vec4f, {down * across * side * (quads + 1)}>;")
+
+    threads = down * across * lanes
+    with product.writer.main(threads, "@builtin(subgroup_id) subgroup: u32") as thread:
+        subgroup = shader.variable("subgroup", "subgroup", 0, down * across - 1)
+        rows, columns = range(0, tile.thread_rows, side), range(0, tile.thread_columns, side)
+        sums = {
+            cell: shader.var(f"subgroup_matrix_result<f32, {side}, {side}>()", "sums")
+            for cell in itertools.product(rows, columns)
+        }
+        first_row, first_column = subgroup // across * tile.thread_rows, subgroup % across * tile.thread_columns
+        for copy in product.staged_steps(thread, threads, stash, copies):
+            for depth in range(0, tile.depth, side):
+                left = {row: fragment(product.a, copy, first_row + row, depth) for row in rows}
+                right = {column: fragment(product.b, copy, first_column + column, depth) for column in columns}
+                for (row, column), name in sums.items():
+                    shader.line(f"{name} = subgroupMatrixMultiplyAccumulate({left[row]}, {right[column]}, {name});")
+
+        for row in rows:
+            for column in columns:
+                at = shader.index(subgroup * side * (quads + 1) + column // 4)
+                shader.line(f"subgroupMatrixStore<row_major>(&strips, {at}, {sums[row, column]}, {quads + 1}u);")
+            shader.line("workgroupBarrier();")
+            with shader.loop("part", side * quads // lanes) as part:
+                nth = part * threads + thread
+                quad, line, owner = (
+                    nth % quads,
+                    nth // (quads * across) % side,
+                    nth // (quads * across * side) * across + nth // quads % across,
+                )
+                value = f"strips[{shader.index((owner * side + line) * (quads + 1) + quad)}]"
+                product.finish(owner // across * tile.thread_rows + row + line, nth % (quads * across), value)
+            shader.line("workgroupBarrier();")
