@@ -1,25 +1,19 @@
 """ONNX's node tests on numpy, and the field cases on both contexts. `conformance.py` runs them all on shaders."""
 
-import collections
-
 import pytest
 
-from tests.onnx.conformance import SHARED, check_field_case, outcome, shared
+from tests.onnx.conformance import REFUSED, SUITES, WRONG, check_field_case, node_outcome, suite
 
-if not (SHARED / "onnx_node_suite.py").exists():
-    pytest.skip(f"the ONNX suites are not in {SHARED}", allow_module_level=True)
+if not (SUITES / "onnx_node_suite.py").exists():
+    pytest.skip(f"the ONNX suites are not in {SUITES}", allow_module_level=True)
 
 
 def test_node_suite(host):
-    verdicts = collections.defaultdict(dict)
-    for case in shared("onnx_node_suite").in_scope_cases():
-        verdict, complaint = outcome(case, host)
-        verdicts[verdict][case.name] = complaint
-    assert verdicts["wrong"] == {}
-    assert len(verdicts["refused"]) <= 10, verdicts["refused"]
-    assert len(verdicts["disputed"]) <= 15, verdicts["disputed"]
+    outcomes = [node_outcome(case, host) for case in suite("onnx_node_suite").in_scope_cases()]
+    assert [x for x in outcomes if x.verdict == WRONG] == []
+    assert [x for x in outcomes if x.verdict == REFUSED and "ImageDecoder" not in x.complaint] == []
 
 
-@pytest.mark.parametrize("name", shared("field_cases").CASES)
+@pytest.mark.parametrize("name", suite("field_cases").CASES)
 def test_field_case(context, name):
     check_field_case(name, context)
