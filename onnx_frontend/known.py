@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 
-from mlgraph import Dim, Expr, Guards, MLContext, MLGraphBuilder, MLOperand, Weights
+from mlgraph import Dim, Expr, Guards, MLGraphBuilder, MLOperand, Weights
 from onnx_frontend.types import Array
 
 # Tensors up to this many elements may be shapes, so their items are followed one by one.
@@ -21,7 +20,7 @@ class _Declined(Exception):
     """An evaluation would have assumed more of the sizes than its value is worth."""
 
 
-class _SparingGuards(Guards):
+class SparingGuards(Guards):
     may_decide = True
     may_fix = True
 
@@ -39,9 +38,9 @@ class _SparingGuards(Guards):
 class Knowledge:
     """A builder and its guards, with evaluation that keeps a trace valid for as many sizes as it can."""
 
-    def __init__(self, context: MLContext, sizes: Mapping[str, int]) -> None:
-        self.guards = _SparingGuards(sizes)
-        self.builder = MLGraphBuilder(context, extended=True, guards=self.guards)
+    def __init__(self, builder: MLGraphBuilder, guards: SparingGuards) -> None:
+        self.builder = builder
+        self.guards = guards
 
     def peek(self, operand: MLOperand, *, may_decide: bool = False) -> Array | None:
         """The operand's value, unless that needs data, a fixed size, or (without `may_decide`) any guard at all."""

@@ -1,0 +1,139 @@
+"""Translates nodes, one after another, into calls of a builder."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Collection, Sequence
+from typing import Any, NoReturn
+
+from mlgraph import Guards, MLOperand
+from onnx_frontend import segments, types
+from onnx_frontend.calls import Inline, NeedsData, NodeCall, Trace, blaming
+from onnx_frontend.errors import ModelError
+from onnx_frontend.functions import Functions, InputType
+from onnx_frontend.known import Knowledge
+from onnx_frontend.model import Node, Value, alias
+from onnx_frontend.registry import handler_of
+from onnx_frontend.segments import Block, Environment, Position
+from onnx_frontend.types import Array, ElementType
+from onnx_frontend.values import Operands, Symbolic, Typed
+
+
+class Translator(Trace):
+    """A subclass says where values come from, and what happens to a node that the graph cannot hold."""
+
+    def __init__(self, knowledge: Knowledge, functions: Functions, environment: Environment) -> None:
+        self.builder = knowledge.builder
+        self.guards: Guards = knowledge.guards
+        self._knowledge = knowledge
+        self._functions = functions
+        self._environment = environment
+        self._entered: dict[Value, Symbolic] = {}
+        self._defined: dict[Value, Symbolic] = {}
+
+    @abc.abstractmethod
+    def _enter(self, value: Value) -> Symbolic:
+        """A value that no node so far has defined."""
+
+    @abc.abstractmethod
+    def _compute(self, call: NodeCall, is_double: bool) -> None:
+        """Make a node's work part of the graph."""
+
+    @abc.abstractmethod
+    def _obtain(self, operand: MLOperand, node: Node, inputs: Sequence[Symbolic]) -> NoReturn:
+        """The node needs the value of an operand that depends on data."""
+
+    @abc.abstractmethod
+    def _reach_host_step(self, position: Position) -> NoReturn:
+        """The next node runs on concrete values."""
+
+    def _translate(self, position: Position, node: Node) -> Position:
+        """Translate the node at a position, and return the position after it."""
+        with blaming(node), self.builder.ext.scope(f"{node.op_type} {node.name}"):
+            return self._step(position, node)
+
+    def _step(self, position: Position, node: Node) -> Position:
+        handler = handler_of(node, self._environment)
+        if handler is not None and handler.kind != "translation":
+            self._reach_host_step(position)
+        inputs = [value and self._value(value) for value in node.inputs]
+        call = NodeCall(node, inputs, self)
+        try:
+            answer = Inline() if handler is None else handler.function(call, *map(_argument, inputs))
+        except NeedsData as need:
+            self._obtain(need.operand, node, inputs)
+        if isinstance(answer, Inline):
+            return self._expansion(position, node, answer, inputs).at(0)
+        results = [self._typed(*pair, inputs) for pair in zip(call.finish(answer), call.output_types, strict=False)]
+        is_double = call.uses_float64 or any(x and x.type is types.DOUBLE for x in [*inputs, *results])
+        new = set(operands_of(results)).difference(operands_of(inputs))
+        if call.checks or not all(map(self.builder.ext.is_known, new)):
+            self._compute(call, is_double)
+        for value, result in zip(node.outputs, results, strict=False):
+            if value is not None:
+                self._defined[value] = self._folded(result, new, is_double)
+        return position.next
+
+    def _value(self, value: Value) -> Symbolic:
+        if value in self._defined:
+            return self._defined[value]
+        if value not in self._entered:
+            self._entered[value] = self._enter(value)
+        return self._entered[value]
+
+    def _expansion(self, position: Position, node: Node, answer: Inline, inputs: Sequence[Symbolic]) -> Block:
+        input_types = tuple(map(_input_type, inputs))
+        key = answer.graph or input_types
+        if key not in position.expansions:
+            if answer.graph is None:
+                nodes = self._functions.expand(node, input_types)
+            elif (count := len(answer.graph.outputs)) != len(node.outputs):
+                raise ModelError(f"it has {len(node.outputs)} outputs, but its subgraph has {count}")
+            else:
+                pairs = zip(answer.graph.outputs, node.outputs, strict=True)
+                nodes = [*answer.graph.nodes, *(alias(source, target) for source, target in pairs if target)]
+            if len(position.expansions) >= segments.MAX_VARIANTS:
+                del position.expansions[next(iter(position.expansions))]
+            position.expansions[key] = Block(nodes, (), position.next)
+        return position.expansions[key]
+
+    def _typed(self, result: Any, element: ElementType | None, inputs: Sequence[Symbolic]) -> Symbolic:
+        if result is None or isinstance(result, Operands):
+            return result
+        if not isinstance(result, Typed):
+            same = [x for x in inputs if isinstance(x, Typed) and x.operand is result and element in (None, x.type)]
+            if same:
+                return same[0]
+            result = Typed(result, element or types.BY_NUMPY[result.data_type])
+        return Typed(types.reconcile(self.builder, result.operand, result.type), result.type)
+
+    def _folded(self, x: Symbolic, new: Collection[MLOperand], is_double: bool) -> Symbolic:
+        """A known result is cut off from the arithmetic behind it: always if that was float64, which no shader has."""
+
+        def folded(operand: MLOperand) -> MLOperand:
+            if operand not in new or not self.builder.ext.is_known(operand):
+                return operand
+            if is_double:
+                return self._knowledge.operand(self.builder.ext.evaluate(operand), operand.data_type)
+            return self._knowledge.simplified(operand)
+
+        if isinstance(x, Operands):
+            return Operands(tuple(map(folded, x.items)), x.type)
+        return x and Typed(folded(x.operand), x.type)
+
+    def peek(self, operand: MLOperand, *, may_decide: bool = False) -> Array | None:
+        return self._knowledge.peek(operand, may_decide=may_decide)
+
+
+def _argument(x: Symbolic) -> MLOperand | Operands | None:
+    return x.operand if isinstance(x, Typed) else x
+
+
+def _input_type(x: Symbolic) -> InputType:
+    if isinstance(x, Typed):
+        return x.type, tuple(size if isinstance(size, int) else None for size in x.operand.shape)
+    return x and x.type
+
+
+def operands_of(values: Sequence[Symbolic]) -> list[MLOperand]:
+    return [operand for x in values if x for operand in (x.items if isinstance(x, Operands) else [x.operand])]
