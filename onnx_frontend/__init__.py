@@ -1,24 +1,63 @@
 """An ONNX runtime on mlgraph, with onnxruntime's interface."""
 
 from mlgraph import __version__
-from onnx_frontend import ops
+from onnx_frontend import capi, ops
+from onnx_frontend.binding import IOBinding
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.errors import InvalidArgument, ModelError, UnsupportedError
+from onnx_frontend.errors import Fail, InvalidArgument, ModelError, UnsupportedError
+from onnx_frontend.importing import import_model
+from onnx_frontend.interface import ModelMetadata, NodeArg
+from onnx_frontend.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    disable_telemetry_events,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+)
+from onnx_frontend.ort_value import OrtValue
+from onnx_frontend.providers import get_all_providers, get_available_providers, get_device, shared_context
 from onnx_frontend.registry import on_host, translation
-from onnx_frontend.session import InferenceSession, NodeArg
+from onnx_frontend.session import InferenceSession
+from onnx_frontend.standing_in import replace_onnxruntime
 from onnx_frontend.values import Typed, Varying
 
 __all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "Fail",
+    "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "ModelError",
+    "ModelMetadata",
     "NodeArg",
     "NodeCall",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
     "Typed",
     "UnsupportedError",
     "Varying",
     "__version__",
+    "capi",
+    "disable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "import_model",
     "on_host",
     "ops",
+    "preload_dlls",
+    "replace_onnxruntime",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "shared_context",
     "translation",
 ]

@@ -3,11 +3,15 @@
 from mlgraph import MLError
 
 
-class ModelError(MLError, ValueError):
+class Fail(MLError):
+    """The model could not be loaded, or a run did not reach its end."""
+
+
+class ModelError(Fail, ValueError):
     """The file is not a valid ONNX model, or a node cannot work on what it was given."""
 
 
-class UnsupportedError(MLError, NotImplementedError):
+class UnsupportedError(Fail, NotImplementedError):
     """The model is valid, but needs something that this runtime does not have."""
 
 

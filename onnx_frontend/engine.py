@@ -1,0 +1,125 @@
+"""A model on one context: takes a user's feeds by name, runs it, and hands back results that are the user's own."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mlgraph import CheckError, MLContext, MLGraph, MLGraphBuilder, MLTensor
+from onnx_frontend import feeds, hosting, types
+from onnx_frontend.errors import InvalidArgument
+from onnx_frontend.interface import described
+from onnx_frontend.loading import Model
+from onnx_frontend.model import Graph, Value
+from onnx_frontend.running import Program, Runner, Watcher
+from onnx_frontend.tracing import Settings
+from onnx_frontend.types import ElementType
+from onnx_frontend.values import Tensor
+
+# Makes what the user gets of a named output that stays on the device.
+Wrapper: TypeAlias = Callable[[str, MLTensor, ElementType], Any]
+
+
+class Engine:
+    def __init__(self, model: Model, context: MLContext, seed: int | None, optimize: bool) -> None:
+        self.model = model
+        self.context = context
+        self.inputs = {value.name: value for value in model.graph.inputs}
+        self.outputs = {value.name: value for value in model.graph.outputs}
+        self._runner = Runner(Settings(context, model.functions, optimize), seed)
+        self._program = functools.lru_cache(maxsize=16)(functools.partial(_program, model.graph))
+        self._copier = functools.lru_cache(maxsize=16)(functools.partial(_copier, context))
+        weakref.finalize(self, self._runner.release).atexit = False
+
+    def release(self) -> None:
+        self._runner.release()
+        self._copier.cache_clear()
+
+    def host_nodes(self) -> list[str]:
+        met = list(self._runner.settings.host_nodes)
+        return [node.name for node in dict.fromkeys([*hosting.host_nodes(self.model.graph), *met])]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        watch: Watcher,
+        on_device: Collection[str] = (),
+        in_place: Mapping[str, str] = {},
+        wrap: Wrapper = lambda _, tensor, __: tensor,
+    ) -> list[Any]:
+        if isinstance(output_names, str):
+            raise InvalidArgument(f"output_names must be a list, such as [{output_names!r}], or None for all")
+        check_names("output", [*(output_names or ()), *on_device, *in_place], self.outputs)
+        check_names("input", [*input_feed, *in_place.values()], self.inputs)
+        check_complete(input_feed, self.inputs)
+        outputs = tuple([self.outputs[name] for name in output_names] if output_names else self.model.graph.outputs)
+        environment = {
+            value: feeds.accept(value, input_feed.get(name))
+            for name, value in self.inputs.items()
+            if name in input_feed or value.constant is None
+        }
+        shared = tuple((self.outputs[output], self.inputs[source]) for output, source in in_place.items())
+        program = self._program(outputs, shared, frozenset(environment))
+        kept = {*on_device, *in_place}
+        handed_out: set[int] = set()
+
+        def own(name: str, tensor: Tensor) -> Any:
+            is_own = tensor.is_fresh and id(tensor.data) not in handed_out
+            handed_out.add(id(tensor.data))
+            if name in kept and isinstance(data := tensor.data, MLTensor):
+                is_state = name in in_place and data is input_feed[in_place[name]]
+                return wrap(name, data if is_own or is_state else self._copy(data), tensor.type)
+            if name in kept and fits_device(tensor.data.shape, tensor.type):
+                return wrap(name, self._runner.upload(tensor), tensor.type)
+            array = self._runner.read(tensor)
+            return array if is_own else np.array(array)
+
+        try:
+            results = self._runner.run(program, environment, {x for x in outputs if x.name not in kept}, watch)
+            pairs = zip(outputs, results, strict=True)
+            return [feeds.deliver(x, result, functools.partial(own, x.name)) for x, result in pairs]
+        except CheckError as error:
+            raise InvalidArgument(str(error)) from None
+
+    def _copy(self, tensor: MLTensor) -> MLTensor:
+        graph = self._copier(tensor.data_type, len(tensor.shape))
+        copy: MLTensor = self.context.compute(graph, {"tensor": tensor}, on_device=["copy"])["copy"]
+        return copy
+
+
+def fits_device(shape: Sequence[int], element: ElementType) -> bool:
+    """No MLTensor is empty or float64, so such values stay on the host."""
+    return 0 not in shape and element is not types.DOUBLE
+
+
+def check_names(kind: str, names: Collection[str], known: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in known]:
+        raise InvalidArgument(f"the model has no {kind} {', '.join(map(repr, unknown))}; its {kind}s are {list(known)}")
+
+
+def check_complete(given: Collection[str], inputs: Mapping[str, Value]) -> None:
+    if missing := [described(x) for name, x in inputs.items() if name not in given and _is_required(x)]:
+        listed = ", ".join(f"{x.name!r} ({x.type}, shape {x.shape})" for x in missing)
+        raise InvalidArgument(f"these inputs are missing: {listed}")
+
+
+def _is_required(value: Value) -> bool:
+    return value.constant is None and not (value.declared and value.declared.is_optional)
+
+
+def _program(
+    graph: Graph, outputs: tuple[Value, ...], shared: tuple[tuple[Value, Value], ...], fed: frozenset[Value]
+) -> Program:
+    """`fed` only tells programs apart: an initializer that is overridden is no longer a constant."""
+    return Program(graph, outputs, dict(shared))
+
+
+def _copier(context: MLContext, data_type: str, rank: int) -> MLGraph:
+    builder = MLGraphBuilder(context, extended=True)
+    shape = [f"axis {axis}" for axis in range(rank)]
+    return builder.build({"copy": builder.input("tensor", data_type=data_type, shape=shape)})
