@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -39,10 +40,12 @@ def _tensor(what: str, feed: Any, declared: ValueType | None) -> Tensor:
                 f"{what} is {element}, so its MLTensor must be {element.carrier}, not {feed.data_type}"
             )
     else:
-        array = _array(what, feed, element)
-        element = types.BY_NUMPY[array.dtype.name]
+        is_ready = element is not None and type(feed) is np.ndarray and feed.dtype == element.numpy
+        array = feed if is_ready else _array(what, feed, element)
+        element = element or types.BY_NUMPY[array.dtype.name]
         data = element.carried(array)
-    if declared is None or declared.shape is None:
+    # Some converters write an unknown shape as a scalar's, so onnxruntime checks neither.
+    if declared is None or not declared.shape:
         return Tensor(data, element)
     expected = declared.shape
     if expected != data.shape:
@@ -56,19 +59,32 @@ def _tensor(what: str, feed: Any, declared: ValueType | None) -> Tensor:
 
 def _array(what: str, feed: Any, element: ElementType | None) -> Array:
     try:
-        array = np.asarray(feed)
-    except (ValueError, TypeError, RuntimeError) as error:
+        speaks_only_dlpack = hasattr(feed, "__dlpack__") and not hasattr(feed, "__array__")
+        array = np.from_dlpack(feed) if speaks_only_dlpack else np.asarray(feed)
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InvalidArgument(f"{what} cannot be read as an array: {error}") from None
-    if element is not None and type(feed) in (list, tuple, int, float, bool) and array.dtype.kind in "biuf":
-        with np.errstate(all="ignore"):
-            converted = array.astype(element.numpy)
-        if not element.is_float and not np.array_equal(converted, array):
-            raise InvalidArgument(f"{what} has values that {element} cannot hold")
-        return converted
+    if element is not None and type(feed) in (list, tuple, int, float, bool):
+        return _from_numbers(what, feed, array, element)
+    if array.dtype.kind in "OSU" and not isinstance(feed, np.ndarray):
+        raise InvalidArgument(f"{what} must be an array of numbers, not {type(feed).__name__}")
     if array.dtype.name not in types.BY_NUMPY or element not in (None, types.BY_NUMPY[array.dtype.name]):
         wanted = (element or types.FLOAT).numpy.name
         raise InvalidArgument(f"{what} must be {wanted}, not {array.dtype.name}: convert it with .astype('{wanted}')")
     return array
+
+
+def _from_numbers(what: str, feed: Any, array: Array, element: ElementType) -> Array:
+    """Python's numbers have no data type, so they take the input's. `array` is numpy's reading of them."""
+    if array.dtype.kind not in "biuf" and array.dtype.name not in types.BY_NUMPY:
+        raise InvalidArgument(f"{what} has values that {element} cannot hold")
+    with np.errstate(all="ignore"), contextlib.suppress(OverflowError, ValueError):
+        if element.is_float:
+            return array.astype(element.numpy)
+        # numpy reads a mixture of small and very large integers as floats, which rounds them.
+        exact = np.array(feed, object) if array.dtype.kind == "f" else array
+        if np.array_equal(converted := exact.astype(element.numpy), exact):
+            return converted
+    raise InvalidArgument(f"{what} has values that {element} cannot hold")
 
 
 def deliver(value: Value, result: Concrete, convert: Callable[[Tensor], Any]) -> Any:

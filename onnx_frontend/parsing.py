@@ -5,65 +5,90 @@ from __future__ import annotations
 import collections
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from attrs import evolve, frozen
 
-from onnx_frontend import types
+from onnx_frontend import limits, types
 from onnx_frontend.errors import ModelError, UnsupportedError
 from onnx_frontend.model import Graph, Node, Value, ValueType, alias
-from onnx_frontend.tensors import constant, read_sparse_tensor, read_tensor
+from onnx_frontend.tensors import TensorReader, constant
 from onnx_frontend.values import Tensor
 
-MAX_NESTING = 32
-
 Scope = MutableMapping[str, Value]
-# A tensor, with its raw data if that was left in the file's buffer.
-Initializer = tuple[onnx.TensorProto, memoryview | None]
+
+_Attribute = onnx.AttributeProto
+_VALUE_FIELDS: dict[int, str] = {
+    _Attribute.FLOAT: "f",
+    _Attribute.INT: "i",
+    _Attribute.STRING: "s",
+    _Attribute.TENSOR: "t",
+    _Attribute.GRAPH: "g",
+    _Attribute.SPARSE_TENSOR: "sparse_tensor",
+    _Attribute.TYPE_PROTO: "tp",
+    _Attribute.FLOATS: "floats",
+    _Attribute.INTS: "ints",
+    _Attribute.STRINGS: "strings",
+}
+_CONSTANT_KINDS = {
+    "value": _Attribute.TENSOR,
+    "sparse_value": _Attribute.SPARSE_TENSOR,
+    "value_int": _Attribute.INT,
+    "value_ints": _Attribute.INTS,
+    "value_float": _Attribute.FLOAT,
+    "value_floats": _Attribute.FLOATS,
+}
+
+
+def text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8, as some exporters write on Windows."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else text(name)
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(entry.domain): entry.version for entry in imports}
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return {domain_of(entry.domain): entry.version for entry in imports}
 
 
 @frozen
 class Parser:
     opsets: Mapping[str, int]
-    # The model's file, beside which its external data is.
-    path: Path | None
+    tensors: TensorReader
     depth: int = 0
-    # Inside a function: the caller's attributes, and what goes before each node's name.
-    arguments: Mapping[str, onnx.AttributeProto] = {}
+    # Inside a function: what goes before each node's name, and the model's node that ONNX defines by it.
     prefix: str = ""
     caller: Node | None = None
 
-    def graph(self, proto: onnx.GraphProto, outer: Scope, initializers: Iterable[Initializer]) -> Graph:
-        scope: Scope = collections.ChainMap({}, outer) if outer else {}
-        inputs = {info.name: Value(info.name, declared=value_type(info)) for info in proto.input}
-        constants = {tensor.name: read_tensor(tensor, self.path, raw) for tensor, raw in initializers}
-        constants |= {sparse.values.name: read_sparse_tensor(sparse, self.path) for sparse in proto.sparse_initializer}
-        scope.update(inputs)
+    def graph(self, proto: onnx.GraphProto, outer: Scope, initializers: Iterable[onnx.TensorProto]) -> Graph:
+        inputs = [Value(text(info.name), declared=value_type(info)) for info in proto.input]
+        if twice := _repeated(value.name for value in inputs):
+            raise ModelError(f"two inputs have the name {twice[0]!r}")
+        own = {info.name: value for info, value in zip(proto.input, inputs, strict=True)}
+        constants = {tensor.name: self.tensors.dense(tensor) for tensor in initializers}
+        constants |= {sparse.values.name: self.tensors.sparse(sparse) for sparse in proto.sparse_initializer}
         for name, tensor in constants.items():
-            scope[name] = inputs.get(name) or Value(name)
-            scope[name].constant = tensor
-        nodes = self.nodes(proto.node, scope)
+            own.setdefault(name, Value(text(name))).constant = tensor
+        scope: Scope = collections.ChainMap(own, outer) if outer else own
+        nodes = self.nodes(proto.node, scope, own)
         # Each output is a Value of its own, whatever else refers to the same data.
-        outputs = [Value(info.name, declared=value_type(info)) for info in proto.output]
-        nodes += [alias(_resolve(scope, value.name, "an output"), value) for value in outputs]
-        return Graph(list(inputs.values()), outputs, nodes)
+        outputs = [Value(text(info.name), declared=value_type(info)) for info in proto.output]
+        nodes += [alias(_resolve(scope, x.name, "an output"), y) for x, y in zip(proto.output, outputs, strict=True)]
+        return Graph(inputs, outputs, nodes)
 
-    def nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope) -> list[Node]:
+    def nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope, own: Scope) -> list[Node]:
+        """`own` is the innermost part of `scope`, in which a name has one meaning."""
         nodes = []
-        for proto in _in_order(protos):
+        for proto in in_order(protos):
             node = self._node(proto, scope)
-            if (node.domain, node.op_type) != ("", "Constant"):
+            for name, value in zip(proto.output, node.outputs, strict=True):
+                if value is not None and own.setdefault(name, value) is not value:
+                    raise ModelError(f"{node} defines the value {value.name!r}, which is already defined")
+            if node.op_type != "Constant" or node.domain:
                 nodes.append(node)
             elif len(node.outputs) == len(node.attributes) == 1 and (value := node.outputs[0]) is not None:
                 value.constant = _constant_value(node)
@@ -72,60 +97,58 @@ class Parser:
         return nodes
 
     def nested(self, where: object, **changes: Any) -> Parser:
-        if (depth := changes.get("depth", self.depth) + 1) > MAX_NESTING:
-            raise UnsupportedError(f"{where}: subgraphs and functions nest more than {MAX_NESTING} deep")
+        limits.check_nesting(depth := changes.get("depth", self.depth) + 1, where)
         return evolve(self, **changes | {"depth": depth})
 
     def _node(self, proto: onnx.NodeProto, scope: Scope) -> Node:
-        domain = _domain(proto.domain)
-        name = f"{self.prefix}{proto.name or next(iter(proto.output), '')}"
+        domain = domain_of(proto.domain)
+        outputs = [Value(text(target)) if target else None for target in proto.output]
+        name = self.prefix + (text(proto.name) or next((value.name for value in outputs if value), ""))
         attributes: dict[str, Any] = {}
         opset = self.opsets.get(domain, 0)
-        node = Node(proto.op_type, domain, opset, name, [], [], attributes, proto, self.depth, self.caller)
+        node = Node(text(proto.op_type), domain, opset, name, [], outputs, attributes, proto, self.depth, self.caller)
         if domain not in self.opsets:
             raise ModelError(f"{node}: the model does not import the domain {domain or 'ai.onnx'!r}")
-        if any(attribute.ref_attr_name for attribute in proto.attribute):
-            node.proto = self._with_arguments(proto)
         node.inputs = [_resolve(scope, source, node) if source else None for source in proto.input]
-        for attribute in node.proto.attribute:
+        for attribute in proto.attribute:
             try:
-                attributes[attribute.name] = self._attribute(attribute, scope)
+                if (key := text(attribute.name)) in attributes:
+                    raise ModelError("it is given twice")
+                attributes[key] = self._attribute(attribute, scope)
             except (ModelError, UnsupportedError) as error:
                 raise type(error)(f"{node}, attribute {attribute.name!r}: {error}") from None
-        node.outputs = [Value(target) if target else None for target in proto.output]
-        scope.update({value.name: value for value in node.outputs if value is not None})
         return node
 
-    def _with_arguments(self, proto: onnx.NodeProto) -> onnx.NodeProto:
-        bound = onnx.NodeProto()
-        bound.CopyFrom(proto)
-        del bound.attribute[:]
-        for attribute in proto.attribute:
-            given = self.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-            if given is not None:
-                bound.attribute.append(given)
-                bound.attribute[-1].name = attribute.name
-        return bound
-
     def _attribute(self, proto: onnx.AttributeProto, scope: Scope) -> Any:
+        value = plain_attribute(proto)
         match proto.type:
-            case proto.TENSOR:
-                return read_tensor(proto.t, self.path)
-            case proto.SPARSE_TENSOR:
-                return read_sparse_tensor(proto.sparse_tensor, self.path)
-            case proto.GRAPH:
-                return self.nested("a subgraph").graph(proto.g, scope, [(x, None) for x in proto.g.initializer])
-        return plain_attribute(proto)
+            case _Attribute.TENSOR:
+                return self.tensors.dense(value)
+            case _Attribute.SPARSE_TENSOR:
+                return self.tensors.sparse(value)
+            case _Attribute.GRAPH:
+                return self.nested("a subgraph").graph(value, scope, value.initializer)
+        return value
 
 
 def plain_attribute(proto: onnx.AttributeProto) -> Any:
-    if proto.type == proto.STRING:
-        return proto.s.decode(errors="replace")
-    if proto.type == proto.STRINGS:
-        return [item.decode(errors="replace") for item in proto.strings]
-    if proto.type == proto.UNDEFINED:
+    """Numbers and strings as Python's, and anything else as its proto."""
+    kind = proto.type
+    if kind == _Attribute.UNDEFINED:
         raise ModelError("it has no type")
-    return onnx.helper.get_attribute_value(proto)
+    if (name := _VALUE_FIELDS.get(kind)) is None:
+        raise UnsupportedError(f"an attribute of type {_Attribute.AttributeType.Name(kind).lower()} is not supported")
+    for field, _ in proto.ListFields():
+        if field.name == "ref_attr_name" and proto.ref_attr_name:
+            raise ModelError(f"it refers to the attribute {proto.ref_attr_name!r}, but is not in a function")
+        if field.name not in (name, "name", "type", "doc_string", "ref_attr_name"):
+            raise ModelError(f"its type is {_Attribute.AttributeType.Name(kind).lower()}, but its value is not")
+    value = getattr(proto, name)
+    if kind == _Attribute.STRING:
+        return text(value)
+    if kind == _Attribute.STRINGS:
+        return list(map(text, value))
+    return value[:] if kind in (_Attribute.INTS, _Attribute.FLOATS) else value
 
 
 def value_type(info: onnx.ValueInfoProto) -> ValueType | None:
@@ -147,36 +170,44 @@ def value_type(info: onnx.ValueInfoProto) -> ValueType | None:
 
 
 def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
-    return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+    return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else text(dim.dim_param) or None
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in collections.Counter(names).items() if count > 1]
 
 
 def _resolve(scope: Scope, name: str, user: object) -> Value:
-    if name not in scope:
+    if (value := scope.get(name)) is None:
         raise ModelError(f"{user} uses the value {name!r}, which nothing defines")
-    return scope[name]
+    return value
 
 
 def _constant_value(node: Node) -> Tensor:
     ((kind, value),) = node.attributes.items()
-    if isinstance(value, Tensor):
-        return value
-    if kind.rstrip("s") not in ("value_int", "value_float"):
-        raise UnsupportedError(f"{node}: {kind} is not supported; strings are not")
-    return constant(np.array(value, np.int64 if "int" in kind else np.float32))
+    if kind in ("value_string", "value_strings"):
+        raise UnsupportedError(f"{node}: the data type string is not supported")
+    if _CONSTANT_KINDS.get(kind) != node.proto.attribute[0].type:
+        raise ModelError(f"{node}: the attribute {kind} is unknown, or has the wrong type")
+    return value if isinstance(value, Tensor) else constant(np.array(value, np.int64 if "int" in kind else np.float32))
 
 
-def _names_used(proto: onnx.NodeProto) -> Iterator[str]:
+def names_defined(graph: onnx.GraphProto) -> set[str]:
+    given = [*graph.input, *graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+    return {*(x.name for x in given), *(name for node in graph.node for name in node.output)}
+
+
+def names_used(proto: onnx.NodeProto) -> Iterator[str]:
+    """A node's inputs, and the outer values that its subgraphs use."""
     yield from proto.input
     for attribute in proto.attribute:
-        if attribute.type == attribute.GRAPH:
-            graph = attribute.g
-            own = {*(x.name for x in graph.input), *(x.name for x in graph.initializer)}
-            own.update(name for node in graph.node for name in node.output)
-            used = [*(name for node in graph.node for name in _names_used(node)), *(x.name for x in graph.output)]
+        if attribute.type == _Attribute.GRAPH:
+            graph, own = attribute.g, names_defined(attribute.g)
+            used = [*(name for node in graph.node for name in names_used(node)), *(x.name for x in graph.output)]
             yield from (name for name in used if name not in own)
 
 
-def _in_order(protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+def in_order(protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """Producers before consumers, and otherwise as written: not every exporter sorts its nodes."""
     protos = list(protos)
     producers: dict[str, int] = {}
@@ -184,7 +215,9 @@ def _in_order(protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
         for name in filter(None, proto.output):
             if producers.setdefault(name, index) != index:
                 raise ModelError(f"two nodes define the value {name!r}")
-    waiting = [{producers[name] for name in _names_used(proto) if name in producers} for proto in protos]
+    waiting = [{producers[name] for name in names_used(proto) if name in producers} for proto in protos]
+    if all(source < index for index, sources in enumerate(waiting) for source in sources):
+        return protos
     consumers = collections.defaultdict(list)
     for index, sources in enumerate(waiting):
         for source in sources:
@@ -197,6 +230,15 @@ def _in_order(protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
             if not waiting[consumer]:
                 heapq.heappush(ready, consumer)
     if len(order) < len(protos):
-        stuck = next(proto for proto, sources in zip(protos, waiting, strict=True) if sources)
-        raise ModelError(f"the graph has a cycle, which holds up the node {stuck.name or stuck.op_type!r}")
+        stuck = protos[_on_a_cycle(waiting)]
+        name = stuck.name or next(filter(None, stuck.output))
+        raise ModelError(f"the graph has a cycle: the node {name!r} ({text(stuck.op_type)}) depends on its own output")
     return [protos[index] for index in order]
+
+
+def _on_a_cycle(waiting: Sequence[set[int]]) -> int:
+    index, seen = next(index for index, sources in enumerate(waiting) if sources), set()
+    while index not in seen:
+        seen.add(index)
+        index = min(waiting[index])
+    return index

@@ -9,9 +9,23 @@ import onnx
 
 from onnx_frontend import types
 from onnx_frontend.errors import ModelError
+from onnx_frontend.model import Node
 from onnx_frontend.types import ElementType
 
 _OpSchema = onnx.defs.OpSchema
+
+
+def check_node(schema: onnx.defs.OpSchema, node: Node) -> None:
+    """Check what needs no types: how many inputs and outputs a node has."""
+    for kind, given, least, most in (
+        ("inputs", len(node.inputs), schema.min_input, schema.max_input),
+        ("outputs", len(node.outputs), schema.min_output, schema.max_output),
+    ):
+        if not least <= given <= most:
+            counts = least if least == most else f"at least {least}" if given < least else f"at most {most}"
+            raise ModelError(f"{node}: it has {given} {kind}, but must have {counts}")
+    if node.op_type == "Identity" and node.inputs[0] is None:
+        raise ModelError(f"{node}: its input is missing")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -19,12 +33,6 @@ def output_types(
     schema: onnx.defs.OpSchema, inputs: tuple[ElementType | None, ...], count: int
 ) -> tuple[ElementType | None, ...]:
     """Check the element types of a node's inputs, and give those of its outputs where they follow."""
-    for kind, given, least, most in (
-        ("inputs", len(inputs), schema.min_input, schema.max_input),
-        ("outputs", count, schema.min_output, schema.max_output),
-    ):
-        if not least <= given <= most:
-            raise ModelError(f"it has {given} {kind}, but must have {least if least == most else f'{least} to {most}'}")
     bound: dict[str, tuple[str, ElementType]] = {}
     for position, element in enumerate(inputs):
         formal = schema.inputs[min(position, len(schema.inputs) - 1)]

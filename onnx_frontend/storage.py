@@ -1,0 +1,103 @@
+"""The bytes of a model's weights: in its own file, or in files beside it.
+
+They are read, not mapped. They are needed again for new shapes, and by then a mapped file could have been
+overwritten, which would change results, or truncated, which would kill the process.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from onnx_frontend import formats
+from onnx_frontend.errors import ModelError
+from onnx_frontend.limits import MAX_UNPACKED_BYTES, Allowance
+from onnx_frontend.types import Array
+from onnx_frontend.wire import Span
+
+
+class Extent(NamedTuple):
+    """Some bytes of the file at `location`, or (None) of the model's own."""
+
+    location: str | None
+    offset: int
+    length: int
+
+
+class Storage:
+    def __init__(
+        self, file: BinaryIO | None = None, spans: Mapping[str, Span] | None = None, path: Path | None = None
+    ) -> None:
+        self.spans = spans or {}
+        self.allowance = Allowance(
+            MAX_UNPACKED_BYTES + sum(span.length for span in self.spans.values()),
+            f"the model's weights unpack to over {MAX_UNPACKED_BYTES} bytes more than its files hold",
+        )
+        self._file = file
+        self._path = path
+        self._found: dict[str, Path] = {}
+        self._counted: set[tuple[int, int]] = set()
+
+    def close(self) -> None:
+        self._file = self._path = None
+
+    def read(self, extent: Extent) -> Array:
+        """A complaint reads on from the name of the tensor."""
+        location, offset, length = extent
+        if location is None:
+            assert self._file is not None
+            return self._read(self._file, extent)
+        try:
+            with self._find(location).open("rb") as file:
+                status = os.fstat(file.fileno())
+                if offset + length > status.st_size:
+                    raise ModelError(
+                        f"needs bytes {offset} to {offset + length} of {location!r}, which is too short: it has "
+                        f"{status.st_size}{formats.pointer_advice(file.read(formats.HEAD_LENGTH))}"
+                    )
+                if (identity := (status.st_dev, status.st_ino)) not in self._counted:
+                    self._counted.add(identity)
+                    self.allowance.left += status.st_size
+                return self._read(file, extent)
+        except OSError as error:
+            raise ModelError(f"is in {location!r}, which cannot be read: {error.strerror}") from None
+
+    def _read(self, file: BinaryIO, extent: Extent) -> Array:
+        self.allowance.spend(extent.length)
+        data = np.empty(extent.length, np.uint8)
+        file.seek(extent.offset)
+        if file.readinto(data) != extent.length:  # type: ignore[attr-defined]
+            raise ModelError("is in a file that was truncated while being read")
+        return data
+
+    def _find(self, location: str) -> Path:
+        if location in self._found:
+            return self._found[location]
+        if self._path is None:
+            raise ModelError(f"is in the file {location!r}, so the model must be loaded by its path")
+        if not location or "\0" in location:
+            raise ModelError(f"is in {location!r}, which is not the name of a file")
+        relative, outside = Path(os.path.normpath(location)), f"is in {location!r}, which is outside the model's folder"
+        if relative.anchor or os.pardir in relative.parts:
+            raise ModelError(outside)
+        path = Path(os.path.realpath(self._path.parent / relative))
+        if not any(path.is_relative_to(folder) for folder in _folders(self._path)):
+            raise ModelError(f"{outside}: it is a link to {path}")
+        if not path.is_file():
+            raise ModelError(f"is in {location!r}, which is missing from {self._path.parent}")
+        self._found[location] = path
+        return path
+
+
+def _folders(model: Path) -> list[Path]:
+    """Where links in a model's folder may lead: there, or to where the model itself really is.
+
+    A Hugging Face cache links a repository's snapshots into its blobs, and those into the blobs of the whole cache.
+    """
+    folder = model.parent.resolve()
+    repositories = [parent.parent for parent in folder.parents if parent.name == "snapshots"]
+    return [folder, model.resolve().parent, *(each / "blobs" for x in repositories for each in (x, x.parent))]
