@@ -47,7 +47,7 @@ def rates(report: KernelReport) -> tuple[float, float]:
 
 
 def chrome_trace(reports: Sequence[KernelReport], *, start: float = 0.0) -> list[dict[str, Any]]:
-    """Events that Perfetto and chrome://tracing open once saved as JSON: the kernels end to end from `start` seconds."""
+    """Events that Perfetto and chrome://tracing open as JSON: the kernels end to end, from `start` seconds."""
     events = []
     for index, report in enumerate(reports):
         if report.seconds is None:
@@ -84,14 +84,18 @@ def operator_types(operators: Sequence[str]) -> str:
     return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
 
 
+def printable(text: str) -> str:
+    """A user's label with its line breaks and escape sequences spelt out, so that a terminal shows them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def _abridged(operators: Sequence[str]) -> str:
     """In full if that fits. Else their types, and the last label to say where in the graph they are."""
     text = ", ".join(operators)
     if len(text) > _OPERATORS_WIDTH and len(operators) > 1:
         label = operators[-1].partition(" ")[2]
         text = operator_types(operators) + (f" (to {label})" if label else "")
-    # Labels are users' text: a line break or an escape sequence in one must not reach the terminal.
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return printable(text)
 
 
 def _merged(reports: Sequence[KernelReport], kind: str) -> KernelReport:

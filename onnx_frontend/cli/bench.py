@@ -1,0 +1,94 @@
+"""`mlgraph bench`"""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mlgraph import profiling
+from onnx_frontend import loading
+from onnx_frontend.cli import files, inputs, measuring, terminal
+from onnx_frontend.cli.inspection import listed_kernels
+from onnx_frontend.cli.measuring import Figures, Task, in_new_process
+from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
+from onnx_frontend.cli.references import Reference
+from onnx_frontend.cli.status import PeerError, Status, UsageError
+
+_ROWS = {
+    "load_ms": "load",
+    "first_run_ms": "first run",
+    "median_ms": "median run",
+    "fastest_ms": "fastest run",
+    "p90_ms": "90th percentile",
+    "runs": "runs",
+    "host_bytes": "host memory",
+    "device_bytes": "device memory",
+}
+
+
+def bench(
+    model: ModelPath,
+    given: Inputs,
+    device: Device,
+    seconds: Annotated[float, typer.Option(metavar="S", help="How long to keep each runtime running.")] = 2.0,
+    runs: Annotated[int | None, typer.Option(metavar="N", min=1, help="A number of runs instead.")] = None,
+    alone: Annotated[bool, typer.Option("--alone", help="Do not time onnxruntime too.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Time each kernel on the device.")] = False,
+    top: Annotated[int, typer.Option(metavar="K", min=1, help="How many kernels --profile prints.")] = 25,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the kernels' times as a Chrome trace, for Perfetto.")
+    ] = None,
+    as_json: Json = False,
+) -> Status:
+    """Measure start-up, latency and memory, beside onnxruntime if it is installed.
+
+    Example: mlgraph bench model.onnx --dim seq=128 --profile
+    """
+    if not 0 <= seconds < math.inf:
+        raise UsageError(f"--seconds must be a number from 0 up, not {seconds}")
+    if device.numpy and (profile or trace):
+        raise UsageError("--numpy has no kernels to profile or trace")
+    files.check_destination(trace, model)
+    task = Task(model, inputs.gather(loading.load(model).graph, given), runs, seconds)
+    with terminal.working("Timing mlgraph"):
+        ours, kernels = in_new_process(measuring.mlgraph_figures, task, device, given.seed, profile or bool(trace))
+    results = [ours]
+    if not alone and Reference.ONNXRUNTIME.is_installed:
+        try:
+            with terminal.working("Timing onnxruntime"):
+                results.append(in_new_process(measuring.onnxruntime_figures, task))
+        except PeerError as error:
+            terminal.note(f"Nothing to compare with: {error}")
+    if trace is not None:
+        files.write_text(trace, json.dumps(profiling.chrome_trace(kernels)))
+        terminal.note(f"Saved {trace}")
+    if as_json:
+        terminal.print_json({"results": results, "kernels": listed_kernels(kernels) if profile else None})
+    else:
+        _show(results)
+        if profile:
+            terminal.say(f"\n{profiling.table(kernels, top=top)}")
+    return Status.OK
+
+
+def _show(results: list[Figures]) -> None:
+    def cell(key: str, value: float | None) -> str:
+        if value is None:
+            return "-"
+        return (
+            f"{value:,.3f} ms" if key.endswith("_ms") else terminal.size(int(value)) if "bytes" in key else f"{value:,}"
+        )
+
+    for figures in results:
+        terminal.say(f"{figures['runtime']} on {figures['device']}")
+    terminal.say()
+    rows = [(label, *(cell(key, figures[key]) for figures in results)) for key, label in _ROWS.items()]
+    terminal.table(["", *(figures["runtime"].split()[0] for figures in results)], rows)
+    if len(results) == 2:
+        terminal.say(
+            f"\nmlgraph runs at {results[1]['median_ms'] / results[0]['median_ms']:.3g} times onnxruntime's speed."
+        )

@@ -1,0 +1,154 @@
+"""Arrays in files: .npy, .npz, JSON and ONNX's .pb."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from onnx_frontend import types
+from onnx_frontend.cli.status import UsageError
+from onnx_frontend.types import Array
+
+# A tensor, a sequence, or an optional that holds nothing.
+Data: TypeAlias = Array | list[Array] | None
+Named: TypeAlias = Mapping[str, Data]
+
+SUFFIXES = (".npy", ".npz", ".json", ".pb")
+# JSON has no such numbers, so they travel as these strings, as they do in protobuf's JSON.
+NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+
+
+@contextlib.contextmanager
+def reading(what: object, kind: str) -> Iterator[None]:
+    """Blame the file for what a parser raises."""
+    try:
+        yield
+    except (ValueError, TypeError, EOFError, RecursionError, DecodeError, zipfile.BadZipFile, zlib.error) as error:
+        raise UsageError(f"{what} cannot be read as {kind}: {error}") from None
+
+
+def read_numpy(path: Path) -> Array | dict[str, Array]:
+    with reading(path, path.suffix), path.open("rb") as file:
+        if path.suffix.lower() == ".npy":
+            return np.lib.format.read_array(file)
+        with np.lib.npyio.NpzFile(file) as archive:
+            return dict(archive)
+
+
+def parse_json(text: str | bytes, what: object) -> Any:
+    with reading(what, "JSON"):
+        return json.loads(text, object_pairs_hook=_unique)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    names = [name for name, _ in pairs]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"it has {twice[0]!r} twice")
+    return dict(pairs)
+
+
+def read_proto(path: Path, is_sequence: bool) -> tuple[str, Data]:
+    """The name inside, which may be empty, and the data."""
+    with reading(path, f"an ONNX {'sequence' if is_sequence else 'tensor'}"):
+        if is_sequence:
+            sequence = onnx.SequenceProto.FromString(path.read_bytes())
+            return sequence.name, numpy_helper.to_list(sequence)
+        tensor = onnx.TensorProto.FromString(path.read_bytes())
+        if tensor.data_type not in onnx.helper.get_all_tensor_dtypes():
+            raise ValueError("it has no data type")
+        return tensor.name, numpy_helper.to_array(tensor, str(path.parent))
+
+
+def to_proto(name: str, data: Data) -> bytes:
+    if data is None:
+        return numpy_helper.from_optional(None, name).SerializeToString()
+    proto = numpy_helper.from_list(data, name) if isinstance(data, list) else numpy_helper.from_array(data, name)
+    return proto.SerializeToString()
+
+
+def to_json(data: Any) -> Any:
+    """Arrays as nested lists, with strings for the numbers that JSON lacks."""
+    if isinstance(data, np.ndarray):
+        data = widened(data).tolist()
+    if isinstance(data, list):
+        return [to_json(item) for item in data]
+    return json.dumps(data) if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def widened(array: Array) -> Array:
+    """bfloat16 and 4-bit integers, which numpy cannot save, in a type that it can."""
+    if array.dtype.isbuiltin != 2:
+        return array
+    return array.astype(np.float32 if array.dtype == types.BFLOAT16.numpy else np.int8)
+
+
+def tensors(named: Named) -> dict[str, Array]:
+    """A sequence's items become name[0], name[1] and so on."""
+    flat = {}
+    for name, data in named.items():
+        if isinstance(data, list):
+            flat |= {f"{name}[{index}]": item for index, item in enumerate(data)}
+        elif data is not None:
+            flat[name] = data
+    return flat
+
+
+def save(path: Path, named: Named) -> None:
+    """In the format of the path's suffix. A .npy or .pb file takes exactly one value."""
+    suffix = path.suffix.lower()
+    with replacing(path) as draft:
+        if suffix == ".json":
+            draft.write_text(json.dumps({name: to_json(data) for name, data in named.items()}) + "\n")
+        elif suffix == ".pb":
+            draft.write_bytes(to_proto(*next(iter(named.items()))))
+        elif suffix == ".npy":
+            with draft.open("wb") as file:
+                np.save(file, widened(*tensors(named).values()))
+        else:
+            # Not np.savez, which takes an array named "file" for its own argument.
+            with zipfile.ZipFile(draft, "w") as archive:
+                for name, array in tensors(named).items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.lib.format.write_array(member, widened(array))
+
+
+def check_destination(path: Path | None, model: Path) -> None:
+    """Refuse before the work what could not be saved after it."""
+    if path is None:
+        return
+    if not path.parent.is_dir():
+        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        raise UsageError(f"cannot write {path}: it is not a regular file")
+    if path.resolve() == model.resolve():
+        raise UsageError(f"cannot write {path}: it is the model")
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Where to make a file or a folder that takes the place of `path` only once it is whole."""
+    target = path.resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".mlgraph-", dir=target.parent) as folder:
+            yield (draft := Path(folder, target.name))
+            os.replace(draft, target)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror or error}") from None

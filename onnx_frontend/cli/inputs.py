@@ -1,0 +1,240 @@
+"""A model's feeds, from the command line: files, literals, and seeded random values."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from onnx_frontend import feeds, types
+from onnx_frontend.cli import files, pictures, terminal
+from onnx_frontend.cli.files import Data
+from onnx_frontend.cli.options import Inputs
+from onnx_frontend.cli.status import UsageError
+from onnx_frontend.model import Graph, Value, ValueType
+from onnx_frontend.types import Array, ElementType
+
+_MAX_RANDOM_ITEMS = 2**31
+_LITERAL = re.compile(r"\s*(\[.*|true|false|NaN|-?Infinity|[-+.\d][-+.,\deE\s]*)", re.DOTALL)
+
+
+def gather(graph: Graph, options: Inputs) -> dict[str, Data]:
+    """Feeds that fit the graph's inputs. Says on standard error which of them it made up."""
+    return _Gatherer(graph, options).gather()
+
+
+def described(data: Data) -> str:
+    if isinstance(data, list):
+        return f"a sequence of {len(data)}"
+    return "nothing" if data is None else f"{data.dtype.name}{list(data.shape)}"
+
+
+class _Gatherer:
+    def __init__(self, graph: Graph, options: Inputs) -> None:
+        self._options = options
+        self._inputs = {value.name: value for value in graph.inputs}
+        self._required = [value for value in graph.inputs if value.constant is None]
+        self._given: dict[str, Data] = {}
+        shapes = (value.declared.shape or () for value in self._required if value.declared)
+        names = list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
+        self._dims = {}
+        for name, sizes in _settings("--dim", options.dims, "dimension", names).items():
+            if len(sizes) != 1:
+                raise UsageError(f"--dim {name} takes one size, not {len(sizes)}")
+            self._dims[name] = sizes[0]
+        self._shapes = _settings("--shape", options.shapes, "input", [value.name for value in self._required])
+
+    def gather(self) -> dict[str, Data]:
+        for source in self._options.sources or ():
+            for value, data in self._read(source):
+                self._give(value, data, source)
+        missing = [x for x in self._required if x.name not in self._given]
+        missing = [x for x in missing if not (x.declared and x.declared.is_optional)]
+        if missing and self._options.sources and not self._options.random:
+            listed = ", ".join(repr(value.name) for value in missing)
+            raise UsageError(f"these inputs are missing: {listed}. Give them, or add --random to make them up")
+        for name, shape in self._shapes.items():
+            self._bind(self._inputs[name], shape, f"--shape {name}")
+        unset: dict[str, None] = {}
+        for value in missing:
+            self._give(value, self._random(value, unset), "a random input")
+        if missing:
+            listed = ", ".join(f"{x.name} {described(self._given[x.name])}" for x in missing)
+            terminal.note(f"Random inputs, seed {self._options.seed}: {listed}")
+        if unset:
+            terminal.note(f"Taken as 1: {', '.join(unset)}. Set sizes with --dim NAME=SIZE or --shape NAME=2,3.")
+        return self._given
+
+    def _give(self, value: Value, raw: Any, source: str) -> None:
+        what = f"{source}: input {value.name!r}"
+        if value.name in self._given:
+            raise UsageError(f"{what} is given twice")
+        data: Data
+        element = value.declared.element if value.declared else None
+        if value.declared and value.declared.is_sequence and isinstance(raw, list | np.ndarray):
+            data = [_converted(item, element, what) for item in raw]
+        else:
+            data = _converted(raw, element, what)
+        feeds.accept(value, data)
+        self._given[value.name] = data
+        if isinstance(data, np.ndarray):
+            if self._shapes.get(value.name, data.shape) != data.shape:
+                raise UsageError(f"{what} has the shape {list(data.shape)}, which is not that of --shape")
+            self._bind(value, data.shape, what)
+
+    def _bind(self, value: Value, shape: Sequence[int], what: str) -> None:
+        """Random inputs follow the sizes of the given ones. Those may disagree, as exporters reuse names."""
+        asked = {text.rpartition("=")[0] for text in self._options.dims or ()}
+        for name, size in zip((value.declared and value.declared.shape) or (), shape, strict=False):
+            if isinstance(name, str) and self._dims.setdefault(name, size) != size and name in asked:
+                raise UsageError(f"{what} has {name}={size}, but --dim says {self._dims[name]}")
+
+    def _read(self, source: str) -> Iterator[tuple[Value, Any]]:
+        # Names and paths may both hold "=", so the model's names say where to split.
+        name = max((name for name in self._inputs if source.startswith(f"{name}=")), key=len, default=None)
+        named, text = (None, source) if name is None else (self._inputs[name], source[len(name) + 1 :])
+        if _LITERAL.fullmatch(text):
+            yield named or self._only(source), files.parse_json(text, repr(text))
+            return
+        path = Path(text).expanduser()
+        if named is None and "=" in text and not path.exists():
+            self._find(text.partition("=")[0], source)
+        if path.is_dir():
+            yield from self._read_folder(path, named)
+        elif path.suffix.lower() == ".pb":
+            yield self._read_proto(path, named, None)
+        elif path.suffix.lower() in files.SUFFIXES:
+            is_json = path.suffix.lower() == ".json"
+            content = files.parse_json(path.read_bytes(), path) if is_json else files.read_numpy(path)
+            yield from self._entries(content, named, source)
+        else:
+            value = named or self._only(source)
+            yield value, pictures.read(path, value, self._declared_shape(value), self._options)
+
+    def _entries(self, content: Any, named: Value | None, source: str) -> Iterator[tuple[Value, Any]]:
+        if not isinstance(content, dict):
+            yield named or self._only(source), content
+        elif list(content) == ["arr_0"] and "arr_0" not in self._inputs:  # what np.savez calls an unnamed array
+            yield named or self._only(source), content["arr_0"]
+        elif named is None:
+            yield from ((self._find(name, source), data) for name, data in content.items())
+        elif named.name in content or len(content) == 1:
+            yield named, content.get(named.name, next(iter(content.values())))
+        else:
+            raise UsageError(f"{source}: the file has no {named.name!r}, but {list(content)}")
+
+    def _read_folder(self, folder: Path, named: Value | None) -> Iterator[tuple[Value, Any]]:
+        paths = [folder / f"input_{index}.pb" for index in range(len(self._required))]
+        if named or (paths and not paths[0].exists()):
+            raise UsageError(f"{folder} is a folder, which can only give all the inputs, as input_0.pb and so on")
+        for path, value in zip(paths, self._required, strict=True):
+            if path.exists():
+                yield self._read_proto(path, None, value)
+
+    def _read_proto(self, path: Path, named: Value | None, by_position: Value | None) -> tuple[Value, Any]:
+        expected = named or by_position
+        name, data = files.read_proto(path, bool(expected and expected.declared and expected.declared.is_sequence))
+        return named or self._inputs.get(name) or by_position or self._only(str(path)), data
+
+    def _find(self, name: str, source: str) -> Value:
+        if name not in self._inputs:
+            raise UsageError(f"{source}: the model has no input {name!r}; its inputs are {self._names()}")
+        return self._inputs[name]
+
+    def _only(self, source: str) -> Value:
+        if len(self._required) != 1:
+            raise UsageError(f"say which input this is, as in NAME={source}; the model's inputs are {self._names()}")
+        return self._required[0]
+
+    def _names(self) -> list[str]:
+        return [value.name for value in self._required]
+
+    def _declared_shape(self, value: Value) -> Sequence[int | str | None] | None:
+        if value.name in self._shapes:
+            return self._shapes[value.name]
+        if value.declared is None or value.declared.shape is None:
+            return None
+        return [self._dims.get(size, size) if isinstance(size, str) else size for size in value.declared.shape]
+
+    def _random(self, value: Value, unset: dict[str, None]) -> Data:
+        declared, sizes = value.declared or ValueType(types.FLOAT, None), self._declared_shape(value)
+        if sizes is None:
+            raise UsageError(f"the model gives no shape for input {value.name!r}: add --shape {value.name}=2,3")
+        unset |= {
+            size or f"axis {i} of {value.name}": None for i, size in enumerate(sizes) if not isinstance(size, int)
+        }
+        shape = [size if isinstance(size, int) else 1 for size in sizes]
+        if math.prod(shape) > _MAX_RANDOM_ITEMS:
+            raise UsageError(f"input {value.name!r} would have the shape {shape}: over {_MAX_RANDOM_ITEMS:,} items")
+        # Seeded by position too, so that an input keeps its values whichever others are given.
+        generator = np.random.default_rng([self._options.seed, self._required.index(value)])
+        element = declared.element
+        if element.is_float:
+            array = generator.standard_normal(shape, np.float32)
+        elif element in (types.INT8, types.UINT8):
+            limits = np.iinfo(element.numpy)
+            array = generator.integers(limits.min, limits.max, shape, element.numpy, endpoint=True)
+        else:
+            # Wider integers are usually indices or masks, for which only these are sure to be valid.
+            array = generator.integers(0, 2, shape, np.uint8)
+        array = np.asarray(array).astype(element.numpy, copy=False)
+        return [array] if declared.is_sequence else array
+
+
+def _settings(flag: str, texts: Sequence[str] | None, kind: str, known: Sequence[str]) -> Mapping[str, tuple[int, ...]]:
+    settings: dict[str, tuple[int, ...]] = {}
+    for text in texts or ():
+        name, _, sizes = text.rpartition("=")
+        numbers = re.split(r"\s*[,x]\s*", sizes.strip("[]() ")) if sizes.strip("[]() ") else []
+        if not name or not all(number.isdecimal() for number in numbers):
+            raise UsageError(f"{flag} {text}: expected a name, = and whole numbers")
+        if name not in known:
+            raise UsageError(f"{flag} {text}: the model has no {kind} {name!r}; its {kind}s are {list(known)}")
+        if name in settings:
+            raise UsageError(f"{flag} {name} is given twice")
+        settings[name] = tuple(map(int, numbers))
+    return settings
+
+
+def _converted(raw: Any, element: ElementType | None, what: str) -> Array:
+    """In the input's type. Floats may be rounded, but nothing else may change."""
+    array = raw if isinstance(raw, np.ndarray) else _from_json(raw, what)
+    array = files.widened(array)
+    if array.dtype.kind not in "biufO":
+        raise UsageError(f"{what} must hold real numbers, not {array.dtype.name}")
+    if element is None:
+        return np.array(array.tolist()) if array.dtype == object else array
+    if element.is_float:
+        limit = float(ml_dtypes.finfo(element.numpy).max)
+        with np.errstate(over="ignore", invalid="ignore"):
+            unfit = (abs(array) > np.float64(limit)) & (abs(array) != math.inf)
+    else:
+        limits = ml_dtypes.iinfo(types.UINT8.numpy if element is types.BOOL else element.numpy)
+        with np.errstate(invalid="ignore"):
+            unfit = (array < limits.min) | (array >= (2 if element is types.BOOL else limits.max + 1))
+            unfit |= array % 1 != 0
+    if np.any(unfit):
+        index = tuple(np.argwhere(unfit)[0].tolist())
+        raise UsageError(f"{what} is {element.numpy.name}, which cannot hold the {array[index]} at {list(index)}")
+    return array.astype(element.numpy, copy=False)
+
+
+def _from_json(raw: Any, what: str) -> Array:
+    """Python's own numbers, so that a 64-bit integer beside a float stays exact."""
+    with files.reading(what, "an array"):
+        array = np.array(raw, object)
+    for position, item in enumerate(flat := array.reshape(-1)):
+        if isinstance(item, str) and item in files.NON_FINITE:
+            flat[position] = files.NON_FINITE[item]
+        elif isinstance(item, list):
+            raise UsageError(f"{what} has lists of different lengths at depth {array.ndim + 1}")
+        elif not isinstance(item, int | float):
+            index = [int(i) for i in np.unravel_index(position, array.shape)]
+            shown = "null" if item is None else "an object" if isinstance(item, dict) else f"the string {item!r}"
+            raise UsageError(f"{what} must hold numbers, but has {shown} at {index}")
+    return array

@@ -1,0 +1,84 @@
+"""The runtimes that `check` and `bench` compare with. No other module imports them."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import importlib
+import importlib.util
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from onnx_frontend.cli.files import Data, Named
+from onnx_frontend.cli.status import PeerError
+
+Run: TypeAlias = Callable[[Named], list[Data]]
+
+
+class Reference(enum.StrEnum):
+    ONNXRUNTIME = "onnxruntime"
+    ONNX = "onnx"
+
+    @property
+    def is_installed(self) -> bool:
+        return importlib.util.find_spec(self.value) is not None
+
+    @property
+    def label(self) -> str:
+        return f"{'ONNX evaluator' if self is Reference.ONNX else self} {importlib.import_module(self).__version__}"
+
+    def open(self, model: Path | onnx.ModelProto) -> Run:
+        """On the CPU, each node as the model has it: the reference's own fusions are no part of the truth."""
+        with self.failing():
+            session = _evaluator(model) if self is Reference.ONNX else _plain_onnxruntime(model)
+
+        def run(feeds: Named) -> list[Data]:
+            with self.failing():
+                outputs = session.run(None, dict(feeds))
+            return [x if x is None or isinstance(x, list) else np.asarray(x) for x in outputs]
+
+        return run
+
+    @contextlib.contextmanager
+    def failing(self) -> Iterator[None]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        except Exception as error:
+            raise PeerError(f"the reference, {self}, failed: {str(error).strip()}") from error
+
+
+def fastest_onnxruntime(model: Path) -> Any:
+    """A session with onnxruntime's default settings, on the best provider that this machine has."""
+    import onnxruntime
+
+    providers = [name for name in onnxruntime.get_available_providers() if name != "AzureExecutionProvider"]
+    return onnxruntime.InferenceSession(model, _quiet(onnxruntime.SessionOptions()), providers)
+
+
+def _plain_onnxruntime(model: Path | onnx.ModelProto) -> Any:
+    import onnxruntime
+
+    options = _quiet(onnxruntime.SessionOptions())
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if isinstance(model, Path):
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    options.intra_op_num_threads = 1  # a part is run once, and threads take longer to start than most nodes to run
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def _quiet(options: Any) -> Any:
+    """Its errors reach us as exceptions, so it need not print them too."""
+    options.log_severity_level = 4
+    return options
+
+
+def _evaluator(model: Path | onnx.ModelProto) -> Any:
+    from onnx.reference import ReferenceEvaluator
+
+    return ReferenceEvaluator(onnx.load(model) if isinstance(model, Path) else model)
