@@ -57,10 +57,11 @@ class MLOperand(EitherSpelling):
     def _operand(self, method: str, side: Other) -> Any:
         if isinstance(side, np.ndarray):
             return self._builder.constant(side)
-        if not isinstance(side, int | float | np.number):
+        if not isinstance(side, int | float | np.integer | np.floating):
             return side
         dtype = self._node.dtype
-        if not dtype.is_float and not (float(side).is_integer() and dtype.lowest <= int(side) <= dtype.highest):
+        number = side.item() if isinstance(side, np.number) else side
+        if not dtype.is_float and not (dtype.lowest <= number <= dtype.highest and number == int(number)):
             raise TypeError(f"{method}: {side} is not a value of {dtype}; cast() the operand first")
         return self._builder.constant(self.data_type, side)
 

@@ -70,27 +70,23 @@ class BuilderCore(EitherSpelling):
     ) -> MLOperand:
         """A constant: a copy of an array or buffer, a number cast to a data type, or a constant tensor.
 
-        `data_type` and `shape` default to those of the array; raw bytes and lists need the former.
+        `data_type` and `shape` default to those of the array. A list needs the former, and raw bytes need both.
         """
         call = self._call("constant", "")
+        is_described = data_type is not None or shape is not None
         if isinstance(source, MLTensor):
+            call.require(value is None and not is_described, "a tensor has its own data_type and shape")
             weights = data_of(source, self._context, "constant: the tensor")
             if not isinstance(weights, Weights):
                 call.fail("the tensor was not made by create_constant_tensor")
             node = build.constant(weights)
         elif isinstance(source, str | type | np.dtype):
+            call.require(not is_described, "a number makes a scalar, which takes no descriptor: expand() it")
             dtype = call.data_type("data_type", source)
             node = build.fill(call.number("value", value, dtype), dtype)
         else:
             call.require(value is None, "give data_type and shape as keywords")
-            call.require(
-                data_type is not None or hasattr(source, "dtype"), "data_type is needed unless the data is an array"
-            )
-            dtype = call.data_type("data_type", data_type or np.asarray(source).dtype)
-            given = as_array(source, dtype, "constant: the data").shape if shape is None else shape
-            sizes = call.integers("shape", given)
-            call.check_size("the constant", dtype, sizes)
-            node = build.constant(Weights(as_bytes(source, dtype, sizes, "constant: the data").copy(), dtype, sizes))
+            node = build.constant(_copied(call, source, data_type, shape))
         return MLOperand(self, node, is_source=True)
 
     def build(self, outputs: Mapping[str, MLOperand], *, optimize: bool = True) -> MLGraph:
@@ -207,3 +203,18 @@ class BuilderCore(EitherSpelling):
 
     def _apply_many(self, operator: Operator, label: str, /, **arguments: Any) -> list[MLOperand]:
         return self._lower(operator, label, arguments)
+
+
+def _copied(call: Call, data: Any, data_type: str | None, shape: Sequence[int] | None) -> Weights:
+    what = "constant: the data"
+    if data_type is None:
+        call.require(hasattr(data, "dtype"), f"the data is a {type(data).__name__}, not an array, so give a data_type")
+        dtype = call.data_type("the array's type", np.asarray(data).dtype)
+    else:
+        dtype = call.data_type("data_type", data_type)
+    if shape is None:
+        call.require(not isinstance(data, bytes | bytearray), "the data is raw bytes, so give a shape")
+        shape = as_array(data, dtype, what).shape
+    sizes = call.integers("shape", shape)
+    call.check_size("the constant", dtype, sizes)
+    return Weights(as_bytes(data, dtype, sizes, what).copy(), dtype, sizes)

@@ -13,8 +13,9 @@ from mlgraph.ir import build, views
 from mlgraph.ir.algebra import Sliding
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import Array, DataType
+from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Combiner, Input, Node, originating
-from mlgraph.ir.symbolic import Dependence
+from mlgraph.ir.symbolic import Dependence, SymbolicEvaluator
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
 from mlgraph.ops import extensions
@@ -39,6 +40,22 @@ class Extensions:
             yield
         finally:
             self._builder._scope = outer
+
+    @property
+    def guards(self) -> Guards:
+        """What the graph assumes of its named sizes."""
+        return self._builder._guards
+
+    @contextlib.contextmanager
+    def extended(self, guards: Guards) -> Iterator[None]:
+        """For importers of other formats: inside, the builder is an extended one, and records in `guards`."""
+        builder = self._builder
+        outer = builder._extended, builder._guards, builder._known
+        builder._extended, builder._guards, builder._known = True, guards, SymbolicEvaluator(guards)
+        try:
+            yield
+        finally:
+            builder._extended, builder._guards, builder._known = outer
 
     # Sources
 

@@ -204,14 +204,13 @@ class Call:
         if self.guards.sizes is None:
             return shape
         facing = ((1,) * len(shape) + other)[len(other) :]
-        return tuple(
-            1
-            if isinstance(size, Expr)
-            and self.guards.hint(size) == 1 != self.guards.hint(wanted)
-            and self.guards.equal(size, 1)
-            else size
-            for size, wanted in zip(shape, facing, strict=True)
-        )
+        return tuple(1 if self._stretches(size, wanted) else size for size, wanted in zip(shape, facing, strict=True))
+
+    def _stretches(self, size: Dim, wanted: Dim) -> bool:
+        """Only a yes is recorded: after a no, the two sizes are required to be equal, whatever they are."""
+        guards = self.guards
+        stretches = isinstance(size, Expr) and guards.hint(size) == 1 != guards.hint(wanted)
+        return stretches and guards.equal(size, 1) and not guards.equal(wanted, 1)
 
     # Other arguments
 
@@ -223,6 +222,7 @@ class Call:
     def dim(self, argument: str, value: object, least: int = 0) -> Dim:
         """A size or offset, given as a `Size`."""
         if isinstance(value, str) and value:
+            self.require(self.extended or not value.isdecimal(), f"{argument} is {value!r}: write it without quotes")
             value = dims.named(value)
         if not isinstance(value, Expr):
             return self.integer(argument, value, least)
@@ -241,7 +241,8 @@ class Call:
         return bool(value)
 
     def items(self, argument: str, values: object, length: int | None = None) -> list[Any]:
-        if isinstance(values, str | Mapping) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) != 1:
+        is_unfit = isinstance(values, str | bytes | Mapping | set | frozenset) or getattr(values, "ndim", 1) != 1
+        if is_unfit or not isinstance(values, Iterable):
             self.fail(f"{argument} is {values!r}, but must be a list")
         listed = list(values)
         if length is not None and len(listed) != length:

@@ -47,7 +47,6 @@ def test_wpt_in_numpy(host, path):
     assert_passes(host, path)
 
 
-@pytest.mark.integration
 @each_file(WPT / "conformance")
 def test_wpt_in_shaders(gpu, path):
     assert_passes(gpu, path)

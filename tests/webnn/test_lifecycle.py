@@ -97,6 +97,15 @@ BUILDER_MISTAKES = {
     "an output's name": lambda builder, x: builder.build({"": builder.relu(x)}),
     "'x' is an input or a constant": lambda builder, x: builder.build({"x": x}),
     "'c' is an input or a constant": lambda builder, x: builder.build({"c": builder.constant(DATA)}),
+    "without quotes": lambda builder, x: builder.input("z", data_type="float32", shape=["2"]),
+    "must be a list": lambda builder, x: builder.input("z", data_type="float32", shape={3, 2}),
+    "takes no descriptor": lambda builder, x: builder.constant("float32", 1, shape=[2]),
+    "its own data_type": lambda builder, x: builder.constant(
+        builder._context.create_constant_tensor(DATA, **PAIR), shape=[1, 2]
+    ),
+    "a list, not an array, so give a data_type": lambda builder, x: builder.constant([1, 2]),
+    "raw bytes, so give a shape": lambda builder, x: builder.constant(bytes(8), data_type="float32"),
+    "the array's type is 'float64'": lambda builder, x: x + np.ones(2),
     "has 7 bytes": lambda builder, x: builder.constant(bytes(7), **PAIR),
     "must be float32, not int32": lambda builder, x: builder.constant(DATA.view(np.int32), **PAIR),
 }

@@ -3,7 +3,9 @@
 MLGRAPH_TEST_SEEDS multiplies the number of calls.
 """
 
+import inspect
 import os
+from typing import Literal, get_args, get_origin
 
 import numpy as np
 import pytest
@@ -12,12 +14,15 @@ import mlgraph
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.verify import verify
 from mlgraph.ops.declare import OPERATORS
+from mlgraph.ops.limits import support_limits
 from mlgraph.spelling import camel
 from spec.values import distance
 from tests.webnn import reference
 from tests.webnn.samples import data_types, sample, tolerance
 
 SEEDS = int(os.environ.get("MLGRAPH_TEST_SEEDS", "1"))
+HOST_SEEDS = 8
+LIMITS = support_limits()
 EXTRA_TYPES = {
     method: sorted(takes.extended - takes.dtypes)
     for method, operator in OPERATORS.items()
@@ -29,7 +34,11 @@ every_operator = pytest.mark.parametrize("method", OPERATORS)
 
 def seeds(context):
     """Compiling is what takes the time, so numpy can afford more."""
-    return range(SEEDS * (1 if context.accelerated else 6))
+    return range(SEEDS * (1 if context.accelerated else HOST_SEEDS))
+
+
+def types_of(method):
+    return data_types(LIMITS[camel(method)])
 
 
 def check(context, method, calls, *, constants=(), apart=(), extended=False):
@@ -82,18 +91,49 @@ def described(value):
     return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else value
 
 
+def fixed_calls(method):
+    """Each with the names of its constants: half the time, all operands but the first, as weights are."""
+    for seed in range(SEEDS * HOST_SEEDS):
+        for nth, data_type in enumerate(types_of(method)):
+            call = sample(method, data_type, seed)
+            yield call, list(call)[1:] if (seed + nth) % 2 else ()
+
+
+def features(call):
+    """The arguments that a call gives, the value of each enumeration and flag, and each operand's type and rank."""
+    found = set(call)
+    for name, value in call.items():
+        if isinstance(value, str | bool):
+            found.add((name, value))
+        elif isinstance(value, np.ndarray):
+            found |= {(name, value.dtype.name), (name, value.ndim)}
+    return found
+
+
+@every_operator
+def test_the_calls_give_every_option_and_every_choice(method):
+    function = inspect.unwrap(getattr(mlgraph.MLGraphBuilder, method))
+    given = set().union(*(features(call) for call, _ in fixed_calls(method)))
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        kind = parameter.annotation
+        choices = get_args(kind) if get_origin(kind) is Literal else (False, True) if kind is bool else ()
+        assert name in given | {"self", "label"}
+        assert {(name, choice) for choice in choices if choice != parameter.default} <= given
+
+
 @every_operator
 def test_fixed_sizes(context, method):
-    for seed in seeds(context):
-        for nth, data_type in enumerate(data_types(context.op_support_limits()[camel(method)])):
-            call = sample(method, data_type, seed)
-            # Half the time, all operands but the first are constants, as weights are.
-            check(context, method, [call], constants=list(call)[1:] if (seed + nth) % 2 else ())
+    """Shaders get the first calls of each data type, and then only those that bring a new feature."""
+    unconditional, seen = len(seeds(context)) * len(types_of(method)), set()
+    for nth, (call, constants) in enumerate(fixed_calls(method)):
+        if nth < unconditional or not features(call) <= seen:
+            check(context, method, [call], constants=constants)
+            seen |= features(call)
 
 
 @every_operator
 def test_named_sizes(context, method):
-    types = data_types(context.op_support_limits()[camel(method)])
+    types = types_of(method)
     for seed in seeds(context):
         data_type = types[seed % len(types)]
         check(context, method, [sample(method, data_type, f"named {seed}", variant=variant) for variant in range(3)])
@@ -102,7 +142,7 @@ def test_named_sizes(context, method):
 @every_operator
 def test_sizes_that_only_constraints_make_equal(host, method):
     for seed in seeds(host):
-        call = sample(method, data_types(host.op_support_limits()[camel(method)])[0], f"apart {seed}")
+        call = sample(method, types_of(method)[0], f"apart {seed}")
         operands = [
             name for name in call if name in OPERATORS[method].operands and not (name == "indices" and "_nd" in method)
         ]
@@ -117,7 +157,6 @@ def test_integer_types_of_an_extended_builder(context, method):
 
 
 def test_float64_of_an_extended_builder(host):
-    limits = host.op_support_limits()
     for method in OPERATORS:
-        if "float32" in data_types(limits[camel(method)]):
+        if "float32" in types_of(method):
             check(host, method, [sample(method, "float64", 0)], extended=True)

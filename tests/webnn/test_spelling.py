@@ -77,6 +77,8 @@ def test_unary_operators(host, builder, apply, data, expected):
     [
         (lambda x: x * 0.5, "0.5 is not a value of uint8"),
         (lambda x: x + 256, "256 is not a value of uint8"),
+        (lambda x: x + 10**400, "0 is not a value of uint8"),
+        (lambda x: x + np.float32("nan"), "nan is not a value of uint8"),
         (lambda x: x + X, "a is uint8 but b is float32"),
         (lambda x: x + "1", "b must be an MLOperand, not str"),
         (bool, "builder.where"),
