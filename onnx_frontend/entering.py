@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import mlgraph
-from mlgraph import MLOperand, Weights
-from onnx_frontend import segments, types
+from mlgraph import MLContext, MLOperand, Weights
+from onnx_frontend import naming, segments, types
 from onnx_frontend.known import MAX_SHAPE_ITEMS, Knowledge
 from onnx_frontend.model import Value
-from onnx_frontend.segments import Environment, Expectation, Position, Slot
+from onnx_frontend.segments import Environment, Expectation, Slot
 from onnx_frontend.types import Array
-from onnx_frontend.values import Operands, Symbolic, Tensor, Tensors, Typed
+from onnx_frontend.values import Names, Operands, Symbolic, Tensor, Tensors, Typed
+
+
+class Attempt(NamedTuple):
+    """How a trace starts. It may find that it must start again in another way."""
+
+    context: MLContext
+    # The inputs whose values decide shapes.
+    by_value: frozenset[Slot] = frozenset()
+    has_names: bool = True
 
 
 class Entry:
@@ -22,7 +31,7 @@ class Entry:
         self,
         knowledge: Knowledge,
         sizes: dict[str, int],
-        start: Position,
+        attempt: Attempt,
         environment: Environment,
         read: Callable[[Tensor], Array],
     ) -> None:
@@ -33,7 +42,7 @@ class Entry:
         self.constants: dict[MLOperand, Tensor] = {}
         self._knowledge = knowledge
         self._sizes = sizes
-        self._start = start
+        self._attempt = attempt
         self._environment = environment
         self._read = read
 
@@ -51,20 +60,20 @@ class Entry:
             assert value.constant is not None
             return self.constant(value.constant)
         held = self._environment[value]
-        self.outlines[value] = segments.outline(held)
+        self.outlines[value] = naming.outline(held)
         if isinstance(held, Tensors):
             return Operands(tuple(self._enter((value, i), x) for i, x in enumerate(held.items)), held.type)
         return held and Typed(self._enter((value, None), held), held.type)
 
     def _enter(self, slot: Slot, tensor: Tensor) -> MLOperand:
         data = tensor.data
-        if isinstance(data, Weights) and not self._start.has_varied((slot, "weights"), id(data)):
+        if isinstance(data, Weights):
             self.expectations.append(Expectation(slot, tensor.type, data.shape, weights=data))
             operand = self.constant(tensor).operand
-        elif slot in self._start.by_value or self._is_steady_shape(slot, tensor):
+        elif slot in self._attempt.by_value or naming.is_shape(tensor):
             operand = self._by_value(slot, tensor)
         else:
-            shape = self._generalised((slot, "axis"), data.shape, tensor.varying)
+            shape = self._pattern(data.shape, naming.axis_names(tensor))
             self.expectations.append(Expectation(slot, tensor.type, shape))
             name = f"{slot[0].name} #{len(self.feeds)}"
             self.feeds[name] = slot
@@ -72,38 +81,30 @@ class Entry:
         self.slots[operand] = slot
         return operand
 
-    def _is_steady_shape(self, slot: Slot, tensor: Tensor) -> bool:
-        """Whether a tensor came from shapes or constants, and a few traces can serve all the values it takes."""
-        if tensor.varying_items is None:
-            return False
-        return all(
-            not self._start.has_varied(((slot, "item"), index), number)
-            or tensor.type is types.BOOL
-            or (tensor.type in types.INDICES and 0 <= number < segments.SIZE_LIMIT)
-            for index, number in enumerate(segments.numbers(self._read(tensor)))
-        )
-
     def _by_value(self, slot: Slot, tensor: Tensor) -> MLOperand:
         array = np.array(self._read(tensor))
-        items: tuple[Any, ...] = segments.numbers(array)
+        items: tuple[Any, ...] = naming.numbers(array)
         if array.size <= MAX_SHAPE_ITEMS and tensor.type in types.INDICES:
-            is_computed_length = tensor.is_fresh and array.size == 1
-            varying = frozenset([0]) if is_computed_length else tensor.varying_items or frozenset()
-            items = self._generalised((slot, "item"), items, varying)
+            names = tensor.item_names or tuple(f"{slot[0].name}[{index}]" for index in range(array.size))
+            items = self._pattern(items, names)
         self.expectations.append(Expectation(slot, tensor.type, array.shape, items))
         if any(isinstance(item, str) for item in items):
             symbolic = [mlgraph.named(item) if isinstance(item, str) else item for item in items]
             array = np.array(symbolic, object).reshape(array.shape)
         return self._knowledge.operand(array, tensor.type.carrier)
 
-    def _generalised(self, what: Hashable, numbers: Sequence[int], varying: frozenset[int]) -> tuple[int | str, ...]:
-        """A name in place of each number that changes between runs. Those equal now are assumed to stay equal."""
-        pattern: list[int | str] = []
-        for index, number in enumerate(numbers):
-            if (self._start.has_varied((what, index), number) or index in varying) and 0 < number < segments.SIZE_LIMIT:
-                name = next((name for name, size in self._sizes.items() if size == number), f"n{len(self._sizes)}")
-                self._sizes[name] = number
-                pattern.append(name)
-            else:
-                pattern.append(number)
-        return tuple(pattern)
+    def _pattern(self, numbers: Sequence[int], names: Names) -> tuple[int | str, ...]:
+        return tuple(
+            self._name(name, number) if self._attempt.has_names and name and 0 < number < naming.SIZE_LIMIT else number
+            for number, name in zip(numbers, names, strict=True)
+        )
+
+    def _name(self, hint: str, number: int) -> str:
+        """A model's names are only hints. Where one stands for several numbers, it is primed to tell them apart."""
+        name, others = hint, []
+        while self._sizes.setdefault(name, number) != number:
+            others.append(name)
+            name += "'"
+        for other in others:
+            self._knowledge.guards.equal(mlgraph.named(name), mlgraph.named(other))
+        return name

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from mlgraph import Expr, MLOperand, Weights
+import mlgraph
+from mlgraph import Dim, Expr, MLOperand, Weights
 from onnx_frontend import segments, types
 from onnx_frontend.entering import Entry
 from onnx_frontend.known import Knowledge, is_small
 from onnx_frontend.model import Value
 from onnx_frontend.segments import Position, Recipe
 from onnx_frontend.types import Array, ElementType
-from onnx_frontend.values import Operands, Symbolic, Tensor
+from onnx_frontend.values import Names, Operands, Symbolic, Tensor
 
 
 class Exit:
@@ -21,6 +24,7 @@ class Exit:
         self._knowledge = knowledge
         self._entry = entry
         self._start = start
+        self._names = {mlgraph.named(name): name for name in knowledge.guards.sizes or ()}
 
     def recipe(self, value: Value, x: Symbolic) -> Recipe:
         if isinstance(x, Operands):
@@ -38,21 +42,27 @@ class Exit:
         if constant is not None and constant.type is element:
             return segments.fixed(constant)
         if 0 in operand.shape:
-            return segments.empty(operand.shape, element)
+            return segments.empty(operand.shape, element, self._named(value, operand.shape))
         if self._knowledge.builder.ext.is_constant(operand):
             return segments.fixed(self._constant(value, operand, element))
         is_shape = is_small(operand) and element in (*types.INDICES, types.BOOL, types.DOUBLE)
         if is_shape and (items := self._knowledge.peek(operand, may_decide=True)) is not None:
-            return segments.from_sizes(items, element)
+            return segments.from_sizes(items, element, self._named(value, items.flat))
         name = f"{value.name} #{len(self.outputs)}"
         self.outputs[name], self.owners[name] = operand, value
-        varying = frozenset(axis for axis, size in enumerate(operand.shape) if isinstance(size, Expr))
-        return segments.computed(name, element, varying)
+        return segments.computed(name, element, self._named(value, operand.shape))
+
+    def _named(self, value: Value, sizes: Iterable[Dim]) -> Names:
+        """Sizes that are the same expression here get the same name in later segments."""
+        return tuple(
+            self._names.setdefault(size, f"{value.name}[{index}]") if isinstance(size, Expr) else None
+            for index, size in enumerate(sizes)
+        )
 
     def _constant(self, value: Value, operand: MLOperand, element: ElementType) -> Tensor:
         array = self._knowledge.builder.ext.evaluate(operand)
         if is_small(operand):
-            return Tensor(array, element, varying_items=frozenset())
+            return Tensor(array, element, axis_names=(None,) * array.ndim, item_names=(None,) * array.size)
         # Variants that fold the same constant hand on one Weights, which later segments then upload once.
         earlier = self._start.folded.get(value)
         if earlier is None or not _is_same(earlier.array(), array):

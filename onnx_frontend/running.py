@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mlgraph import MLGraph, MLTensor
-from onnx_frontend import segments, types
+from onnx_frontend import naming, segments, types
 from onnx_frontend.calls import Call, ControlCall, blaming
 from onnx_frontend.known import MAX_SHAPE_ITEMS
 from onnx_frontend.model import Graph, Node, Value
@@ -53,11 +53,19 @@ class Runner:
             graph.destroy()
 
     def run(
-        self, program: Program, environment: Environment, fetch: Collection[Value], watch: Watcher
+        self,
+        program: Program,
+        environment: Environment,
+        fetch: Collection[Value],
+        watch: Watcher,
+        loop: naming.Iterations | None = None,
     ) -> list[Concrete]:
         """The program's outputs. Those in `fetch` come to the host in the round trip that computes them."""
         position = program.start
+        environment = {value: naming.as_declared(value, held) for value, held in environment.items()}
         while (node := position.node) is not None:
+            if loop is not None:
+                environment.update(loop.changes(position, environment))
             handler = handler_of(node, environment)
             if handler is not None and handler.kind != "translation":
                 with blaming(node):
@@ -86,7 +94,7 @@ class Runner:
     def _segment(
         self, program: Program, position: Position, environment: Environment
     ) -> tuple[Segment, dict[str, int]]:
-        self._bring_to_host([value for value, _ in position.by_value], environment)
+        self._bring_to_host(position.by_value, environment)
         with self._tracing:
             if found := position.find(environment):
                 return found
@@ -121,7 +129,7 @@ class Runner:
         else:
             on_device = []
             if segment.context is self.settings.context:
-                fetched = {*fetch, *segment.wanted, *(value for value, _ in segment.end.by_value)}
+                fetched = {*fetch, *segment.wanted, *segment.end.by_value}
                 on_device = [name for name, value in segment.owners.items() if value not in fetched]
             else:
                 self._bring_to_host({value for value, _ in segment.feeds.values()}, environment)
@@ -142,14 +150,15 @@ class Runner:
         inputs: list[Any] = [None if x is None else environment.get(x, x.constant) for x in node.inputs]
         if handler.kind != "host":
             self._upload_captures(node, environment)
-            run_body = functools.partial(self._run_body, program, environment, watch)
+            run_body = functools.partial(self._run_body, program, environment, watch, naming.Iterations())
             control = ControlCall(node, inputs, run_body, self.read)
             results = control.finish(handler.function(control, *inputs))
         else:
             call = Call(node, inputs)
             self.settings.host_nodes[node.caller or node] = None
             arrays = call.finish(handler.function(call, *(x and self.read(x) for x in inputs)))
-            results = [_host_result(array, element) for array, element in zip(arrays, call.output_types, strict=False)]
+            outputs = zip(node.outputs, arrays, call.output_types, strict=False)
+            results = [value and _host_result(value, array, element, inputs) for value, array, element in outputs]
         environment.update({x: result for x, result in zip(node.outputs, results, strict=False) if x is not None})
 
     def _upload_captures(self, node: Node, environment: Environment) -> None:
@@ -166,6 +175,7 @@ class Runner:
         program: Program,
         outer: Environment,
         watch: Watcher,
+        loop: naming.Iterations,
         graph: Graph,
         inputs: Sequence[Concrete],
         fetch: Collection[int],
@@ -173,14 +183,22 @@ class Runner:
         body = program.bodies.get(graph) or program.bodies.setdefault(graph, Program(graph, graph.outputs, {}))
         environment = {value: outer[value] for value in graph.captures if value in outer}
         environment.update(zip(graph.inputs, inputs, strict=True))
-        return self.run(body, environment, {graph.outputs[index] for index in fetch}, watch)
+        return self.run(body, environment, {graph.outputs[index] for index in fetch}, watch, loop)
 
 
 def _feed(tensor: Tensor) -> Array | MLTensor:
     return tensor.data if isinstance(tensor.data, MLTensor) else segments.on_host(tensor.data)
 
 
-def _host_result(result: Array | Varying, element: types.ElementType | None) -> Tensor:
-    array, varying = (result.array, [result.axis]) if isinstance(result, Varying) else (np.asarray(result), [])
+def _host_result(
+    value: Value, result: Array | Varying, element: types.ElementType | None, inputs: Sequence[Tensor | None]
+) -> Tensor:
+    array = result.array if isinstance(result, Varying) else np.asarray(result)
     element = element or types.BY_NUMPY[array.dtype.name]
-    return Tensor(element.carried(array), element, frozenset(varying))
+    if not isinstance(result, Varying):
+        return Tensor(element.carried(array), element)
+    # Its other sizes are most often fixed, or those of the first input.
+    source = next(filter(None, inputs), None)
+    names = list(naming.axis_names(source) if source and len(source.data.shape) == array.ndim else [None] * array.ndim)
+    names[result.axis] = f"{value.name}[{result.axis}]"
+    return Tensor(element.carried(array), element, axis_names=tuple(names))

@@ -1,7 +1,7 @@
 """A model runs as a chain of compiled segments. One ends where the host must see data to go on.
 
-Most models are a single segment. Each place where one starts keeps the variants traced there, and learns which
-sizes change between runs.
+Most models are a single segment. Each place where one starts keeps the variants traced there. A variant matches
+only the values that would have traced it, so a result does not depend on which variants exist.
 """
 
 from __future__ import annotations
@@ -15,12 +15,11 @@ from attrs import define, field
 
 from mlgraph import Dim, Guards, MLContext, MLGraph, MLTensor, Weights, concrete
 from onnx_frontend.model import Node, Value
+from onnx_frontend.naming import SIZE_LIMIT, numbers, outline
 from onnx_frontend.types import Array, ElementType
-from onnx_frontend.values import Concrete, Tensor, Tensors
+from onnx_frontend.values import Concrete, Names, Tensor, Tensors
 
 MAX_VARIANTS = 24
-# A name can stand for any positive number below this.
-SIZE_LIMIT = 2**31
 
 Environment: TypeAlias = dict[Value, Concrete]
 # A value and, if it is a sequence, a position in it.
@@ -66,10 +65,9 @@ class Position:
     index: int
     variants: list[Segment] = field(factory=list)
     expansions: dict[Hashable, Block] = field(factory=dict)
-    # Inputs of a segment from here that must be traced by value, since they decide shapes.
-    by_value: set[Slot] = field(factory=set)
+    # The inputs that some variant took by value, and so are best fetched with the segment before.
+    by_value: frozenset[Value] = frozenset()
     folded: dict[Value, Weights] = field(factory=dict)
-    _first_seen: dict[Hashable, int | None] = field(factory=dict)
 
     @property
     def node(self) -> Node | None:
@@ -84,11 +82,6 @@ class Position:
         while position is not None and position.block.last_use.get(value, -1) < position.index:
             position = position.block.resume
         return position is not None
-
-    def has_varied(self, what: Hashable, number: int) -> bool:
-        if self._first_seen.setdefault(what, number) != number:
-            self._first_seen[what] = None
-        return self._first_seen[what] is None
 
     def find(self, environment: Environment) -> tuple[Segment, dict[str, int]] | None:
         for rank, segment in enumerate(self.variants):
@@ -111,11 +104,6 @@ class Expectation(NamedTuple):
     weights: Weights | None = None
 
 
-def outline(value: Concrete) -> Hashable:
-    """What must stay the same for a value's slots to exist."""
-    return (len(value.items), value.type) if isinstance(value, Tensors) else value is None
-
-
 # Makes one of a segment's results from its inputs, its graph's outputs and its sizes.
 Recipe: TypeAlias = Callable[[Environment, Mapping[str, Any], Mapping[str, int]], Concrete]
 
@@ -128,22 +116,18 @@ def fixed(value: Concrete) -> Recipe:
     return lambda *_: value
 
 
-def computed(name: str, element: ElementType, varying: frozenset[int]) -> Recipe:
-    return lambda _, outputs, __: Tensor(outputs[name], element, varying, is_fresh=True)
+def computed(name: str, element: ElementType, names: Names) -> Recipe:
+    return lambda _, outputs, __: Tensor(outputs[name], element, axis_names=names, is_fresh=True)
 
 
-def empty(shape: tuple[Dim, ...], element: ElementType) -> Recipe:
-    varying = frozenset(axis for axis, size in enumerate(shape) if not isinstance(size, int) or size == 0)
-    return lambda _, __, sizes: Tensor(element.carried(np.empty(concrete(shape, sizes))), element, varying)
+def empty(shape: tuple[Dim, ...], element: ElementType, names: Names) -> Recipe:
+    return lambda _, __, sizes: Tensor(element.carried(np.empty(concrete(shape, sizes))), element, axis_names=names)
 
 
-def from_sizes(items: Array, element: ElementType) -> Recipe:
+def from_sizes(items: Array, element: ElementType, names: Names) -> Recipe:
     listed: tuple[Dim, ...] = tuple(items.ravel().tolist())
-    varying = frozenset(index for index, item in enumerate(listed) if not isinstance(item, int))
-    array = functools.partial(np.array, dtype=element.carrier)
-    return lambda _, __, sizes: Tensor(
-        array(concrete(listed, sizes)).reshape(items.shape), element, frozenset(), varying
-    )
+    known = functools.partial(Tensor, type=element, axis_names=(None,) * items.ndim, item_names=names)
+    return lambda _, __, sizes: known(np.array(concrete(listed, sizes), element.carrier).reshape(items.shape))
 
 
 def sequence(recipes: Sequence[Recipe], element: ElementType) -> Recipe:
@@ -181,11 +165,6 @@ class Segment:
             if items is not None and (isinstance(data, MLTensor) or not _bind(items, numbers(on_host(data)), sizes)):
                 return None
         return sizes if self.guards.hold(sizes) else None
-
-
-def numbers(array: Array) -> tuple[Any, ...]:
-    """An array's items in a form that compares exactly: NaN equals itself, and -0.0 differs from 0.0."""
-    return tuple((array.view(f"i{array.itemsize}") if array.dtype.kind == "f" else array).ravel().tolist())
 
 
 def _bind(pattern: tuple[Any, ...], actual: tuple[int, ...], sizes: dict[str, int]) -> bool:

@@ -11,9 +11,9 @@ from attrs import define, field
 
 import mlgraph
 from mlgraph import MLContext, MLOperand
-from onnx_frontend import segments
+from onnx_frontend import naming, segments
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.entering import Entry
+from onnx_frontend.entering import Attempt, Entry
 from onnx_frontend.errors import ModelError
 from onnx_frontend.functions import Functions
 from onnx_frontend.known import Knowledge, SparingGuards
@@ -43,8 +43,8 @@ class Settings:
 class _Again(Exception):
     """What was just learnt changes how the segment must start."""
 
-    def __init__(self, context: MLContext) -> None:
-        self.context = context
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
 
 
 class _Stop(Exception):
@@ -56,31 +56,41 @@ class _Stop(Exception):
 
 def trace(settings: Settings, start: Position, environment: Environment, shared: Mapping[Value, Value]) -> Segment:
     """`shared` maps outputs to the inputs whose memory they use."""
-    context = settings.context
-    while True:
-        try:
-            return _Tracer(settings, context, start, environment, shared).run()
-        except _Again as again:
-            context = again.context
+
+    def traced(attempt: Attempt) -> Segment:
+        while True:
+            try:
+                return _Tracer(settings, attempt, start, environment, shared).run()
+            except _Again as again:
+                attempt = again.attempt
+                start.by_value |= {value for value, _ in attempt.by_value}
+
+    try:
+        return traced(Attempt(settings.context))
+    except ModelError as error:
+        failure = error
+    # The same complaint is clearer about numbers than about names.
+    traced(Attempt(settings.context, has_names=False))
+    raise failure
 
 
 class _Tracer(Translator):
     def __init__(
         self,
         settings: Settings,
-        context: MLContext,
+        attempt: Attempt,
         start: Position,
         environment: Environment,
         shared: Mapping[Value, Value],
     ) -> None:
         sizes: dict[str, int] = {}
         guards = SparingGuards(sizes)
-        builder = mlgraph.MLGraphBuilder(context, extended=True, guards=guards)
+        builder = mlgraph.MLGraphBuilder(attempt.context, extended=True, guards=guards)
         super().__init__(Knowledge(builder, guards), settings.functions, environment)
         read = functools.partial(segments.read, settings.context)
-        self._entry = Entry(self._knowledge, sizes, start, environment, read)
+        self._entry = Entry(self._knowledge, sizes, attempt, environment, read)
         self._settings = settings
-        self._context = context
+        self._attempt = attempt
         self._start = start
         self._shared = shared
         self._random_keys: dict[str, tuple[Node, float | None]] = {}
@@ -104,8 +114,8 @@ class _Tracer(Translator):
     def _compute(self, call: NodeCall, is_double: bool) -> None:
         """A graph has one context, which the first node that computes chooses."""
         context = self._settings.host if is_double and self._settings.context.accelerated else self._settings.context
-        if context is not self._context:
-            raise _Stop() if self._has_computed else _Again(context)
+        if context is not self._attempt.context:
+            raise _Stop() if self._has_computed else _Again(self._attempt._replace(context=context))
         self._has_computed = True
         for condition, complaint in call.checks:
             self.builder.ext.check(condition, f"{call.node}: {complaint}")
@@ -118,8 +128,7 @@ class _Tracer(Translator):
         slots = {self._entry.feeds[name] for name in sources if name in self._entry.feeds}
         is_input = operand in self._entry.slots or not self._defined
         if len(slots) == len(sources) and (is_input or all(_are_lengths(self._entry.tensor_at(x)) for x in slots)):
-            self._start.by_value.update(slots)
-            raise _Again(self._context)
+            raise _Again(self._attempt._replace(by_value=self._attempt.by_value | slots))
         if not self._defined:
             raise ModelError("it needs a value that cannot be known before it runs")
         holders = [value for value, x in zip(node.inputs, inputs, strict=True) if value and operand in operands_of([x])]
@@ -135,7 +144,7 @@ class _Tracer(Translator):
             self._entry.outlines,
             self._entry.expectations,
             self.guards,
-            self._context,
+            self._attempt.context,
             graph,
             {name: slot for name, slot in self._entry.feeds.items() if name in used},
             {name: key for name, key in self._random_keys.items() if name in used},
@@ -175,5 +184,5 @@ def _read_on_host(position: Position) -> list[Value]:
 
 def _are_lengths(tensor: Tensor) -> bool:
     count = math.prod(tensor.data.shape)
-    is_short = count == 1 or (count <= _MAX_LENGTHS and len(tensor.data.shape) == 1 and not tensor.varying)
-    return is_short and not tensor.type.is_float
+    is_short = count == 1 or (count <= _MAX_LENGTHS and len(tensor.data.shape) == 1)
+    return is_short and not tensor.type.is_float and not any(naming.axis_names(tensor))

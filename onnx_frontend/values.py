@@ -7,18 +7,23 @@ from typing import NamedTuple, TypeAlias
 from mlgraph import MLOperand, MLTensor, Weights
 from onnx_frontend.types import Array, ElementType
 
+# For each of some numbers, a name if it may differ between runs, or else None.
+Names: TypeAlias = tuple[str | None, ...]
+
 
 class Tensor(NamedTuple):
     """Concrete data, held as its type's carrier.
 
-    `varying` has the axes whose size is expected to change between runs. `varying_items` is None for data; for a
-    few integers that came from shapes, it has the flat positions of those expected to change.
+    Without `axis_names`, any of its sizes may differ between runs, unless it is Weights. Only a few numbers on the host
+    that came from shapes or constants have `item_names`.
     """
 
     data: Array | MLTensor | Weights
     type: ElementType
-    varying: frozenset[int] = frozenset()
-    varying_items: frozenset[int] | None = None
+    varying: object = None  # unused: it goes once feeds.py and control.py no longer pass it
+    varying_items: object = None  # likewise
+    axis_names: Names | None = None
+    item_names: Names | None = None
     is_fresh: bool = False  # nothing else refers to the data, so it can be handed to the user
 
 

@@ -1,0 +1,105 @@
+"""Which numbers a trace takes as names, and which as they are.
+
+Named and fixed sizes get different kernels, which round differently. So that the same feeds always give the same
+bits, the choice follows from the model and the present run alone: never from earlier runs.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from mlgraph import Weights
+from onnx_frontend import types
+from onnx_frontend.model import Value
+from onnx_frontend.types import Array
+from onnx_frontend.values import Concrete, Names, Tensor, Tensors
+
+# A name can stand for any positive number below this.
+SIZE_LIMIT = 2**31
+
+
+def axis_names(tensor: Tensor) -> Names:
+    if tensor.axis_names is not None:
+        return tensor.axis_names
+    unknown = (None,) * len(tensor.data.shape)
+    return unknown if isinstance(tensor.data, Weights) else _names_of(unknown)
+
+
+def as_declared(value: Value, held: Concrete) -> Concrete:
+    """An input of a graph, with the names that the graph gives its sizes, unless it comes with its own."""
+    if isinstance(held, Tensors):
+        return held._replace(items=tuple(as_declared(value, item) for item in held.items))  # type: ignore[misc]
+    shape = value.declared.shape if value.declared else None
+    if held is None or held.axis_names is not None or shape is None or len(shape) != len(held.data.shape):
+        return held
+    return held._replace(axis_names=_names_of(shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_of(declared: tuple[int | str | None, ...]) -> Names:
+    return tuple(
+        None if isinstance(size, int) else _anonymous(axis) if size in (None, "", "?") else size
+        for axis, size in enumerate(declared)
+    )
+
+
+def _anonymous(axis: int) -> str:
+    return f"dim{axis}"
+
+
+def is_shape(tensor: Tensor) -> bool:
+    """Whether a tensor came from shapes or constants, and a few traces can serve all the values it takes."""
+    if tensor.item_names is None:
+        return False
+    return tensor.type is types.BOOL or all(
+        name is None or (tensor.type in types.INDICES and 0 <= number < SIZE_LIMIT)
+        for name, number in zip(tensor.item_names, _items(tensor), strict=True)
+    )
+
+
+def outline(held: Concrete) -> Hashable:
+    """All but the numbers that decides how a value enters a trace."""
+    if isinstance(held, Tensors):
+        return held.type, *map(outline, held.items)
+    return held and (axis_names(held), held.item_names, is_shape(held), isinstance(held.data, Weights))
+
+
+def numbers(array: Array) -> tuple[Any, ...]:
+    """An array's items in a form that compares exactly: NaN equals itself, and -0.0 differs from 0.0."""
+    return tuple((array.view(f"i{array.itemsize}") if array.dtype.kind == "f" else array).ravel().tolist())
+
+
+def _items(tensor: Tensor) -> tuple[Any, ...]:
+    return numbers(tensor.data)  # type: ignore[arg-type]
+
+
+class Iterations:
+    """One execution of a loop. What differs from its first iteration gets a name, so that later ones share a trace."""
+
+    def __init__(self) -> None:
+        self._first: dict[Hashable, Any] = {}
+
+    def changes(self, place: Hashable, environment: Mapping[Value, Concrete]) -> dict[Value, Tensor]:
+        """The tensors at one place in the body, with names for what has changed there."""
+        return {value: self._named((place, value), x) for value, x in environment.items() if isinstance(x, Tensor)}
+
+    def _named(self, key: tuple[Hashable, Value], tensor: Tensor) -> Tensor:
+        data, names = tensor.data, axis_names(tensor)
+        if isinstance(data, Weights) and self._first.setdefault((key, "weights"), data) is not data:
+            tensor = Tensor(data.array(), tensor.type, axis_names=names)
+        if axes := self._changed((key, "shape"), data.shape):
+            tensor = tensor._replace(axis_names=_with(names, {axis: _anonymous(axis) for axis in axes}))
+        if tensor.item_names is not None and (positions := self._changed((key, "items"), _items(tensor))):
+            new = {position: f"{key[1].name}[{position}]" for position in positions}
+            tensor = tensor._replace(item_names=_with(tensor.item_names, new))
+        return tensor
+
+    def _changed(self, key: Hashable, now: Sequence[Any]) -> list[int]:
+        first = self._first.setdefault(key, now)
+        return [index for index, number in enumerate(now) if len(first) != len(now) or first[index] != number]
+
+
+def _with(names: Names, new: Mapping[int, str]) -> Names:
+    return tuple(name or new.get(index) for index, name in enumerate(names))
