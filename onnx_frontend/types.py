@@ -26,6 +26,10 @@ class ElementType:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Types compare by identity, so an unpickled one must be the same object."""
+        return from_code, (self.code,)
+
     @property
     def is_float(self) -> bool:
         return self.carrier.startswith("float")
