@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mlgraph
-from mlgraph import MLContext, MLOperand, Weights
+from mlgraph import Dim, MLContext, MLOperand, Weights
 from onnx_frontend import naming, segments, types
 from onnx_frontend.known import MAX_SHAPE_ITEMS, Knowledge
 from onnx_frontend.model import Value
@@ -23,6 +23,8 @@ class Attempt(NamedTuple):
     context: MLContext
     # The inputs whose values decide shapes.
     by_value: frozenset[Slot] = frozenset()
+    # Sizes that the model names although only one number will do. Kernels do better with the number.
+    pinned: frozenset[tuple[str, int]] = frozenset()
     has_names: bool = True
 
 
@@ -45,9 +47,14 @@ class Entry:
         self._attempt = attempt
         self._environment = environment
         self._read = read
+        self._pins: dict[object, tuple[str, int]] = {}
 
     def tensor_at(self, slot: Slot) -> Tensor:
         return segments.tensor_at(self._environment, slot)
+
+    def pinned(self) -> set[tuple[str, int]]:
+        """The named sizes that an operator has required to be the number that they are."""
+        return {self._pins[equation] for equation in self._pins.keys() & self._knowledge.guards.constraints}
 
     def constant(self, tensor: Tensor) -> Typed:
         assert isinstance(tensor.data, Weights)
@@ -99,12 +106,17 @@ class Entry:
             for number, name in zip(numbers, names, strict=True)
         )
 
-    def _name(self, hint: str, number: int) -> str:
+    def _name(self, hint: str, number: int) -> int | str:
         """A model's names are only hints. Where one stands for several numbers, it is primed to tell them apart."""
-        name, others = hint, []
+        if (hint, number) in self._attempt.pinned:
+            return number
+        name = hint
+        others: list[Dim] = [size for pinned, size in sorted(self._attempt.pinned) if pinned == hint]
         while self._sizes.setdefault(name, number) != number:
-            others.append(name)
+            others.append(mlgraph.named(name))
             name += "'"
+        size = mlgraph.named(name)
         for other in others:
-            self._knowledge.guards.equal(mlgraph.named(name), mlgraph.named(other))
+            self._knowledge.guards.equal(size, other)
+        self._pins[mlgraph.equal(size, number)] = self._pins[mlgraph.equal(number, size)] = hint, number
         return name

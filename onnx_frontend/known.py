@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from mlgraph import Dim, Expr, Guards, MLGraphBuilder, MLOperand, Weights
 from onnx_frontend.types import Array
@@ -21,13 +22,24 @@ class _Declined(Exception):
 
 
 class SparingGuards(Guards):
-    may_decide = True
-    may_fix = True
+    def __init__(self, sizes: Mapping[str, int] | None = None) -> None:
+        super().__init__(sizes)
+        self.may_decide = self.may_fix = True
+        # The equations among these are ones that an operator demanded, rather than asked about.
+        self.constraints: set[object] = set()
+
+    def require(self, truth: object, complaint: str) -> None:
+        super().require(truth, complaint)  # type: ignore[arg-type]
+        self.constraints.add(truth)
 
     def decide(self, truth: object) -> bool:
         if not self.may_decide and not isinstance(truth, bool):
             raise _Declined
-        return super().decide(truth)  # type: ignore[arg-type]
+        was_demanded = truth in self.constraints
+        answer = super().decide(truth)  # type: ignore[arg-type]
+        if not was_demanded:
+            self.constraints.discard(truth)
+        return answer
 
     def fix(self, dim: Dim) -> int:
         if not self.may_fix and isinstance(dim, Expr):

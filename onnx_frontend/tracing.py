@@ -101,6 +101,8 @@ class _Tracer(Translator):
         try:
             while (node := position.node) is not None:
                 position = self._translate(position, node)
+                if pinned := self._entry.pinned():
+                    raise _Again(self._attempt._replace(pinned=self._attempt.pinned | pinned))
         except _Stop as stop:
             return self._finish(position, stop.wanted)
         return self._finish(position, ())

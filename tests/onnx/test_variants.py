@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import mlgraph
 from onnx_frontend import InferenceSession, ModelError
 from tests.onnx.models import assert_same, floats, graph, graphs_built, i64, node, reference, value, wrapped
 
@@ -126,6 +127,13 @@ def test_sizes_that_only_happen_to_be_equal_share_the_variant_of_those_that_diff
             a, b = floats(m, k), floats(k, n)
             assert_same(session.run(None, {"a": a, "b": b}), [a @ b])
     assert len(built) == 1
+
+
+def test_a_named_size_that_only_one_number_can_satisfy_is_traced_as_that_number(host):
+    proto = network([node("MatMul", "x w", "y")], {"x": ["rows", "features"]})
+    with graphs_built() as built:
+        InferenceSession(proto, context=host).run(None, {"x": floats(5, 24)})
+    assert [x.shape for each in built for x in each.inputs.values()] == [(mlgraph.named("rows"), 24)]
 
 
 def test_feeds_may_disagree_about_a_name_until_an_operator_minds(context):
