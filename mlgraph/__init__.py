@@ -3,8 +3,8 @@
 from mlgraph.backend import KernelReport
 from mlgraph.builder import MLGraphBuilder
 from mlgraph.context import MLContext, create_context
+from mlgraph.devices import AdapterInfo, adapters, driver_advice
 from mlgraph.errors import CheckError, InvalidStateError, MLError, NotSupportedError, OperationError, UnknownError
-from mlgraph.gpu.adapters import AdapterInfo, adapters, driver_advice
 from mlgraph.graph import MLGraph
 from mlgraph.ir.algebra import Sliding
 from mlgraph.ir.dims import Dim, Expr, concrete, equal, maximum, minimum, named

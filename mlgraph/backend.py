@@ -6,10 +6,14 @@ import abc
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
-from mlgraph.ir.dtypes import Array
+from mlgraph.errors import NotSupportedError
+from mlgraph.ir.dtypes import Array, DataType
 from mlgraph.ir.graph import Graph
+
+_NO_DEVICE = "this context runs in numpy, so it has no wgpu buffers or textures"
 
 
 class Memory:
@@ -63,9 +67,14 @@ class Backend(abc.ABC):
     description: str
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         # Resolves, with the reason, when the backend can do no more work.
         self.lost: Future[str] = Future()
+        self.lost.set_running_or_notify_cancel()  # or giving up a wait for it would cancel it
+
+    @property
+    def lock(self) -> AbstractContextManager[Any]:
+        return self._lock
 
     @property
     def usage(self) -> dict[str, int]:
@@ -84,6 +93,22 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def read(self, memories: Sequence[Memory]) -> list[Array]:
         """Fresh copies, once all earlier work has ended."""
+
+    def wgpu_device(self) -> Any:
+        return None
+
+    def borrow(self, buffer: Any, nbytes: int) -> Memory:
+        """A user's wgpu buffer as memory."""
+        raise NotSupportedError(_NO_DEVICE)
+
+    def lend(self, memory: Memory) -> Any:
+        """The wgpu buffer of some memory."""
+        raise NotSupportedError(_NO_DEVICE)
+
+    def copy_texture(
+        self, texture: Any, memory: Memory, dtype: DataType, shape: tuple[int, ...], *, to_texture: bool
+    ) -> None:
+        raise NotSupportedError(_NO_DEVICE)
 
     def close(self, reason: str) -> None:
         if not self.lost.done():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import logging
 import math
 import weakref
 from collections.abc import Collection, Mapping, Sequence
@@ -12,10 +10,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from mlgraph import gpu
 from mlgraph.backend import Backend, KernelReport, Memory
+from mlgraph.devices import accelerated_backend
 from mlgraph.errors import InvalidStateError
-from mlgraph.gpu.adapters import driver_advice
 from mlgraph.graph import STATUS, MLGraph
 from mlgraph.host import HostBackend
 from mlgraph.ir import dims
@@ -46,17 +43,10 @@ def create_context(
     """
     call = Call("create_context", "", Guards(), extended=False)
     call.choice("power_preference", power_preference, ("default", "high-performance", "low-power"))
+    accelerated = call.flag("accelerated", accelerated)
     call.require(accelerated or (device is None and adapter is None), "accelerated=False takes no adapter or device")
     call.require(device is None or adapter is None, "give either an adapter or a device")
-    backend = gpu.open_backend(device, adapter, power_preference) if accelerated else None
-    if accelerated and backend is None:
-        _say_no_adapter()
-    return MLContext(backend or HostBackend())
-
-
-@functools.cache
-def _say_no_adapter() -> None:
-    logging.getLogger("mlgraph").warning("No GPU adapter was found, so graphs run in numpy. %s", driver_advice())
+    return MLContext(accelerated_backend(device, adapter, power_preference) if accelerated else HostBackend())
 
 
 class MLContext(EitherSpelling):
@@ -75,6 +65,11 @@ class MLContext(EitherSpelling):
     def adapter(self) -> str:
         """What runs the graphs, in words."""
         return self._backend.description
+
+    @property
+    def device(self) -> Any:
+        """The wgpu device, for the user's own work on it; None if graphs run in numpy."""
+        return self._backend.wgpu_device()
 
     @property
     def lost(self) -> Future[str]:
@@ -113,16 +108,16 @@ class MLContext(EitherSpelling):
     ) -> MLTensor:
         """A tensor of zeros. `readable` and `writable` allow `read_tensor` and `write_tensor`."""
         with self._backend.lock:
-            return self._new_tensor(*self._descriptor("create_tensor", data_type, shape), readable, writable)
+            call = Call("create_tensor", "", Guards(), extended=False)
+            flags = call.flag("readable", readable), call.flag("writable", writable)
+            return self._new_tensor(*self._descriptor("create_tensor", data_type, shape), *flags)
 
     def create_constant_tensor(self, input_data: Any, *, data_type: str, shape: Sequence[int]) -> MLTensor:
         """A copy of `input_data` for `builder.constant`. Graphs that use it share one copy on the device."""
         with self._backend.lock:
             dtype, sizes = self._descriptor("create_constant_tensor", data_type, shape)
             data = as_bytes(input_data, dtype, sizes, "create_constant_tensor: input_data").copy()
-            tensor = MLTensor(self, dtype, sizes, Weights(data, dtype, sizes))
-            self._children.add(tensor)
-            return tensor
+            return self._adopt(MLTensor(self, dtype, sizes, Weights(data, dtype, sizes)))
 
     def write_tensor(self, tensor: MLTensor, input_data: Any) -> None:
         """Copy an array of the tensor's data type, or its raw bytes, into a writable tensor."""
@@ -146,6 +141,36 @@ class MLContext(EitherSpelling):
             target[:] = data
         return from_bytes(data if target is None else target, tensor._dtype, tensor.shape)
 
+    # Sharing with the user's own wgpu code
+
+    def wrap_buffer(self, buffer: Any, *, data_type: str, shape: Sequence[int]) -> MLTensor:
+        """A readable, writable tensor whose data is the start of a wgpu buffer of this context's device.
+
+        The buffer stays the user's: destroying the tensor leaves it alone.
+        """
+        with self._backend.lock:
+            dtype, sizes = self._descriptor("wrap_buffer", data_type, shape)
+            memory = self._backend.borrow(buffer, dtype.byte_length(math.prod(sizes)))
+            return self._adopt(MLTensor(self, dtype, sizes, memory, readable=True, writable=True))
+
+    def buffer_of(self, tensor: MLTensor) -> Any:
+        """The wgpu buffer that holds a tensor's data. It lasts while either is referred to, and is not to be destroyed."""
+        with self._backend.lock:
+            return self._backend.lend(self._checked_memory(tensor, "buffer_of: the tensor"))
+
+    def copy_from_texture(self, tensor: MLTensor, texture: Any) -> None:
+        """Queue a copy of a wgpu texture's texels, bit for bit, into a tensor of shape [height, width, channels]."""
+        with self._backend.lock:
+            memory = self._memory(tensor, "copy_from_texture: the tensor")
+            self._backend.copy_texture(texture, memory, tensor._dtype, tensor.shape, to_texture=False)
+            tensor._statuses = ()
+
+    def copy_to_texture(self, tensor: MLTensor, texture: Any) -> None:
+        """Queue a copy of a tensor of shape [height, width, channels] into a wgpu texture's texels, bit for bit."""
+        with self._backend.lock:
+            memory = self._checked_memory(tensor, "copy_to_texture: the tensor")
+            self._backend.copy_texture(texture, memory, tensor._dtype, tensor.shape, to_texture=True)
+
     # Running graphs
 
     def dispatch(
@@ -159,13 +184,14 @@ class MLContext(EitherSpelling):
         """Queue a run from tensors into tensors, without waiting for it. `sizes` is as for `compute`."""
         with self._backend.lock:
             self._check_graph(graph)
+            _check_names("input", inputs, graph.inputs)
+            _check_names("output", outputs, graph.outputs)
             tensors = [*inputs.values(), *outputs.values()]
             if len(set(map(id, tensors))) != len(tensors):
                 raise TypeError("dispatch: a tensor may be given only once, as an input or as an output")
             for kind, named in (("input", inputs), ("output", outputs)):
                 for name, tensor in named.items():
                     self._memory(tensor, f"{kind} {name!r}")
-            _check_names("output", outputs, graph.outputs)
             feeds, bound = self._feeds(graph, inputs, sizes)
             for name, (dtype, shape) in graph.outputs.items():
                 if (outputs[name]._dtype, outputs[name].shape) != (dtype, dims.concrete(shape, bound)):
@@ -186,9 +212,11 @@ class MLContext(EitherSpelling):
         The outputs named in `on_device` come back as new tensors instead. `sizes` gives any named dimension
         that is in no input's shape.
         """
-        inputs = inputs or {}
+        inputs = {} if inputs is None else inputs
         with self._backend.lock:
             self._check_graph(graph)
+            if isinstance(on_device, str):
+                raise TypeError(f"on_device must be a list of names, such as [{on_device!r}]")
             if unknown := [name for name in on_device if name not in graph.outputs]:
                 raise TypeError(f"on_device names {unknown}, but the outputs are {list(graph.outputs)}")
             feeds, bound = self._feeds(graph, inputs, sizes)
@@ -284,6 +312,13 @@ class MLContext(EitherSpelling):
         self._check_alive()
         return data
 
+    def _checked_memory(self, tensor: MLTensor, what: str) -> Memory:
+        """Memory that is about to leave our hands, where a failed check could no longer be reported."""
+        memory = self._memory(tensor, what)
+        if tensor._statuses:
+            _settle(tensor._statuses, self._backend.read([status.memory for status in tensor._statuses]), [tensor])
+        return memory
+
     def _descriptor(self, method: str, data_type: str, shape: Sequence[int]) -> tuple[DataType, tuple[int, ...]]:
         self._check_alive()
         call = Call(method, "", Guards(), extended=False)
@@ -293,12 +328,16 @@ class MLContext(EitherSpelling):
 
     def _new_tensor(self, dtype: DataType, shape: tuple[int, ...], readable: bool, writable: bool) -> MLTensor:
         memory = self._backend.allocate(dtype.byte_length(math.prod(shape)))
-        tensor = MLTensor(self, dtype, shape, memory, readable=readable, writable=writable)
+        return self._adopt(MLTensor(self, dtype, shape, memory, readable=readable, writable=writable))
+
+    def _adopt(self, tensor: MLTensor) -> MLTensor:
         self._children.add(tensor)
         return tensor
 
 
 def _check_names(kind: str, given: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"the {kind}s must be a dict with the keys {list(expected)}, not {type(given).__name__}")
     if given.keys() != expected.keys():
         missing = [f"{kind} {name!r} ({expected[name]}) is missing" for name in expected if name not in given]
         unknown = [f"there is no {kind} {name!r}" for name in given if name not in expected]

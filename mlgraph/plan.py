@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,7 +23,7 @@ from mlgraph.kernels.evaluator import STEP
 from mlgraph.kernels.kernel import Kernel
 from mlgraph.passes import specialise
 from mlgraph.passes.fuse import fuse
-from mlgraph.passes.groups import Stored, segment_count
+from mlgraph.passes.groups import Group, Stored, segment_count
 from mlgraph.passes.target import MAX_WORKGROUPS, Target
 
 # The alignment that every device accepts for a uniform's offset.
@@ -39,6 +39,8 @@ class Dispatch:
     segments: tuple[Segment, ...]
     # The operators that it holds, as the builder or frontend named them.
     origins: tuple[str, ...]
+    # What it reads and writes, if it reads each element once.
+    nbytes: Dim
     # The Carry of the loop that repeats it.
     loop: Node | None
 
@@ -103,8 +105,14 @@ class Plan:
             words += [0] * (-len(words) % (PARAMETER_ALIGNMENT // 4))
 
 
-def make_plan(graph: Graph, target: Target, sizes: Mapping[str, int], optimize: bool = True) -> Plan:
-    """Plan a graph that `passes.canonicalise` has seen."""
+def make_plan(
+    graph: Graph,
+    target: Target,
+    sizes: Mapping[str, int],
+    optimize: bool = True,
+    on_kernel: Callable[[Kernel], object] = lambda _: None,
+) -> Plan:
+    """Plan a graph that `passes.canonicalise` has seen. `on_kernel` gets each kernel as soon as it is written."""
     for node in graph.nodes:
         if node.dtype is DataType.FLOAT64 and None not in graph.users[node] and node.inputs:
             raise NotSupportedError(f"{node.origin}: shaders have no float64; use a context with accelerated=False")
@@ -120,11 +128,12 @@ def make_plan(graph: Graph, target: Target, sizes: Mapping[str, int], optimize: 
         if 0 in group.root.shape:
             continue
         kernels, holders = generator.generate(group)
-        members = sorted((x for x in group.members if x.inputs and x.origin), key=order.__getitem__)
-        origins = tuple(dict.fromkeys(member.origin for member in members))
+        origins = _origins(sorted(group.members, key=order.__getitem__))
+        nbytes = _traffic(group, holders, stored)
         for kernel in kernels:
+            on_kernel(kernel)
             segments = tuple((holders[position], segment) for position, segment, _ in kernel.bindings)
-            dispatches.append(Dispatch(kernel, segments, origins, loops.get(group.root)))
+            dispatches.append(Dispatch(kernel, segments, origins, nbytes, loops.get(group.root)))
 
     written = {stored[node].holder for node in graph.effects}
     inputs = {node.name: node for node in graph.nodes if isinstance(node, nodes.Input) and node not in written}
@@ -136,6 +145,22 @@ def make_plan(graph: Graph, target: Target, sizes: Mapping[str, int], optimize: 
         lifetimes.pop(node, None)
     slots, slot_bytes = _assign_buffers(lifetimes, stored, target, guards)
     return Plan(target, guards, dispatches, stored, constants, dict(inputs), dict(states), outputs, slots, slot_bytes)
+
+
+def _origins(members: Sequence[Node]) -> tuple[str, ...]:
+    """An operator counts where it computes, not where its result is merely viewed."""
+    working = [x for x in members if x.inputs and not isinstance(x, nodes.Reindex | nodes.Materialize)]
+    return tuple(dict.fromkeys(origin for member in working or members for origin in member.origins))
+
+
+def _traffic(group: Group, holders: Sequence[Node], stored: Mapping[Node, Stored]) -> Dim:
+    """Of a table that is gathered from, or a state that is written to, only the part that is touched counts."""
+    touched = {holder: stored[holder].nbytes for holder in holders}
+    for member in group.members:
+        if isinstance(member, nodes.Gather | nodes.Write) and (table := stored.get(member.inputs[0])):
+            count = (member if isinstance(member, nodes.Gather) else member.inputs[1]).count
+            touched[table.holder] = dims.minimum(table.nbytes, table.dtype.byte_length(count))
+    return sum(touched.values())
 
 
 def _in_memory(node: Node) -> Node:

@@ -1,13 +1,15 @@
 """Contexts that make the default adapter run what other devices would."""
 
 import functools
+import os
 
 import attrs
 
 import mlgraph
-from mlgraph.gpu import adapters, api
+from mlgraph.gpu import adapter as adapters
+from mlgraph.gpu import api
 from mlgraph.gpu.backend import GpuBackend
-from mlgraph.gpu.device import target_of
+from mlgraph.gpu.device import Device
 
 # WebGPU's guaranteed limits, and no optional features.
 DEFAULT_LIMITS = {
@@ -29,14 +31,19 @@ PROFILES = {
 }
 
 
+def default_adapter():
+    return adapters.choose(adapters.all_adapters(), os.environ.get("MLGRAPH_ADAPTER"))
+
+
 @functools.cache
 def context_like(profile):
     changes = dict(PROFILES[profile])
-    adapter = adapters.choose(None, "default")
+    adapter = default_adapter()
     limits = adapter.limits | DEFAULT_LIMITS
     features = []
     if changes.pop("workgroup_bytes", 0) is None:
-        features = api.wanted_features(adapter)
+        features = sorted(api.wanted_features(adapter))
         limits["max-compute-workgroup-storage-size"] = adapter.limits["max-compute-workgroup-storage-size"]
     device = adapter.request_device_sync(required_limits=limits, required_features=features)
-    return mlgraph.MLContext(GpuBackend(device, attrs.evolve(target_of(device), **changes)))
+    target = attrs.evolve(adapters.target_of(adapter, device.limits, device.features), **changes)
+    return mlgraph.MLContext(GpuBackend(Device(adapter, target, lambda: device)))

@@ -5,10 +5,11 @@ wgpu is the default. With MLGRAPH_WEBGPU=dawn it is Dawn, which can reach a GPU'
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import Any
 
-from mlgraph.errors import NotSupportedError
+from mlgraph.errors import InvalidStateError, NotSupportedError
 
 _NAME = os.environ.get("MLGRAPH_WEBGPU", "").strip().lower() or "wgpu"
 if _NAME not in ("wgpu", "dawn"):
@@ -18,7 +19,7 @@ IS_DAWN = _NAME == "dawn"
 if IS_DAWN:
     try:
         import wgpudawn as wgpu
-        from wgpudawn.backends.dawn import extras
+        from wgpudawn.backends.dawn import _api, extras
         from wgpudawn.backends.dawn._ffi import ffi, lib
     except ModuleNotFoundError as error:
         raise NotSupportedError("MLGRAPH_WEBGPU=dawn needs the package wgpudawn, from mlgraph's extra dawn") from error
@@ -29,6 +30,7 @@ if IS_DAWN:
             "vulkan_enable_f16_on_nvidia",
             "use_vulkan_memory_model",
             "disable_workgroup_init",  # no kernel reads workgroup memory that it has not written
+            *os.environ.get("TOGGLES", "").split(),
         ],
         disable_toggles=["timestamp_quantization"],
     )
@@ -36,25 +38,58 @@ else:
     import wgpu
     from wgpu.backends.wgpu_native import _api
     from wgpu.backends.wgpu_native._ffi import ffi, lib
+    from wgpu.backends.wgpu_native._mappings import native_flags
 
 __all__ = ["ffi", "lib", "wgpu"]
 
 _MATRIX_FEATURES = {"chromium-experimental-subgroup-matrix", "shader-f16", "subgroups"}
-CHECKS = [1]
+_BOUNDS_CHECKS = 1
+_PROCESS = os.getpid()
 
 
-def wanted_features(adapter: Any) -> list[str]:
-    return sorted(adapter.features & {"timestamp-query", *(_MATRIX_FEATURES if IS_DAWN else ())})
+def check_process() -> None:
+    if os.getpid() != _PROCESS:
+        raise InvalidStateError(
+            "this process was forked from one that had started a GPU driver, and drivers do not survive a fork: "
+            "start workers with multiprocessing.get_context('spawn'), or fork before creating a context"
+        )
 
 
-def matrix_unit(device: Any) -> tuple[int, int] | None:
+if hasattr(os, "register_at_fork"):
+    # A child that released what it inherited would hang, or free its parent's memory. Without `libf` it cannot.
+    os.register_at_fork(after_in_child=lambda: setattr(_api, "libf", None))
+
+
+@functools.cache
+def _instance(opengl: bool) -> Any:
+    """wgpu's own instance starts every interface at once, and is the user's to configure."""
+    backends = native_flags["InstanceBackend.GL" if opengl else "InstanceBackend.Primary"]
+    options = ffi.new("WGPUInstanceExtras *", {"chain": {"sType": lib.WGPUSType_InstanceExtras}, "backends": backends})
+    return lib.wgpuCreateInstance(ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(options, "chain")}))
+
+
+def adapters(*, opengl: bool) -> list[Any]:
+    """The adapters of OpenGL, or else those of Vulkan, Metal and Direct3D."""
+    check_process()
+    if IS_DAWN:
+        return [] if opengl else list(wgpu.gpu.enumerate_adapters_sync())
+    handles = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(_instance(opengl), ffi.NULL, ffi.NULL))
+    lib.wgpuInstanceEnumerateAdapters(_instance(opengl), ffi.NULL, handles)
+    return [_api.gpu._create_adapter(handle) for handle in handles]
+
+
+def wanted_features(adapter: Any) -> set[str]:
+    return {"timestamp-query", *(_MATRIX_FEATURES if IS_DAWN else ())}.intersection(adapter.features)
+
+
+def matrix_unit(adapter: Any, features: set[str]) -> tuple[int, int] | None:
     """The side of the largest square float16 product with float32 sums, and the one subgroup size that runs it."""
-    if not IS_DAWN or not _MATRIX_FEATURES.issubset(device.features):
+    if not IS_DAWN or not _MATRIX_FEATURES.issubset(features):
         return None
     return max(
         (
             (config["m"], config["min_subgroup_size"])
-            for config in extras.get_adapter_properties(device.adapter)["subgroup_matrix_configs"]
+            for config in extras.get_adapter_properties(adapter)["subgroup_matrix_configs"]
             if (config["component_type"], config["result_component_type"]) == ("f16", "f32")
             and config["m"] == config["n"] == config["k"] in (8, 16)
             and config["min_subgroup_size"] == config["max_subgroup_size"] <= 32
@@ -64,15 +99,20 @@ def matrix_unit(device: Any) -> tuple[int, int] | None:
 
 
 def shader_module(device: Any, source: str) -> Any:
-    """Our loops all end, so wgpu need not add the counters that keep drivers from unrolling them."""
+    """Our loops all end, so wgpu need not add the counters that keep drivers from unrolling them.
+
+    Only storage buffers are ever read past their end. Vulkan's drivers guard those themselves, so there wgpu need
+    not clamp indices either, which would cost products a tenth of their speed.
+    """
     if IS_DAWN:
         return device.create_shader_module(code=source)
+    checks = 0 if device.adapter.info["backend_type"] == "Vulkan" else _BOUNDS_CHECKS
     text = ffi.new("char[]", source.encode())
     wgsl = ffi.new(
         "WGPUShaderSourceWGSL *", {"chain": {"sType": lib.WGPUSType_ShaderSourceWGSL}, "code": (text, len(text) - 1)}
     )
     descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(wgsl, "chain")})
-    handle = _api.libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, CHECKS[0])
+    handle = _api.libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, checks)
     return _api.GPUShaderModule("", handle, device)
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from mlgraph.backend import Backend, Executable, KernelReport, Memory
-from mlgraph.errors import OperationError, UnknownError
-from mlgraph.gpu import adapters
-from mlgraph.gpu.device import Device, DeviceMemory, raising, target_of
+from mlgraph.errors import InvalidStateError, MLError, NotSupportedError, OperationError, UnknownError
+from mlgraph.gpu import api, interop
+from mlgraph.gpu.device import Device, DeviceMemory, is_loss
 from mlgraph.gpu.profile import report
 from mlgraph.gpu.program import Program
 from mlgraph.gpu.queue import Queue
@@ -19,7 +21,6 @@ from mlgraph.ir.dtypes import Array, DataType, to_bytes
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.nodes import Constant, Node
 from mlgraph.passes import canonicalise
-from mlgraph.passes.target import Target
 from mlgraph.plan import Plan, make_plan
 
 _MAX_VARIANTS = 16
@@ -29,38 +30,88 @@ _PACKING_THREADS = 4
 class GpuBackend(Backend):
     accelerated = True
 
-    def __init__(self, device: Any, target: Target | None = None) -> None:
+    def __init__(self, device: Device) -> None:
         super().__init__()
-        self.description = adapters.describe(device.adapter)
-        self.device = Device(device, target or target_of(device))
-        self.queue = Queue(self.device)
+        self.description = device.description
+        self.device = device
+        self.queue = Queue(device)
         # Nodes are interned, so graphs that pack the same weights in the same way find each other's upload.
         self._constants: weakref.WeakValueDictionary[Node, DeviceMemory] = weakref.WeakValueDictionary()
+        self._restriding = functools.lru_cache(4)(lambda *sizes: self.compile(interop.restriding(*sizes), True))
+
+    @property
+    def lock(self) -> contextlib.AbstractContextManager[Any]:
+        api.check_process()
+        return super().lock
 
     @property
     def usage(self) -> dict[str, int]:
         return {"bytes": self.device.allocated_bytes, "shaders": self.device.compiled_shaders}
 
+    @contextlib.contextmanager
+    def raising(self, kind: type[MLError], doing: str) -> Iterator[None]:
+        """Turn the device's errors into the specification's."""
+        try:
+            yield
+        except api.wgpu.GPUError as error:
+            if is_loss(error):
+                self.close("its device was destroyed, reset or removed")
+                raise InvalidStateError(f"the context is lost: {self.lost.result()}") from error
+            raise kind(f"the device failed {doing}: {error}") from error
+
+    def close(self, reason: str) -> None:
+        super().close(reason)
+        self._restriding.cache_clear()
+        self.queue = Queue(self.device)  # which drops the staging buffer
+
     def compile(self, graph: Graph, optimize: bool) -> Executable:
         return GpuExecutable(self, canonicalise(graph, optimize), optimize)
 
     def allocate(self, nbytes: int) -> Memory:
-        return self.device.memory(nbytes)
+        with self.raising(UnknownError, "to make a tensor"):
+            return self.device.memory(nbytes)
 
     def write(self, memory: Memory, data: Array) -> None:
-        with raising(UnknownError, "to write a tensor"):
+        with self.raising(UnknownError, "to write a tensor"):
             self.queue.write(_on_device(memory), data)
 
     def read(self, memories: Sequence[Memory]) -> list[Array]:
-        with raising(UnknownError, "to read a tensor"):
+        with self.raising(UnknownError, "to read a tensor"):
             return self.queue.read([_on_device(memory) for memory in memories])
 
+    def wgpu_device(self) -> Any:
+        return self.device.wgpu
+
+    def borrow(self, buffer: Any, nbytes: int) -> Memory:
+        return interop.borrowed(self.device, buffer, nbytes)
+
+    def lend(self, memory: Memory) -> Any:
+        buffer, *others = _on_device(memory).segments
+        if others:
+            most = self.device.target.segment_bytes
+            raise NotSupportedError(f"a tensor of {memory.nbytes} bytes lies in several buffers of at most {most}")
+        return buffer
+
+    def copy_texture(
+        self, texture: Any, memory: Memory, dtype: DataType, shape: tuple[int, ...], *, to_texture: bool
+    ) -> None:
+        texels = interop.Texels.of(self.device, texture, "COPY_DST" if to_texture else "COPY_SRC", dtype, shape)
+        rows, row_bytes, stride = texels.rows, texels.row_bytes, texels.stride
+        with self.raising(OperationError, "to copy a texture"):
+            padded = memory if stride == row_bytes else self.allocate(rows * stride)
+            if to_texture and padded is not memory:
+                self._restriding(rows, row_bytes, stride).run({}, {"rows": memory}, {"rows": padded}, [])
+            encoder = self.queue.encoder()
+            texels.copy(encoder, self.lend(padded), to_texture=to_texture)
+            self.queue.submit(encoder)
+            if not to_texture and padded is not memory:
+                self._restriding(rows, stride, row_bytes).run({}, {"rows": padded}, {"rows": memory}, [])
+
     def realise(self, plan: Plan) -> Program:
-        """Shaders compile while weights are packed and uploaded."""
-        kernels = [dispatch.kernel for dispatch in plan.dispatches]
+        """Weights are packed and uploaded while the shaders, which planning has started, compile."""
         constants = {node: memory for node in plan.constants if (memory := self._constants.get(node))}
         missing = [node for node in plan.constants if node not in constants]
-        with self.device.compiling(kernels) as pipelines, ThreadPoolExecutor(_PACKING_THREADS) as packers:
+        with ThreadPoolExecutor(_PACKING_THREADS) as packers:
             for first in range(0, len(missing), 2 * _PACKING_THREADS):  # a few at a time, to bound host memory
                 nodes = missing[first : first + 2 * _PACKING_THREADS]
                 packed = (packers.map if len(nodes) > 2 else map)(_packed, nodes, [plan.stored[x].dtype for x in nodes])
@@ -68,6 +119,7 @@ class GpuBackend(Backend):
                     constants[node] = self.device.memory(data.size)
                     self.queue.write(constants[node], data)
                     self._constants[node] = constants[node]
+        pipelines = [self.device.pipeline(dispatch.kernel) for dispatch in plan.dispatches]
         return Program(plan, self.device, self.queue, pipelines, constants)
 
 
@@ -88,17 +140,20 @@ class GpuExecutable(Executable):
         self._programs: list[Program] = []
 
     def prepare(self, sizes: Mapping[str, int]) -> None:
-        with raising(OperationError, "to prepare a graph"):
+        with self._backend.raising(OperationError, "to prepare a graph"):
             self._program(sizes).resize(sizes, {})
 
     def kernels(self, sizes: Mapping[str, int], timed: bool) -> list[KernelReport]:
-        with raising(OperationError, "to profile a graph"):
+        with self._backend.raising(OperationError, "to profile a graph"):
             return report(self._program(sizes), sizes, self._backend.device, self._backend.queue, timed)
 
     def _program(self, sizes: Mapping[str, int]) -> Program:
         program = next((program for program in self._programs if program.serves(sizes)), None)
         if program is None:
-            program = self._backend.realise(make_plan(self._graph, self._backend.device.target, sizes, self._optimize))
+            device = self._backend.device
+            program = self._backend.realise(
+                make_plan(self._graph, device.target, sizes, self._optimize, device.compile)
+            )
         if self._programs[:1] != [program]:
             self._programs = [program, *(other for other in self._programs if other is not program)][:_MAX_VARIANTS]
         return program
@@ -111,7 +166,7 @@ class GpuExecutable(Executable):
         fetch: Sequence[str | Memory],
     ) -> list[Array]:
         queue = self._backend.queue
-        with raising(OperationError, "to run a graph"):
+        with self._backend.raising(OperationError, "to run a graph"):
             program = self._program(sizes)
             plan = program.plan
             program.resize(sizes, {node: _on_device(inputs[name]) for name, node in plan.states.items()})

@@ -1,19 +1,19 @@
-"""One wgpu device: its buffers, its pipelines, and the translation of its errors."""
+"""One wgpu device: its buffers and its pipelines."""
 
 from __future__ import annotations
 
 import collections
-import contextlib
+import functools
 import os
 import weakref
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, Self
 
 from mlgraph.backend import Memory
-from mlgraph.errors import MLError, OperationError, UnknownError
-from mlgraph.gpu import adapters
-from mlgraph.gpu.api import matrix_unit, shader_module, wgpu
+from mlgraph.errors import UnknownError
+from mlgraph.gpu import adapter as adapters
+from mlgraph.gpu.api import shader_module, wanted_features, wgpu
 from mlgraph.kernels.kernel import Kernel
 from mlgraph.passes.target import Target
 
@@ -35,38 +35,42 @@ class Pipeline(NamedTuple):
     layout: Any
 
 
-def target_of(device: Any) -> Target:
-    limits, kind = device.limits, device.adapter.info["adapter_type"]
-    largest = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 31)
-    matrix_side, subgroup_size = matrix_unit(device) or (0, 0)
-    return Target(
-        is_software=adapters.is_software(device.adapter),
-        cores={"DiscreteGPU": 128, "CPU": 4}.get(kind, 16),
-        storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 28),
-        segment_bytes=1 << largest.bit_length() - 1,
-        workgroup_bytes=limits["max-compute-workgroup-storage-size"],
-        matrix_side=matrix_side,
-        subgroup_size=subgroup_size,
-    )
-
-
-@contextlib.contextmanager
-def raising(kind: type[MLError], doing: str) -> Iterator[None]:
-    try:
-        yield
-    except wgpu.GPUError as error:
-        raise kind(f"the device failed {doing}: {error}") from error
-
-
 class Device:
-    def __init__(self, device: Any, target: Target) -> None:
-        self.wgpu, self.target = device, target
+    """Drivers take a third of a second to open a device and about as long to compile a shader.
+
+    Both happen on other threads, while the caller goes on planning.
+    """
+
+    def __init__(self, adapter: Any, target: Target, opened: Callable[[], Any]) -> None:
+        self.description, self.target = adapters.describe(adapter), target
         self.compiled_shaders = 0
+        # OpenGL has one context, and wgpu aborts if a thread waits long for it.
+        self.threads = 1 if adapters.is_opengl(adapter) else min(os.cpu_count() or 1, 16)
+        self._pool = ThreadPoolExecutor(self.threads, "mlgraph") if self.threads > 1 else None
+        self._opened = self.soon(opened)
         self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._working: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._pipelines: collections.OrderedDict[str, Pipeline] = collections.OrderedDict()
-        # OpenGL has one context, and wgpu aborts if a thread waits long for it.
-        self._threads = 1 if adapters.is_opengl(device.adapter) else min(os.cpu_count() or 1, 16)
+        self._pipelines: collections.OrderedDict[str, Callable[[], Pipeline]] = collections.OrderedDict()
+
+    @classmethod
+    def opening(cls, adapter: Any) -> Self:
+        target = adapters.target_of(adapter, adapter.limits, wanted_features(adapter))
+        return cls(adapter, target, functools.partial(adapters.open_device, adapter))
+
+    @classmethod
+    def given(cls, device: Any) -> Self:
+        if not isinstance(device, wgpu.GPUDevice):
+            raise TypeError(f"create_context: device must be a wgpu.GPUDevice, not {type(device).__name__}")
+        return cls(device.adapter, adapters.target_of(device.adapter, device.limits, device.features), lambda: device)
+
+    @functools.cached_property
+    def wgpu(self) -> Any:
+        return self._opened()
+
+    def soon(self, job: Callable[[], Any]) -> Callable[[], Any]:
+        """Start a job on another thread, if there may be one. Gives the function that waits for its result."""
+        future: Future[Any] | None = self._pool and self._pool.submit(job)
+        return future.result if future else functools.cache(job)
 
     @property
     def allocated_bytes(self) -> int:
@@ -75,8 +79,13 @@ class Device:
     def buffer(self, nbytes: int, usage: int = STORAGE) -> Any:
         """A buffer of zeros, padded so that a vector access to its last element stays inside."""
         size = max(nbytes + -nbytes % 16, 16)
-        with raising(UnknownError, f"to allocate {size} bytes"):
+        try:
             buffer = self.wgpu.create_buffer(size=size, usage=usage)
+        except wgpu.GPUError as error:
+            if is_loss(error):
+                raise
+            held = self.allocated_bytes
+            raise UnknownError(f"out of device memory: no room for {size} bytes beside the {held} in use") from error
         self._buffers.add(buffer)
         return buffer
 
@@ -96,34 +105,37 @@ class Device:
         self._working.update(buffers)
         return buffers
 
-    @contextlib.contextmanager
-    def compiling(self, kernels: Sequence[Kernel]) -> Iterator[list[Pipeline]]:
-        """A list that holds the kernels' pipelines once the block ends. Drivers compile them side by side meanwhile."""
-        new = {kernel.source: kernel for kernel in kernels if kernel.source not in self._pipelines}
-        slowest_first = sorted(new.values(), key=lambda kernel: -len(kernel.source))
-        pipelines: list[Pipeline] = []
-        with ThreadPoolExecutor(self._threads) as pool:
-            compiled = (pool.map if self._threads > 1 and len(new) > 1 else map)(self._compile, slowest_first)
-            yield pipelines
-            for kernel, pipeline in zip(slowest_first, compiled, strict=True):
-                self._pipelines[kernel.source] = pipeline
-                self.compiled_shaders += 1
-        for kernel in kernels:
-            self._pipelines.move_to_end(kernel.source)
-            pipelines.append(self._pipelines[kernel.source])
-        while len(self._pipelines) > _MAX_PIPELINES:
-            self._pipelines.popitem(last=False)
+    def compile(self, kernel: Kernel) -> Callable[[], Pipeline]:
+        """Start on a kernel's pipeline, unless it is at hand. Gives the function that waits for it."""
+        if kernel.source not in self._pipelines:
+            self._pipelines[kernel.source] = self.soon(functools.partial(_pipeline, self._opened, kernel))
+            self.compiled_shaders += 1
+            if len(self._pipelines) > _MAX_PIPELINES:
+                self._pipelines.popitem(last=False)
+        self._pipelines.move_to_end(kernel.source)
+        return self._pipelines[kernel.source]
 
-    def _compile(self, kernel: Kernel) -> Pipeline:
-        kinds = [{"type": "uniform", "has_dynamic_offset": True}]
-        kinds += [{"type": "storage" if is_written else "read-only-storage"} for _, _, is_written in kernel.bindings]
-        entries = [
-            {"binding": k, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": kind} for k, kind in enumerate(kinds)
-        ]
-        with raising(OperationError, f"to compile a {kernel.kind} shader"):
-            layout = self.wgpu.create_bind_group_layout(entries=entries)
-            pipeline = self.wgpu.create_compute_pipeline(
-                layout=self.wgpu.create_pipeline_layout(bind_group_layouts=[layout]),
-                compute={"module": shader_module(self.wgpu, kernel.source), "entry_point": "main"},
-            )
-        return Pipeline(pipeline, layout)
+    def pipeline(self, kernel: Kernel) -> Pipeline:
+        try:
+            return self.compile(kernel)()
+        except wgpu.GPUError:
+            del self._pipelines[kernel.source]  # it may only have lacked memory
+            raise
+
+
+def is_loss(error: Exception) -> bool:
+    """wgpu has no other sign that a device is gone."""
+    return "device is lost" in str(error).casefold()
+
+
+def _pipeline(opened: Callable[[], Any], kernel: Kernel) -> Pipeline:
+    device = opened()
+    kinds = [{"type": "uniform", "has_dynamic_offset": True}]
+    kinds += [{"type": "storage" if is_written else "read-only-storage"} for _, _, is_written in kernel.bindings]
+    entries = [{"binding": k, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": kind} for k, kind in enumerate(kinds)]
+    layout = device.create_bind_group_layout(entries=entries)
+    pipeline = device.create_compute_pipeline(
+        layout=device.create_pipeline_layout(bind_group_layouts=[layout]),
+        compute={"module": shader_module(device, kernel.source), "entry_point": "main"},
+    )
+    return Pipeline(pipeline, layout)

@@ -29,7 +29,7 @@ def report(program: Program, sizes: Mapping[str, int], device: Device, queue: Qu
         totals[launch.dispatch][1] += elapsed
     reports = []
     for position, dispatch in enumerate(plan.dispatches):
-        nbytes = sum(dims.evaluate(plan.stored[holder].nbytes, sizes) for holder in {x for x, _ in dispatch.segments})
+        nbytes = dims.evaluate(dispatch.nbytes, sizes)
         work, elapsed = totals[position]
         reports.append(
             KernelReport(

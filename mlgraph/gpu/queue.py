@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from mlgraph.gpu.api import ffi, lib, wgpu
 from mlgraph.gpu.device import Device, DeviceMemory
+from mlgraph.gpu.mapping import mapped
 from mlgraph.ir.dtypes import Array
 
 # A pipeline, a bind group, the offset of its parameters, and a count of workgroups, as wgpu's C interface takes them.
@@ -16,6 +19,9 @@ Command: TypeAlias = tuple[Any, Any, Any, int]
 
 # Uploads and read-backs pass through host-visible memory of at most this size at a time.
 _STAGING_BYTES = 64 << 20
+# One core copies at a fraction of the bus's speed, so a few share each large transfer.
+_COPY_THREADS = 4
+_LEAST_SHARE = 3 << 19
 
 
 def command(pipeline: Any, bind_group: Any, offset: int, workgroups: int) -> Command:
@@ -26,7 +32,7 @@ def command(pipeline: Any, bind_group: Any, offset: int, workgroups: int) -> Com
 class Queue:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._queue = device.wgpu.queue
+        self._copiers = ThreadPoolExecutor(_COPY_THREADS - 1, "mlgraph")
         self._staging: Any = None
         self._staged_bytes = 0
 
@@ -34,7 +40,7 @@ class Queue:
         return self._device.wgpu.create_command_encoder()
 
     def submit(self, encoder: Any) -> None:
-        self._queue.submit([encoder.finish()])
+        self._device.wgpu.queue.submit([encoder.finish()])
 
     def dispatch(self, encoder: Any, commands: Sequence[Command], timestamps: dict[str, Any] | None = None) -> None:
         """Straight to the C interface, which is several times cheaper. Errors surface when the encoder finishes."""
@@ -54,14 +60,26 @@ class Queue:
         for buffer, offset, start, length in self._pieces(memory, data.size):
             if self._staged_bytes + length > 2 * _STAGING_BYTES:
                 self.wait()  # wgpu holds a copy of each upload until the device has taken it
-            whole = length - length % 4
-            if whole:
-                self._queue.write_buffer(buffer, offset, data[start : start + whole])
-            if whole < length:
-                self._queue.write_buffer(
-                    buffer, offset + whole, data[start + whole : start + length].tobytes().ljust(4, b"\0")
-                )
+            self._in_shares(functools.partial(self._write, buffer, offset, data[start : start + length]), length)
             self._staged_bytes += length
+
+    def _write(self, buffer: Any, offset: int, data: Array, share: slice) -> None:
+        part, offset = data[share], offset + share.start
+        whole = part.size - part.size % 4
+        if whole:
+            self._device.wgpu.queue.write_buffer(buffer, offset, part[:whole])
+        if whole < part.size:
+            self._device.wgpu.queue.write_buffer(buffer, offset + whole, part[whole:].tobytes().ljust(4, b"\0"))
+
+    def _in_shares(self, copy: Callable[[slice], None], nbytes: int) -> None:
+        count = max(min(nbytes // _LEAST_SHARE, _COPY_THREADS, self._device.threads), 1)
+        step = nbytes // count // 64 * 64 + 64
+        others = [self._copiers.submit(copy, slice(start, start + step)) for start in range(step, nbytes, step)]
+        try:
+            copy(slice(0, step))
+        finally:
+            for other in others:
+                other.result()
 
     def copy(self, encoder: Any, source: DeviceMemory, destination: DeviceMemory) -> None:
         most, nbytes = self._device.target.segment_bytes, source.nbytes + -source.nbytes % 4
@@ -104,12 +122,9 @@ class Queue:
         if not pieces:
             encoder.clear_buffer(staging, 0, size)  # a map waits only for work that touches its buffer
         self.submit(encoder)
-        staging.map_sync("READ_NOSYNC", 0, size)
-        mapped = np.frombuffer(staging.read_mapped(0, size, copy=False), np.uint8)
-        for (_, _, target), start in zip(pieces, starts, strict=False):
-            target[:] = mapped[start : start + target.size]
-        del mapped
-        staging.unmap()
+        with mapped(self._device.wgpu, staging, size, may_spin=not self._device.target.is_software) as data:
+            for (_, _, target), start in zip(pieces, starts, strict=False):
+                self._in_shares(functools.partial(_copy, data[start : start + target.size], target), target.size)
         self._staging, self._staged_bytes = staging, 0
 
     def _pieces(self, memory: DeviceMemory, nbytes: int) -> Iterator[tuple[Any, int, int, int]]:
@@ -118,3 +133,7 @@ class Queue:
         step = min(most, _STAGING_BYTES)
         for start in range(0, nbytes, step):
             yield memory.segments[start // most], start % most, start, min(step, nbytes - start)
+
+
+def _copy(source: Array, target: Array, share: slice) -> None:
+    target[share] = source[share]

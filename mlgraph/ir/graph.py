@@ -62,7 +62,7 @@ class Graph:
         replaced: dict[Node, Node] = {}
         for original in self.nodes:
             inputs = tuple(replaced[source] for source in original.inputs)
-            with originating(original.origin):
+            with originating(*original.origins):
                 node = original if inputs == original.inputs else original.evolve(inputs=inputs)
                 replaced[original] = rule(node, original) or node
         outputs = {name: replaced[node] for name, node in self.outputs.items()}

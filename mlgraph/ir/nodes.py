@@ -10,7 +10,7 @@ import contextlib
 import contextvars
 import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, Self, TypeAlias
 
 import attrs
@@ -27,18 +27,23 @@ Combiner: TypeAlias = Literal["add", "mul", "max", "min"]
 # An index into a tensor, where each None is filled in from the next tensor of positions.
 Lookup: TypeAlias = tuple[Dim | None, ...]
 
-_origin = contextvars.ContextVar("origin", default="")
+_origins: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("origins", default=())
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 
 
 @contextlib.contextmanager
-def originating(origin: str) -> Iterator[None]:
-    """Credit the nodes made inside to an operator, for profiles and printed shaders."""
-    token = _origin.set(origin)
+def originating(*origins: str) -> Iterator[None]:
+    """Credit the nodes made inside to some operators, for profiles and printed shaders."""
+    token = _origins.set(origins)
     try:
         yield
     finally:
-        _origin.reset(token)
+        _origins.reset(token)
+
+
+def replacing(nodes: Iterable[Node]) -> contextlib.AbstractContextManager[None]:
+    """Credit the nodes made inside to all the operators that made these."""
+    return originating(*dict.fromkeys(origin for node in nodes for origin in node.origins))
 
 
 @functools.cache
@@ -74,7 +79,11 @@ class Node(metaclass=_Interning):
     dtype: DataType
     shape: Shape
     inputs: tuple[Node, ...]
-    origin: str = field(init=False, factory=_origin.get)
+    origins: tuple[str, ...] = field(init=False, factory=_origins.get)
+
+    @property
+    def origin(self) -> str:
+        return ", ".join(self.origins)
 
     @property
     def rank(self) -> int:

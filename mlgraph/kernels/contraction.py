@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Contract
 from mlgraph.kernels.kernel import Writer
 from mlgraph.kernels.matrix_units import on_matrix_units
 from mlgraph.kernels.product import Move, Operand, Product
-
-KNOBS = {"strip": 8, "double": False}
 
 
 def contraction(writer: Writer) -> None:
@@ -24,11 +22,6 @@ def contraction(writer: Writer) -> None:
         _RegisterTiles(Product(writer, "matmul")).write()
 
 
-def _element(operand: Operand, block: Sequence[str], depth: int, outer: int) -> str:
-    """One of four by four elements that are held as four vectors."""
-    return f"{block[outer]}.{'xyzw'[depth]}" if operand.along_depth else f"{block[depth]}.{'xyzw'[outer]}"
-
-
 class _RegisterTiles:
     def __init__(self, product: Product) -> None:
         self._product, self._shader, self._tile = product, product.shader, product.tile
@@ -37,63 +30,71 @@ class _RegisterTiles:
         product, shader, tile = self._product, self._shader, self._tile
         down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
         with product.writer.main(down * across) as thread:
-            # A warp covers 4 by 8 threads rather than 2 by 16, which makes its reads of workgroup memory fewer.
-            strip = min(across, KNOBS["strip"])
-            y = shader.named(thread // strip % down, "y")
-            x = shader.named(thread // (strip * down) * strip + thread % strip, "x")
+            # Threads zigzag along two rows at a time. Then neighbours read the same vectors of both operands,
+            # which doubles the bandwidth of workgroup memory.
+            strip, zigzag = min(across, 8), min(down, 2)
+            y = shader.named(thread // (zigzag * strip) % (down // zigzag) * zigzag + thread % zigzag, "y")
+            x = shader.named(thread // (strip * down) * strip + thread // zigzag % strip, "x")
             # A thread's quads of rows and columns are spread out, so that neighbouring threads touch neighbours.
             self._row_quads = [y + k * down for k in range(tile.thread_rows // 4)]
             self._column_quads = [x + k * across for k in range(tile.thread_columns // 4)]
             cells = itertools.product(range(len(self._row_quads)), range(4), range(len(self._column_quads)))
             self._sums = {cell: shader.var(f"{product.type}()", "sums") for cell in cells}
             if product.writer.target.is_software:
-                with shader.loop("step", product.steps) as step:
-                    self._multiply(functools.partial(self._from_storage, step))
+                self._multiply_from_storage()
             else:
                 self._multiply_through_workgroup_memory(thread, down * across)
             for (i, lane, j), sums in self._sums.items():
                 product.finish(self._row_quads[i] * 4 + lane, self._column_quads[j], sums)
 
-    def _multiply(self, read: Callable[[Operand, Dim, int], str]) -> None:
-        """Add four steps of depth to the sums. `read(operand, outer quad, k)` is the kth vector of a block."""
-        shader, a, b = self._shader, self._product.a, self._product.b
+    def _add_outer_product(self, read: Callable[[Operand, Dim], str]) -> None:
+        """Add one step of depth to the sums. `read` gives four rows of the left side, or columns of the right."""
         left, right = (
-            [[shader.snapshot(read(operand, quad, k), operand.name) for k in range(4)] for quad in quads]
-            for operand, quads in ((a, self._row_quads), (b, self._column_quads))
+            [self._shader.snapshot(read(operand, quad), operand.name) for quad in quads]
+            for operand, quads in ((self._product.a, self._row_quads), (self._product.b, self._column_quads))
         )
-        for depth in range(4):
-            rows = [
-                shader.snapshot(
-                    f"{self._product.type}({', '.join(_element(b, block, depth, k) for k in range(4))})", "b"
-                )
-                if b.along_depth
-                else block[depth]
-                for block in right
-            ]
-            for (i, lane, j), sums in self._sums.items():
-                shader.line(f"{sums} += {_element(a, left[i], depth, lane)} * {rows[j]};")
+        for (i, lane, j), sums in self._sums.items():
+            self._shader.line(f"{sums} += {left[i]}.{'xyzw'[lane]} * {right[j]};")
 
-    def _from_storage(self, step: Dim, operand: Operand, quad: Dim, k: int) -> str:
-        outer, depth = (quad * 4 + k, step) if operand.along_depth else (quad, step * 4 + k)
-        return self._product.load(operand, outer, depth)
+    def _multiply_from_storage(self) -> None:
+        product, shader = self._product, self._shader
+
+        def read(step: Dim, depth: int, operand: Operand, quad: Dim) -> str:
+            if not operand.along_depth:
+                return product.load(operand, quad, step * 4 + depth)
+            lines = (shader.let(product.load(operand, quad * 4 + k, step), operand.name) for k in range(4))
+            return f"{product.type}({', '.join(f'{line}[{depth}]' for line in lines)})"
+
+        with shader.loop("step", product.steps) as step:
+            for depth in range(4):
+                self._add_outer_product(functools.partial(read, step, depth))
 
     def _multiply_through_workgroup_memory(self, thread: Dim, threads: int) -> None:
-        product, shader, quads = self._product, self._shader, self._tile.depth // 4
-        copies = 2 if KNOBS["double"] else 1
+        """Tiles are held depth first. One that is loaded the other way is transposed by storing it as scalars."""
+        product, shader, depth_quads = self._product, self._shader, self._tile.depth // 4
         for operand in (product.a, product.b):
-            size = copies * 4 * quads * (operand.extent // 4 + 1)
-            shader.declarations.append(f"var<workgroup> tile_{operand.name}: array<{product.type}, {size}>;")
+            quads = self._tile.depth * (operand.extent // 4 + 1)
+            contents = f"{product.scalar_type}, {4 * quads}" if operand.along_depth else f"{product.type}, {quads}"
+            shader.declarations.append(f"var<workgroup> tile_{operand.name}: array<{contents}>;")
 
-        def slot(copy: Dim, depth_quad: Dim, operand: Operand, outer_quad: Dim, k: Dim) -> str:
-            # The odd stride keeps threads that write different rows on different banks.
-            offset = ((copy * 4 + k) * quads + depth_quad) * (operand.extent // 4 + 1) + outer_quad
-            return f"tile_{operand.name}[{shader.index(offset)}]"
+        def cell(operand: Operand, depth: Dim, outer: Dim) -> str:
+            # With this order of lines and their padding, the threads of one store touch different banks.
+            offset = (depth % 4 * depth_quads + depth // 4) * (operand.extent + 4) + outer
+            return f"tile_{operand.name}[{shader.index(offset if operand.along_depth else offset // 4)}]"
 
-        def stash(move: Move, copy: Dim) -> str:
-            if move.operand.along_depth:
-                return f"{slot(copy, move.depth, move.operand, move.outer // 4, move.outer % 4)} = {move.register};"
-            return f"{slot(copy, move.depth // 4, move.operand, move.outer, move.depth % 4)} = {move.register};"
+        def stash(move: Move) -> None:
+            if not move.operand.along_depth:
+                shader.line(f"{cell(move.operand, move.depth, move.outer * 4)} = {move.value};")
+                return
+            value = shader.snapshot(move.value, "quad")
+            for k, component in enumerate("xyzw"):
+                shader.line(f"{cell(move.operand, move.depth * 4 + k, move.outer)} = {value}.{component};")
 
-        for copy in product.staged_steps(thread, threads, stash, copies):
-            for depth_quad in range(quads):
-                self._multiply(functools.partial(slot, copy, depth_quad))
+        def read(depth: int, operand: Operand, quad: Dim) -> str:
+            if not operand.along_depth:
+                return cell(operand, depth, quad * 4)
+            return f"{product.type}({', '.join(cell(operand, depth, quad * 4 + k) for k in range(4))})"
+
+        with product.staged_steps(thread, threads, stash):
+            for depth in range(self._tile.depth):
+                self._add_outer_product(functools.partial(read, depth))

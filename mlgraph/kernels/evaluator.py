@@ -59,6 +59,17 @@ class Evaluator:
             node = source
         return self._stored[node].offset(index), self._stored[node].dtype
 
+    def in_memory(self, node: Node, index: Index) -> tuple[Buffer, Dim, tuple[Truth, ...]] | None:
+        """If `node` only views a stored tensor: the buffer, the offset, and the conditions for not being zero."""
+        conditions: tuple[Truth, ...] = ()
+        while node in self._members:
+            if not isinstance(node, nodes.Reindex) or (node.padding is not None and any(node.padding.bits)):
+                return None
+            conditions += node.view.valid_at(index)
+            node, index = node.inputs[0], node.view.at(index)
+        stored = self._stored[node]
+        return self._buffers[stored.holder], stored.offset(index), conditions
+
     def are_neighbours(self, node: Node, first: Index, second: Index) -> bool:
         one, other = self.main_access(node, first), self.main_access(node, second)
         return one is not None and other is not None and abs(typical(other[0] - one[0])) == 1

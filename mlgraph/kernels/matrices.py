@@ -32,6 +32,22 @@ class Matrices:
             views.unflatten(batch, self.batch) + views.unflatten(row, self.rows) + views.unflatten(column, self.columns)
         )
 
+    @property
+    def extents(self) -> list[Dim]:
+        return [dims.product(shape) for shape in (self.batch, self.rows, self.columns)]
+
+    def has_packed_quads(self, writer: Writer, quad_axis: int) -> bool:
+        """Whether each four elements along an axis are two aligned words of stored float16, or else all padding."""
+        if dims.alignment(self.extents[quad_axis]) % 4:
+            return False
+        lanes = _quad(_arguments([(0, extent - 1) for extent in self.extents], quad_axis), quad_axis)
+        first, *others = (writer.evaluator.in_memory(self.node, self.index(*lane)) for lane in lanes)
+        if first is None:
+            return False
+        buffer, offset, conditions = first
+        is_run = others == [(buffer, offset + lane, conditions) for lane in (1, 2, 3)]
+        return is_run and buffer.dtype is DataType.FLOAT16 and dims.alignment(offset) % 4 == 0
+
     def is_column_major(self, writer: Writer) -> bool:
         origin = self.index(0, 0, 0)
         neighbours = writer.evaluator.are_neighbours
@@ -60,14 +76,16 @@ def define_load(
     *,
     quad_axis: int,
     zero_axis: int | None,
+    packed: bool = False,
 ) -> None:
     """Define `name(batch, row, column)`, where the argument at `quad_axis` counts in fours.
 
     Past the end of `zero_axis`, which is summed over, it gives zeros. Past the end of the other it gives anything.
+    If `packed`, which needs `Matrices.has_packed_quads`, it gives the two words of float16 as they are stored.
     """
     shader, evaluator = writer.shader, writer.evaluator
-    extents = [dims.product(shape) for shape in (matrices.batch, matrices.rows, matrices.columns)]
-    with shader.function(name, ["batch: u32", "row: u32", "column: u32"], quad_type(dtype)):
+    extents, result = matrices.extents, "vec2u" if packed else quad_type(dtype)
+    with shader.function(name, ["batch: u32", "row: u32", "column: u32"], result):
         index = _arguments(spans, quad_axis)
         limits = [dims.ceil_div(extent, 4) if axis == quad_axis else extent for axis, extent in enumerate(extents)]
         for axis in (1, 2):
@@ -75,9 +93,18 @@ def define_load(
                 index[axis] = shader.clamped(index[axis], limits[axis], "inside")
             elif (index[axis] < limits[axis]) is not True:
                 with shader.only_if(index[axis] >= limits[axis]):
-                    shader.line(f"return {quad_type(dtype)}();")
+                    shader.line(f"return {result}();")
                 index[axis] = shader.within(index[axis], limits[axis], "inside")
-        lanes = [(*index[:quad_axis], index[quad_axis] * 4 + lane, *index[quad_axis + 1 :]) for lane in range(4)]
+        lanes = _quad(index, quad_axis)
+        if packed:
+            place = evaluator.in_memory(matrices.node, matrices.index(*lanes[0]))
+            assert place is not None
+            buffer, offset, conditions = place
+            with shader.only_if(*conditions):
+                shader.line(f"return vec2u({', '.join(buffer.load_words([offset // 2, offset // 2 + 1]))});")
+            if conditions:
+                shader.line("return vec2u();")
+            return
 
         def load(chosen: Sequence[Index]) -> list[str]:
             values = evaluator.values(matrices.node, [matrices.index(*lane) for lane in chosen])
@@ -110,6 +137,10 @@ def define_store(writer: Writer, result: Matrices, spans: Sequence[Bounds]) -> N
                 for lane, value in enumerate(values):
                     with shader.only_if(quad * 4 + lane < columns):
                         writer.output.store(offset + lane, [value], width=1)
+
+
+def _quad(index: Sequence[Dim], axis: int) -> list[Index]:
+    return [(*index[:axis], index[axis] * 4 + lane, *index[axis + 1 :]) for lane in range(4)]
 
 
 def _arguments(spans: Sequence[Bounds], quad_axis: int) -> list[Dim]:

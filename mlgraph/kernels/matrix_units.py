@@ -18,7 +18,6 @@ enable chromium_experimental_subgroup_matrix;
 diagnostic(off, chromium.subgroup_matrix_uniformity);"""
 # Rows of workgroup memory are longer by 16 bytes, which keeps them aligned and on different banks.
 _PADDING_QUADS = 2
-KNOBS = {"double": False}
 
 
 def on_matrix_units(product: Product) -> None:
@@ -26,7 +25,6 @@ def on_matrix_units(product: Product) -> None:
     shader, tile = product.shader, product.tile
     side, lanes = tile.matrix_side, product.writer.target.subgroup_size
     down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
-    copies = 2 if KNOBS["double"] else 1
     shader.directives = _DIRECTIVES
 
     def layout(operand: Operand) -> tuple[int, int]:
@@ -34,25 +32,24 @@ def on_matrix_units(product: Product) -> None:
         lines, length = (operand.extent, tile.depth) if operand.along_depth else (tile.depth, operand.extent)
         return lines, length // 4 + _PADDING_QUADS
 
-    def offset(operand: Operand, copy: Dim, outer: Dim, depth: Dim) -> str:
-        (lines, stride), (line, quad) = layout(operand), (outer, depth) if operand.along_depth else (depth, outer)
-        return shader.index((copy * lines + line) * stride + quad)
+    def offset(operand: Operand, outer: Dim, depth: Dim) -> str:
+        line, quad = (outer, depth) if operand.along_depth else (depth, outer)
+        return shader.index(line * layout(operand)[1] + quad)
 
-    def stash(move: Move, copy: Dim) -> str:
-        return (
-            f"tile_{move.operand.name}[{offset(move.operand, copy, move.outer, move.depth)}] = vec4h({move.register});"
-        )
+    def stash(move: Move) -> None:
+        value = f"{'bitcast<vec4h>' if move.operand.is_packed else 'vec4h'}({move.register})"
+        shader.line(f"tile_{move.operand.name}[{offset(move.operand, move.outer, move.depth)}] = {value};")
 
-    def fragment(operand: Operand, copy: Dim, outer: Dim, depth: int) -> str:
+    def fragment(operand: Operand, outer: Dim, depth: int) -> str:
         kind = f"subgroup_matrix_{'left' if operand.is_left else 'right'}<f16, {side}, {side}>"
         order = "row_major" if operand.is_left == operand.along_depth else "col_major"
-        at = offset(operand, copy, *((outer, depth // 4) if operand.along_depth else (outer // 4, depth)))
+        at = offset(operand, *((outer, depth // 4) if operand.along_depth else (outer // 4, depth)))
         load = f"subgroupMatrixLoad<{kind}, {order}>(&tile_{operand.name}, {at}, {layout(operand)[1]}u)"
         return shader.snapshot(load, operand.name)
 
     for operand in (product.a, product.b):
         lines, stride = layout(operand)
-        shader.declarations.append(f"var<workgroup> tile_{operand.name}: array<vec4h, {copies * lines * stride}>;")
+        shader.declarations.append(f"var<workgroup> tile_{operand.name}: array<vec4h, {lines * stride}>;")
     # Each subgroup hands its sums to its threads one strip of rows at a time.
     quads = tile.thread_columns // 4
     shader.declarations.append(f"var<workgroup> strips: array<vec4f, {down * across * side * (quads + 1)}>;")
@@ -66,10 +63,10 @@ def on_matrix_units(product: Product) -> None:
             for cell in itertools.product(rows, columns)
         }
         first_row, first_column = subgroup // across * tile.thread_rows, subgroup % across * tile.thread_columns
-        for copy in product.staged_steps(thread, threads, stash, copies):
+        with product.staged_steps(thread, threads, stash):
             for depth in range(0, tile.depth, side):
-                left = {row: fragment(product.a, copy, first_row + row, depth) for row in rows}
-                right = {column: fragment(product.b, copy, first_column + column, depth) for column in columns}
+                left = {row: fragment(product.a, first_row + row, depth) for row in rows}
+                right = {column: fragment(product.b, first_column + column, depth) for column in columns}
                 for (row, column), name in sums.items():
                     shader.line(f"{name} = subgroupMatrixMultiplyAccumulate({left[row]}, {right[column]}, {name});")
 

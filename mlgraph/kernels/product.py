@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
 from attrs import frozen
 
 from mlgraph.ir import dims, views
-from mlgraph.ir.dims import Dim, Truth
+from mlgraph.ir.dims import Bounds, Dim, Truth
 from mlgraph.ir.nodes import Contract, Tile
 from mlgraph.kernels.kernel import Writer
 from mlgraph.kernels.matrices import Matrices, define_load, define_store, quad_type, span
+from mlgraph.wgsl.types import value_type
 
 
 @frozen
@@ -20,6 +22,8 @@ class Operand:
     name: str
     is_left: bool
     along_depth: bool  # whether the four elements of a load differ in depth, or else along the outer axis
+    # Whether loads give float16 still packed. A thread that unpacked them at once would wait for them to arrive.
+    is_packed: bool
     start: Dim
     extent: int
 
@@ -34,6 +38,12 @@ class Move:
     exists: Truth
     register: str
 
+    @property
+    def value(self) -> str:
+        if self.operand.is_packed:
+            return f"vec4f(unpack2x16float({self.register}.x), unpack2x16float({self.register}.y))"
+        return self.register
+
 
 class Product:
     def __init__(self, writer: Writer, kind: str) -> None:
@@ -41,7 +51,7 @@ class Product:
         assert isinstance(node, Contract) and node.tile is not None
         self.writer, self.shader = writer, writer.shader
         self.tile: Tile = node.tile
-        self.type = quad_type(node.dtype)
+        self.type, self.scalar_type = quad_type(node.dtype), value_type(node.dtype)
         tile, (batch, rows, columns, depth) = node.tile, node.extents
         self.steps = dims.ceil_div(dims.product(depth), tile.depth)
         down, across = dims.ceil_div(dims.product(rows), tile.rows), dims.ceil_div(dims.product(columns), tile.columns)
@@ -51,13 +61,26 @@ class Product:
         self._batch, tile_row, tile_column = views.unflatten(workgroup, grid)
 
         a, b = Matrices(node.inputs[0], batch, rows, depth), Matrices(node.inputs[1], batch, depth, columns)
-        self.a = Operand("a", True, not a.is_column_major(writer), tile_row * tile.rows, tile.rows)
-        self.b = Operand("b", False, b.is_column_major(writer), tile_column * tile.columns, tile.columns)
         batches, depths = span(self._batch), (0, self.steps * tile.depth - 1)
-        row_span, column_span = span(self.a.start, tile.rows), span(self.b.start, tile.columns)
-        a_quads, b_quads = 2 if self.a.along_depth else 1, 1 if self.b.along_depth else 2
-        define_load(writer, "load_a", a, node.dtype, (batches, row_span, depths), quad_axis=a_quads, zero_axis=2)
-        define_load(writer, "load_b", b, node.dtype, (batches, depths, column_span), quad_axis=b_quads, zero_axis=1)
+        row_span, column_span = span(tile_row * tile.rows, tile.rows), span(tile_column * tile.columns, tile.columns)
+
+        def operand(name: str, matrices: Matrices, spans: Sequence[Bounds], start: Dim, extent: int) -> Operand:
+            depth_axis, quad_axis = 2 if matrices is a else 1, 1 if matrices.is_column_major(writer) else 2
+            packed = not writer.target.is_software and matrices.has_packed_quads(writer, quad_axis)
+            define_load(
+                writer,
+                f"load_{name}",
+                matrices,
+                node.dtype,
+                spans,
+                quad_axis=quad_axis,
+                zero_axis=depth_axis,
+                packed=packed,
+            )
+            return Operand(name, depth_axis == 2, quad_axis == depth_axis, packed, start, extent)
+
+        self.a = operand("a", a, (batches, row_span, depths), tile_row * tile.rows, tile.rows)
+        self.b = operand("b", b, (batches, depths, column_span), tile_column * tile.columns, tile.columns)
         define_store(writer, Matrices(node, batch, rows, columns), (batches, row_span, column_span))
 
     def load(self, operand: Operand, outer: Dim, depth: Dim) -> str:
@@ -71,11 +94,11 @@ class Product:
         place = (self._batch, self.a.start + row, self.b.start // 4 + quad)
         self.shader.line(f"finish({', '.join(map(self.shader.index, place))}, {sums});")
 
-    def staged_steps(self, thread: Dim, threads: int, stash: Callable[[Move, Dim], str], copies: int) -> Iterator[Dim]:
-        """Loop over the depth. When it yields, the step's tiles are in the yielded copy of workgroup memory.
+    @contextlib.contextmanager
+    def staged_steps(self, thread: Dim, threads: int, stash: Callable[[Move], None]) -> Iterator[None]:
+        """The body of a loop over the depth, in which `stash` has put the step's tiles in workgroup memory.
 
-        Each step's loads are issued before the previous step's arithmetic, which hides their latency. `stash`
-        gives the statement that stores a move's register. With two copies, one barrier a step is enough.
+        Each step's loads are issued before the previous step's arithmetic, which hides their latency.
         """
         shader, quads = self.shader, self.tile.depth // 4
         moves = []
@@ -86,7 +109,7 @@ class Product:
                 outer, depth = (
                     (nth // quads, nth % quads) if operand.along_depth else (nth % outer_quads, nth // outer_quads)
                 )
-                register = shader.var(f"{self.type}()", f"next_{operand.name}")
+                register = shader.var("vec2u()" if operand.is_packed else f"{self.type}()", f"next_{operand.name}")
                 moves.append(Move(operand, outer, depth, nth < operand.extent * quads, register))
 
         def fetch(step: Dim) -> None:
@@ -99,11 +122,10 @@ class Product:
         with shader.loop("step", self.steps) as step:
             for move in moves:
                 with shader.only_if(move.exists):
-                    shader.line(stash(move, step % copies))
+                    stash(move)
             shader.line("workgroupBarrier();")
             if self.steps != 1:
                 with shader.only_if(step + 1 < self.steps):
                     fetch(step + 1)
-            yield step % copies
-            if copies == 1:
-                shader.line("workgroupBarrier();")
+            yield
+            shader.line("workgroupBarrier();")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mlgraph.ir import algebra, build, dims, nodes
-from mlgraph.ir.graph import Graph
+from mlgraph.ir.graph import Graph, walk
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Contract, Map, Node
 from mlgraph.passes.target import Target
@@ -29,7 +29,8 @@ def recognise_attention(graph: Graph, target: Target, guards: Guards) -> Graph:
             return None
         logits, nan_is_zero = found
         inputs = (build.reshape(logits, node.inputs[0].shape), node.inputs[1])
-        return nodes.Attention(node.dtype, node.shape, inputs, nan_is_zero)
+        with nodes.replacing([*walk([node.inputs[0]], {logits}), node]):
+            return nodes.Attention(node.dtype, node.shape, inputs, nan_is_zero)
 
     return graph.rewrite(rule)
 

@@ -44,7 +44,8 @@ def merge_products(graph: Graph) -> Graph:
         if not isinstance(original, Contract) or (family := family_of.get(original)) is None:
             return None
         weights = build.concat([member.inputs[1] for member in family], -1)
-        merged = build.contract(node.inputs[0], build.materialize(weights), 0, original.depth_rank, node.dtype)
+        with nodes.replacing(family):
+            merged = build.contract(node.inputs[0], build.materialize(weights), 0, original.depth_rank, node.dtype)
         start = sum(member.shape[-1] for member in family[: family.index(original)])
         return build.narrow(merged, -1, start, node.shape[-1])
 

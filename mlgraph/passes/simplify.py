@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from mlgraph.ir import build, functions, nodes
-from mlgraph.ir.graph import Graph
+from mlgraph.ir.graph import Graph, walk
 from mlgraph.ir.nodes import Fill, Map, Node, Scalar
 
 
@@ -69,7 +69,8 @@ def recognise_gelu(graph: Graph) -> Graph:
         for x, gate in (others, others[::-1]):
             terms = [term for term in _operands(gate, "add") if _number(term) != 1]
             if len(terms) == 1 and (scaled := _operands(terms[0], "erf")) and _is_over_root_two(scaled[0], x):
-                return build.apply("gelu", x)
+                with nodes.replacing(walk([node], {x})):
+                    return build.apply("gelu", x)
         return None
 
     return graph.rewrite(rule)

@@ -45,14 +45,14 @@ class Buffer:
     def load(self, offsets: Sequence[Dim]) -> list[str]:
         shader, dtype, per_word = self._shader, self.dtype, types.per_word(self.dtype)
         if dtype.bits == 64:
-            words = self._load_words([2 * offset + half for offset in offsets for half in (0, 1)])
+            words = self.load_words([2 * offset + half for offset in offsets for half in (0, 1)])
             return [
                 shader.let(f"vec2u({low}, {high})", self.name)
                 for low, high in zip(words[::2], words[1::2], strict=True)
             ]
         if per_word == 1:
-            return self._load_words(offsets)
-        words = self._load_words([offset // per_word for offset in offsets])
+            return self.load_words(offsets)
+        words = self.load_words([offset // per_word for offset in offsets])
         positions = [p if isinstance(p := offset % per_word, int) else shader.index(p) for offset in offsets]
         return [shader.let(types.unpack(dtype, word, p), self.name) for word, p in zip(words, positions, strict=True)]
 
@@ -70,7 +70,7 @@ class Buffer:
             value = words[start] if width == 1 else f"{self._type(width)}({', '.join(words[start : start + width])})"
             self._shader.line(f"store_{self.name}({self._shader.index((first + start) // width)}, {value});")
 
-    def _load_words(self, offsets: Sequence[Dim]) -> list[str]:
+    def load_words(self, offsets: Sequence[Dim]) -> list[str]:
         parts = [dims.split_constant(offset) for offset in offsets]
         wanted, words = set(parts), []
         for base, constant in parts:
