@@ -41,11 +41,15 @@ def blaming(node: Node) -> Iterator[None]:
     try:
         yield
     except (ModelError, UnsupportedError) as error:
-        raise type(error)(f"{node}: {error}") from None
+        raise type(error)(f"{_culprit(node)}: {error}") from None
     except MLError:
         raise
     except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
-        raise ModelError(f"{node}: {error}") from error
+        raise ModelError(f"{_culprit(node)}: {error}") from error
+
+
+def _culprit(node: Node) -> str:
+    return str(node) if node.caller is None else f"{node.caller}, whose function body has {node}"
 
 
 class Call:
@@ -160,6 +164,13 @@ class NodeCall(Call):
             self.guards.require(holds, complaint)  # type: ignore[arg-type]
         else:
             super().require(holds, complaint)
+
+    def finish(self, results: Any) -> list[Any]:
+        listed = super().finish(results)
+        for result in listed:
+            is_operand = isinstance(result, MLOperand | Typed | Operands | None)
+            self.require(is_operand, f"its translation must return MLOperands, not a {type(result).__name__}")
+        return listed
 
     def dims(self, operand: MLOperand) -> list[Dim]:
         """The flat values of an input that decides a shape. Those that follow named sizes stay expressions."""

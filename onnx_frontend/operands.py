@@ -49,6 +49,14 @@ def move_axis(call: NodeCall, x: MLOperand, source: int, destination: int) -> ML
     return call.builder.transpose(x, permutation=order)
 
 
+def channels_first(
+    call: NodeCall, x: MLOperand, compute: Callable[[MLOperand], MLOperand], *, is_last: bool = True
+) -> MLOperand:
+    """Apply a function of [batch, channels, *space] to an image whose channels may be last, as are the result's."""
+    channels = -1 if is_last else 1
+    return move_axis(call, compute(move_axis(call, x, channels, 1)), 1, channels)
+
+
 def widened(call: NodeCall, x: MLOperand) -> MLOperand:
     """float16 as float32, for arithmetic with numbers that float16 cannot hold."""
     return call.builder.cast(x, "float32") if x.data_type == "float16" else x

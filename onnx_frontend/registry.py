@@ -30,6 +30,10 @@ HANDLERS: dict[tuple[str, str], list[Handler]] = {}
 def _register(
     kind: Kind, op_types: tuple[str, ...], domain: str, since: int, until: int | None
 ) -> Callable[[Function], Function]:
+    if not op_types or not all(isinstance(op_type, str) for op_type in op_types):
+        raise TypeError('the decorator takes the names of operators, as in @translation("Snake", domain="com.example")')
+    domain = "" if domain == "ai.onnx" else domain
+
     def register(function: Function) -> Function:
         for op_type in op_types:
             HANDLERS.setdefault((domain, op_type), []).insert(0, Handler(function, kind, since, until))

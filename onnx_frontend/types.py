@@ -34,6 +34,10 @@ class ElementType:
     def is_float(self) -> bool:
         return self.carrier.startswith("float")
 
+    @property
+    def bits(self) -> int:
+        return 4 if self.name.endswith("int4") else 8 * self.numpy.itemsize
+
     def carried(self, array: Array) -> Array:
         """An array of this type, as its carrier."""
         return array.astype(getattr(ml_dtypes, self.carrier, self.carrier), copy=False)
@@ -82,8 +86,9 @@ def convert(builder: MLGraphBuilder, x: MLOperand, target: ElementType) -> MLOpe
     if target is BOOL:
         x = builder.cast(x, "int32") if x.data_type.endswith("int4") else x
         return builder.not_equal(x, builder.constant(x.data_type, 0))
-    if target is UINT16 and x.data_type.startswith("float"):
-        x = builder.cast(x, "int32")
+    if x.data_type.startswith("float") and not target.is_float and target.bits < 32:
+        # By way of int32, so that values out of range wrap, as they do in onnxruntime.
+        x = builder.cast(builder.round_even(x) if target.bits == 4 else x, "int32")
     if x.data_type != target.carrier:
         x = builder.cast(x, target.carrier)
     if target is UINT16:

@@ -3,49 +3,72 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 
 import ml_dtypes
 
-from mlgraph import MLOperand
+from mlgraph import MLGraphBuilder, MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.operands import scalar_input, shaped, widened
 from onnx_frontend.ops.elementwise import fractional
 from onnx_frontend.registry import translation
 
-# For each operator, the builder's method, and the attributes that are its options.
-_METHODS = {
-    "Relu": ("relu", ()),
-    "Sigmoid": ("sigmoid", ()),
-    "Softplus": ("softplus", ()),
-    "Softsign": ("softsign", ()),
-    "HardSwish": ("hard_swish", ()),
-    "HardSigmoid": ("hard_sigmoid", ("alpha", "beta")),
-    "LeakyRelu": ("leaky_relu", ("alpha",)),
-    "Elu": ("elu", ("alpha",)),
+Activation = Callable[[MLOperand], MLOperand]
+
+
+def _scaled(function: Callable[[MLGraphBuilder, MLOperand], MLOperand]) -> Callable[..., MLOperand]:
+    return lambda b, x, alpha, beta: b.linear(function(b, b.linear(x, alpha=beta)), alpha=alpha)
+
+
+def _thresholded_relu(builder: MLGraphBuilder, x: MLOperand, alpha: float) -> MLOperand:
+    wide = builder.cast(x, "float32") if x.data_type == "float16" else x
+    return builder.where(wide > alpha, x, builder.constant(x.data_type, 0))
+
+
+# Each function takes a builder, an operand, and its coefficients, whose names and defaults follow it.
+_FUNCTIONS: dict[str, tuple[Callable[..., MLOperand], dict[str, float]]] = {
+    "Affine": (MLGraphBuilder.linear, {"alpha": 1, "beta": 0}),
+    "Elu": (MLGraphBuilder.elu, {"alpha": 1}),
+    "HardSigmoid": (MLGraphBuilder.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "HardSwish": (MLGraphBuilder.hard_swish, {}),
+    "LeakyRelu": (MLGraphBuilder.leaky_relu, {"alpha": 0.01}),
+    "ParametricSoftplus": (_scaled(MLGraphBuilder.softplus), {"alpha": 1, "beta": 1}),
+    "Relu": (MLGraphBuilder.relu, {}),
+    "ScaledTanh": (_scaled(MLGraphBuilder.tanh), {"alpha": 1, "beta": 1}),
+    "Selu": (
+        lambda b, x, alpha, gamma: b.linear(b.elu(x, alpha=alpha), alpha=gamma),
+        {"alpha": 1.6732631921768188, "gamma": 1.0507010221481323},
+    ),
+    "Sigmoid": (MLGraphBuilder.sigmoid, {}),
+    "Softplus": (MLGraphBuilder.softplus, {}),
+    "Softsign": (MLGraphBuilder.softsign, {}),
+    "Tanh": (MLGraphBuilder.tanh, {}),
+    "ThresholdedRelu": (_thresholded_relu, {"alpha": 1}),
+}
+_NAMED = {name.lower(): entry for name, entry in _FUNCTIONS.items()} | {
+    "clip": (MLGraphBuilder.clamp, {"min_value": -math.inf, "max_value": math.inf})
 }
 
 
-@translation(*_METHODS)
+@translation(*_FUNCTIONS)
 def activation(call: NodeCall, x: MLOperand) -> MLOperand:
-    method, options = _METHODS[call.op_type]
-    result: MLOperand = getattr(call.builder, method)(x, **{name: call.attribute(name) for name in options})
-    return result
+    function, defaults = _FUNCTIONS[call.op_type]
+    return function(call.builder, x, **{name: call.attribute(name, value) for name, value in defaults.items()})
 
 
-@translation("Selu")
-def selu(call: NodeCall, x: MLOperand) -> MLOperand:
-    return call.builder.linear(call.builder.elu(x, alpha=call.attribute("alpha")), alpha=call.attribute("gamma"))
+def named_activation(call: NodeCall, name: str, *sources: Iterator[float]) -> Activation:
+    """The function that an attribute names. Its first coefficient comes from the first source, and so on."""
+    if name.lower() not in _NAMED:
+        call.refuse(f"the activation {name!r}")
+    function, defaults = _NAMED[name.lower()]
+    coefficients = {key: next(source, defaults[key]) for key, source in zip(defaults, sources, strict=False)}
+    return lambda x: function(call.builder, x, **coefficients)
 
 
 @translation("Celu")
 def celu(call: NodeCall, x: MLOperand) -> MLOperand:
     x, alpha = widened(call, x), call.attribute("alpha")
     return call.builder.where(x < 0, alpha * call.builder.ext.apply("expm1", x / alpha), x)
-
-
-@translation("ThresholdedRelu")
-def thresholded_relu(call: NodeCall, x: MLOperand) -> MLOperand:
-    return call.builder.where(widened(call, x) > call.attribute("alpha"), x, call.scalar(0, x.data_type))
 
 
 @translation("Shrink")
@@ -55,7 +78,7 @@ def shrink(call: NodeCall, x: MLOperand) -> MLOperand:
     return call.builder.where(x < -threshold, x + bias, above)
 
 
-@translation("PRelu")
+@translation("PRelu", since=7)
 def prelu(call: NodeCall, x: MLOperand, slope: MLOperand) -> MLOperand:
     return shaped(call, "X, broadcast with the slope,", call.builder.prelu(x, slope), x.shape)
 

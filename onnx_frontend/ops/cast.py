@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
-
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
@@ -23,20 +21,14 @@ def cast(call: NodeCall, x: MLOperand, like: MLOperand | None = None) -> MLOpera
 def bit_cast(call: NodeCall, x: MLOperand) -> MLOperand | Typed:
     source, target = call.input_types[0], types.from_code(call.attribute("to"))
     assert source is not None
-    call.require(_width(source) == _width(target), f"{source} and {target} differ in width")
+    call.require(source.bits == target.bits, f"{source} and {target} differ in width")
     if source is target:
         return x
     if target is types.BOOL:
         return Typed(types.convert(call.builder, x, target), target)
-    if _width(source) == 16:
+    if source.bits == 16:
         return Typed(_from_16_bits(call, _to_16_bits(call, x, source), target), target)
     return Typed(call.builder.ext.bitcast(x, target.carrier), target)
-
-
-def _width(element: ElementType) -> int:
-    return (
-        8 if element is types.BOOL else (ml_dtypes.finfo if element.is_float else ml_dtypes.iinfo)(element.numpy).bits
-    )
 
 
 def _to_16_bits(call: NodeCall, x: MLOperand, source: ElementType) -> MLOperand:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from mlgraph import MLOperand
-from onnx_frontend import types
+from onnx_frontend import naming, types
 from onnx_frontend.calls import ControlCall, Inline, NodeCall
 from onnx_frontend.model import Graph, Value
 from onnx_frontend.registry import control_flow, on_sequence, translation
-from onnx_frontend.types import Array, ElementType
+from onnx_frontend.types import ElementType
 from onnx_frontend.values import Concrete, Tensor
 
 # A loop that reads nothing back waits for the device this often, or an endless one would queue work without bound.
@@ -40,10 +40,10 @@ def _body(call: ControlCall, inputs: int, outputs: int, states: int) -> Graph:
     return body
 
 
-def _single(value: Value, number: int, element: ElementType, varying: Sequence[int]) -> Tensor:
+def _single(value: Value, number: int, element: ElementType, name: str | None = None) -> Tensor:
     """A number for a body's input, which may be declared a scalar or a vector of one."""
     rank = len(value.declared.shape or ()) if value.declared else 0
-    return Tensor(np.full([1] * rank, number, element.carrier), element, varying_items=frozenset(varying))
+    return Tensor(np.full([1] * rank, number, element.carrier), element, item_names=(name,))
 
 
 def _stacked(call: ControlCall, output: Value, items: Sequence[Concrete], axis: int = 0) -> Tensor:
@@ -60,7 +60,9 @@ def _stacked(call: ControlCall, output: Value, items: Sequence[Concrete], axis: 
     else:
         call.fail(f"it makes no iterations, and its body does not declare the type of {output.name!r}")
     axis = call.axis(axis, stack.ndim)
-    return Tensor(element.carried(np.moveaxis(stack, 0, axis)), element, frozenset([axis]))
+    names = list(naming.axis_names(tensors[0])) if tensors else [None] * (stack.ndim - 1)
+    names.insert(axis, f"{output.name}[{axis}]")
+    return Tensor(element.carried(np.moveaxis(stack, 0, axis)), element, axis_names=tuple(names))
 
 
 def _fetched(body: Graph, iteration: int, needed: Sequence[int]) -> Sequence[int]:
@@ -72,13 +74,13 @@ def loop(call: ControlCall, limit: Tensor | None, condition: Tensor | None, *ini
     state, count = list(initial), len(initial)
     body = _body(call, 2 + count, 1 + len(call.node.outputs), count)
     iterations = itertools.count() if limit is None else range(call.only("M", call.integers(limit)))
-    true, needed = _single(body.inputs[1], 1, types.BOOL, []), [0, *range(1 + count, len(body.outputs))]
+    true, needed = _single(body.inputs[1], 1, types.BOOL), [0, *range(1 + count, len(body.outputs))]
     going: Any = condition or true
     scanned: list[list[Concrete]] = [[] for _ in needed[1:]]
     for iteration in iterations:
         if not call.only("the condition", call.integers(going)):
             break
-        counter = _single(body.inputs[0], iteration, types.INT64, [0])
+        counter = _single(body.inputs[0], iteration, types.INT64, "iteration")
         going, *results = call.run(body, [counter, true, *state], _fetched(body, iteration, needed))
         state = results[:count]
         for items, item in zip(scanned, results[count:], strict=True):
@@ -92,17 +94,23 @@ def _listed(call: ControlCall, name: str, length: int) -> list[int]:
     return listed
 
 
+def _slices(call: ControlCall, x: Tensor, axis: int = 0) -> list[Tensor]:
+    """What `x` has at each position along an axis."""
+    array, names = x.type.carried(call.array(x)), list(naming.axis_names(x))
+    del names[axis := call.axis(axis, array.ndim)]
+    return [Tensor(np.asarray(item), x.type, axis_names=tuple(names)) for item in np.moveaxis(array, axis, 0)]
+
+
 def _scanned(
-    call: ControlCall, body: Graph, state: Sequence[Concrete], sequences: Sequence[tuple[Array, ElementType]]
+    call: ControlCall, body: Graph, state: Sequence[Concrete], sequences: Sequence[Sequence[Tensor]]
 ) -> tuple[Sequence[Concrete], list[list[Concrete]]]:
-    """The last state, and the items of each scan output. `sequences` are scanned along their first axes."""
-    lengths = [len(array) for array, _ in sequences]
+    """The last state, and the items of each scan output."""
+    lengths = list(map(len, sequences))
     call.require(len(set(lengths)) == 1, f"its scan inputs have the lengths {lengths}, but must have the same")
     count = len(state)
     needed = range(count, len(body.outputs))
     scanned: list[list[Concrete]] = [[] for _ in needed]
-    for step in range(lengths[0]):
-        items = [Tensor(element.carried(array[step, ...]), element) for array, element in sequences]
+    for step, items in enumerate(zip(*sequences, strict=True)):
         results = call.run(body, [*state, *items], _fetched(body, step, needed))
         state = results[:count]
         for collected, item in zip(scanned, results[count:], strict=True):
@@ -123,10 +131,7 @@ def scan(call: ControlCall, *inputs: Any) -> list[Concrete]:
     if call.opset < 9:
         return _scan_batches(call, body, lengths, state, sources)
     axes, backwards = (_listed(call, f"scan_input_{name}", len(sources)) for name in ("axes", "directions"))
-    sequences = [
-        (_directed(np.moveaxis(call.array(x), call.axis(axis, len(x.data.shape)), 0), flag), x.type)
-        for x, axis, flag in zip(sources, axes, backwards, strict=True)
-    ]
+    sequences = [_directed(_slices(call, x, k), flag) for x, k, flag in zip(sources, axes, backwards, strict=True)]
     axes, backwards = (_listed(call, f"scan_output_{name}", len(outputs)) for name in ("axes", "directions"))
     last, scanned = _scanned(call, body, state, sequences)
     results = zip(outputs, scanned, axes, backwards, strict=True)
@@ -138,15 +143,14 @@ def _scan_batches(
 ) -> list[Concrete]:
     """Opset 8: everything has a batch axis first, and a row's scan outputs are padded past its length with zeros."""
     backwards, outputs = _listed(call, "directions", len(sources)), body.outputs[len(state) :]
-    starts, arrays = ([(call.array(x), x.type) for x in each] for each in (state, sources))
-    batch, longest = arrays[0][0].shape[:2]
+    starts, batches = ([_slices(call, x) for x in each] for each in (state, sources))
+    batch, longest = sources[0].data.shape[:2]
     counts = [longest] * batch if lengths is None else call.integers(lengths)
     call.require(len(counts) == batch and all(0 < n <= longest for n in counts), f"sequence_lens is {counts}")
     rows = []
     for row, count in enumerate(counts):
-        first = [Tensor(element.carried(array[row, ...]), element) for array, element in starts]
-        sequences = [(_directed(x[row, :count], flag), t) for (x, t), flag in zip(arrays, backwards, strict=True)]
-        last, scanned = _scanned(call, body, first, sequences)
+        sequences = [_directed(_slices(call, x[row])[:count], flag) for x, flag in zip(batches, backwards, strict=True)]
+        last, scanned = _scanned(call, body, [x[row] for x in starts], sequences)
         stacks = [_stacked(call, *pair) for pair in zip(outputs, scanned, strict=True)]
         rows.append([*last, *(_padded(call, stack, longest) for stack in stacks)])
     return [_stacked(call, output, [row[index] for row in rows]) for index, output in enumerate(body.outputs)]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import mlgraph
 from mlgraph import Dim, MLOperand, Sliding
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import along, ranked, shaped
+from onnx_frontend.operands import along, filled, narrow, ranked, shaped
 from onnx_frontend.registry import translation
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -107,6 +107,23 @@ def conv_transpose(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand |
         call.require(count >= 1, f"the output would have size {count} on axis {2 + axis}")
         moves.append(Sliding(window[axis], count, stride, dilation, before))
     return with_bias(call, call.builder.ext.conv_transpose(x, w, moves, groups=call.attribute("group")), bias)
+
+
+@translation("CausalConvWithState")
+def causal_conv_with_state(
+    call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand | None = None, past: MLOperand | None = None
+) -> list[MLOperand]:
+    """ONNX has a function body for this only where the model declares the input's sizes."""
+    builder, (batch, channels, length) = call.builder, ranked(call, "input", x, 3, 3)
+    window, dilation = call.guards.fix(ranked(call, "weight", w, 3, 3)[2]), call.attribute("dilation", 1)
+    call.require(min(window, dilation) > 0, f"the kernel's size {window} and dilation {dilation} must be positive")
+    state = [batch, channels, (window - 1) * dilation]
+    past = builder.expand(filled(call, 0, x), state) if past is None else shaped(call, "past_state", past, state)
+    x, w = builder.concat([past, x], 2), shaped(call, "weight", w, [channels, 1, window])
+    y = builder.ext.conv(x, w, [Sliding(window, length, 1, dilation, 0)], groups=call.guards.fix(channels))
+    y = with_bias(call, y, bias)
+    is_gated = call.choice("activation", ("none", "silu", "swish")) != "none"
+    return [y * builder.sigmoid(y) if is_gated else y, narrow(call, x, 2, length, state[2])]
 
 
 @translation("Col2Im")

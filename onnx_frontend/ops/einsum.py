@@ -49,6 +49,17 @@ def _parsed(call: NodeCall, operands: Sequence[MLOperand]) -> tuple[list[_Term],
     return terms, output
 
 
+def _stretched(call: NodeCall, term: _Term, terms: Sequence[_Term]) -> list[str]:
+    """The labels that have size 1 in this term, and another size elsewhere."""
+    equal = call.guards.equal
+
+    def is_stretched(label: str, size: Dim) -> bool:
+        others = [other.sizes[label] for other in terms if other.sizes.get(label, size) != size]
+        return bool(others) and equal(size, 1) and not all(equal(other, 1) for other in others)
+
+    return [label for label, size in term.sizes.items() if is_stretched(label, size)]
+
+
 def _distinct(call: NodeCall, term: _Term, stretched: Collection[str]) -> _Term:
     """The diagonal where a label repeats, and without the `stretched` axes, of size 1, that others will supply."""
     sizes = term.sizes
@@ -95,14 +106,7 @@ def _product(call: NodeCall, a: _Term, b: _Term, kept: Collection[str]) -> _Term
 @translation("Einsum")
 def einsum(call: NodeCall, *operands: MLOperand) -> MLOperand:
     terms, output = _parsed(call, operands)
-    hint = call.guards.hint
-    long = {label for term in terms for label, size in term.sizes.items() if hint(size) != 1}
-    result, *rest = (
-        _distinct(
-            call, term, [k for k, n in term.sizes.items() if k in long and hint(n) == 1 and call.guards.equal(n, 1)]
-        )
-        for term in terms
-    )
+    result, *rest = (_distinct(call, term, _stretched(call, term, terms)) for term in terms)
     for position, term in enumerate(rest):
         result = _product(call, result, term, {*output, *(k for later in rest[position + 1 :] for k in later.labels)})
     return _ordered(call, _summed(call, result, output), output)

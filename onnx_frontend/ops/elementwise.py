@@ -15,7 +15,7 @@ from onnx_frontend.registry import translation
 # The operators that are one of `builder.ext.apply`'s functions.
 _FUNCTIONS = {
     **{name: name.lower() for name in ("Abs", "Neg", "Sign", "Floor", "Ceil", "Sqrt", "Add", "Sub", "Mul")},
-    **{name: name.lower() for name in ("Exp", "Expm1", "Log", "Log1p", "Sin", "Cos", "Tan", "Atan", "Tanh")},
+    **{name: name.lower() for name in ("Exp", "Expm1", "Log", "Log1p", "Sin", "Cos", "Tan", "Atan")},
     **{f"Bitwise{name}": f"bit_{name.lower()}" for name in ("Not", "And", "Or", "Xor")},
     "Round": "round_even",
 }

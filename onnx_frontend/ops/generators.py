@@ -67,12 +67,13 @@ def eye_like(call: NodeCall, x: MLOperand) -> Typed:
 
 
 @translation("Trilu")
+@translation("Trilu", domain="com.microsoft")
 def trilu(call: NodeCall, x: MLOperand, k: MLOperand | None = None) -> MLOperand:
     builder = call.builder
     ranked(call, "input", x, 2)
     k = call.scalar(0, "int64") if k is None else scalar_input(call, "k", k)
     edge = builder.cast(builder.clamp(k, min_value=-_INT32_MAX, max_value=_INT32_MAX), "int32")
-    kept = _diagonals(call, x) >= edge if call.attribute("upper") else _diagonals(call, x) <= edge
+    kept = _diagonals(call, x) >= edge if call.attribute("upper", 1) else _diagonals(call, x) <= edge
     return builder.where(kept, x, call.scalar(0, x.data_type))
 
 

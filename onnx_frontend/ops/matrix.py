@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import as_matrices, ranked, shaped
+from onnx_frontend.operands import as_matrices, move_axis, ranked, shaped
 from onnx_frontend.ops.elementwise import is_float
 from onnx_frontend.registry import translation
 
@@ -14,10 +14,9 @@ def matmul(call: NodeCall, a: MLOperand, b: MLOperand) -> MLOperand:
     return as_matrices(call, a, b, call.builder.matmul)
 
 
-def _transposed(call: NodeCall, x: MLOperand, attribute: str) -> MLOperand:
-    if not call.attribute(attribute) or x.rank == 1:
-        return x
-    return call.builder.transpose(x, permutation=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+def oriented(call: NodeCall, name: str, x: MLOperand) -> MLOperand:
+    """The factor A or B, transposed if transA or transB says so."""
+    return move_axis(call, x, -1, -2) if call.attribute(f"trans{name}", 0) and x.rank > 1 else x
 
 
 def _scaled(call: NodeCall, x: MLOperand, factor: float) -> MLOperand:
@@ -31,8 +30,8 @@ def gemm(call: NodeCall, a: MLOperand, b: MLOperand, c: MLOperand | None = None)
     if call.opset < 29:
         ranked(call, "A", a, 2, 2)
     ranked(call, "B", b, 2, 2)
-    alpha, beta = call.attribute("alpha"), call.attribute("beta")
-    product = matmul(call, _transposed(call, a, "transA"), _transposed(call, b, "transB"))
+    alpha, beta = call.attribute("alpha", 1.0), call.attribute("beta", 1.0)
+    product = matmul(call, oriented(call, "A", a), oriented(call, "B", b))
     if not is_float(a) and not all(factor.is_integer() and factor >= 0 for factor in (alpha, beta)):
         product, c = call.in_float64(product), None if c is None else call.in_float64(c)
     product = _scaled(call, product, alpha)

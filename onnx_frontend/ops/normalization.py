@@ -13,7 +13,7 @@ from onnx_frontend.operands import along, biased, ranked, replaced, shaped, wide
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 
-# onnxruntime has layer normalisations in opsets where ONNX has no schema to give this default.
+# onnxruntime has normalisations for which ONNX has no schema to give this default.
 _EPSILON = 1e-5
 
 
@@ -73,20 +73,25 @@ def instance_normalization(call: NodeCall, x: MLOperand, scale: MLOperand, bias:
     return y * along(call, "scale", scale, x, 1) + along(call, "B", bias, x, 1)
 
 
+def normalized_groups(call: NodeCall, x: MLOperand, attribute: str) -> MLOperand:
+    """[batch, groups, channels in a group, *space], with as many groups as the attribute says."""
+    channels, groups = ranked(call, "X", x, 2)[1], call.attribute(attribute)
+    complaint = f"{attribute} is {groups}, which must divide the {channels} channels"
+    call.require(groups > 0 and mlgraph.equal(channels % groups, 0), complaint)
+    x = call.builder.reshape(x, replaced(x.shape, 1, groups, channels // groups))
+    return call.builder.layer_normalization(x, axes=range(2, x.rank), epsilon=call.attribute("epsilon", _EPSILON))
+
+
 @translation("GroupNormalization")
 def group_normalization(call: NodeCall, x: MLOperand, scale: MLOperand, bias: MLOperand) -> MLOperand:
-    builder, channels, groups = call.builder, ranked(call, "X", x, 2)[1], call.attribute("num_groups")
-    complaint = f"num_groups is {groups}, which must divide the {channels} channels"
-    call.require(groups > 0 and mlgraph.equal(channels % groups, 0), complaint)
-    y = builder.reshape(_stashed(call, x)[0], replaced(x.shape, 1, groups, channels // groups))
-    y = builder.layer_normalization(y, axes=range(2, y.rank), epsilon=call.attribute("epsilon"))
+    builder, y = call.builder, normalized_groups(call, _stashed(call, x)[0], "num_groups")
     y = builder.cast(y, x.data_type)
     if call.opset >= 21:  # before, the scale and bias had one value for each group
         y = builder.reshape(y, x.shape)
     return builder.reshape(y * along(call, "scale", scale, y, 1) + along(call, "bias", bias, y, 1), x.shape)
 
 
-@translation("BatchNormalization")
+@translation("BatchNormalization", since=7)
 def batch_normalization(call: NodeCall, x: MLOperand, *parameters: MLOperand) -> list[MLOperand]:
     builder, shape, momentum = call.builder, ranked(call, "X", x, 1), call.attribute("momentum")
     if x.rank == 1 or not call.attribute("spatial", 1):
@@ -111,7 +116,7 @@ def batch_normalization(call: NodeCall, x: MLOperand, *parameters: MLOperand) ->
     return [builder.reshape(y, shape), *running]
 
 
-@translation("MeanVarianceNormalization")
+@translation("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(call: NodeCall, x: MLOperand) -> MLOperand:
     axes = [call.axis(axis, x.rank) for axis in call.attribute("axes")] or range(x.rank)
     centred = x - mean(call, x, axes)

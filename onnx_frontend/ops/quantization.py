@@ -6,7 +6,6 @@ import math
 
 import ml_dtypes
 
-import mlgraph
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
@@ -48,8 +47,8 @@ def quantize_dynamically(call: NodeCall, x: MLOperand) -> list[MLOperand]:
     return [to_levels(call, x / scale, zero, types.UINT8).operand, scale, zero]
 
 
-def is_single(x: MLOperand) -> bool:
-    return math.prod(x.shape) == 1
+def is_single(call: NodeCall, x: MLOperand) -> bool:
+    return call.guards.equal(math.prod(x.shape), 1)
 
 
 def in_blocks(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand, axis: int, block: int) -> MLOperand:
@@ -61,7 +60,7 @@ def in_blocks(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand, axi
 
 def _spread(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand) -> MLOperand:
     axis, block = call.attribute("axis", 1), call.attribute("block_size", 0)
-    if call.guards.decide(mlgraph.equal(math.prod(parameter.shape), 1)) and (parameter.rank <= 1 or not block):
+    if is_single(call, parameter) and (parameter.rank <= 1 or not block):
         return call.builder.reshape(parameter, [])
     if block:
         return in_blocks(call, name, parameter, x, call.axis(axis, x.rank), block)
@@ -80,7 +79,7 @@ def quantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOper
     builder, chosen, precision = call.builder, _chosen_type(call, "output_dtype"), _chosen_type(call, "precision")
     element = (None if zero is None else call.input_types[2]) or chosen or types.UINT8
     call.require(chosen in (None, element), f"output_dtype is {chosen}, but the zero point is {element}")
-    call.require(element.name.endswith(("int4", "int8", "int16")), f"nothing can be quantised to {element}")
+    call.require("int" in element.name and element.bits <= 16, f"nothing can be quantised to {element}")
 
     def rounded(value: MLOperand) -> MLOperand:
         return types.convert(builder, value, precision or types.FLOAT)

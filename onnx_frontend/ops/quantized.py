@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.contrib import microsoft
-from onnx_frontend.operands import along, as_matrices, biased, filled, move_axis, ranked, shaped, widened
+from onnx_frontend.operands import along, as_matrices, biased, channels_first, filled, ranked, shaped, widened
 from onnx_frontend.ops import pooling
 from onnx_frontend.ops.convolution import convolve, with_bias
+from onnx_frontend.ops.matrix import oriented
 from onnx_frontend.ops.quantization import dequantize, is_single, quantize_dynamically, to_levels
-from onnx_frontend.ops.transformers import attend_to_self
+from onnx_frontend.ops.reduction import softmax_rows
+from onnx_frontend.ops.transformers import attend_to_self, embed_layer_normalization
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 
 
 def _per_line(call: NodeCall, name: str, parameter: MLOperand, matrix: MLOperand, axis: int) -> MLOperand:
     """A parameter of the whole matrix, or of each row (axis -2) or column (-1), ready to broadcast."""
-    if is_single(parameter):
+    if is_single(call, parameter):
         return call.builder.reshape(parameter, [])
     if parameter.rank == 1:
         return along(call, name, parameter, matrix, axis)
@@ -60,7 +61,7 @@ def _floats(call: NodeCall, sums: MLOperand) -> MLOperand:
 
 
 def _whole(call: NodeCall, name: str, parameter: MLOperand) -> MLOperand:
-    call.require(is_single(parameter), f"{name} has shape {list(parameter.shape)}, but must be a single value")
+    call.require(is_single(call, parameter), f"{name} has shape {list(parameter.shape)}, but must be a single value")
     return widened(call, call.builder.reshape(parameter, []))
 
 
@@ -150,11 +151,9 @@ def quantized_gemm(
     y_scale: MLOperand | None,
     y_zero_point: MLOperand | None,
 ) -> MLOperand | Typed:
-    def oriented(name: str, x: MLOperand) -> MLOperand:
-        ranked(call, name, x, 2, 2)
-        return call.builder.transpose(x) if call.attribute(f"trans{name}", 0) else x
-
-    a, b = oriented("A", a), oriented("B", b)
+    ranked(call, "A", a, 2, 2)
+    ranked(call, "B", b, 2, 2)
+    a, b = oriented(call, "A", a), oriented(call, "B", b)
     sums = _floats(call, biased(_sums(call, a, a_zero_point, b, b_zero_point), c))
     step = _step(call, a, a_scale, b, b_scale) * float(call.attribute("alpha", 1.0))
     if y_scale is None:
@@ -163,7 +162,7 @@ def quantized_gemm(
 
 
 def _per_filter(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand, axis: int) -> MLOperand:
-    return _whole(call, name, parameter) if is_single(parameter) else along(call, name, parameter, x, axis)
+    return _whole(call, name, parameter) if is_single(call, parameter) else along(call, name, parameter, x, axis)
 
 
 @translation("ConvInteger")
@@ -184,6 +183,12 @@ def qlinear_conv(call: NodeCall, *inputs: MLOperand) -> Typed:
     sums = with_bias(call, conv_integer(call, x, w, x_zero, w_zero), bias[0] if bias else None)
     step = _whole(call, "x_scale", x_scale) * _per_filter(call, "w_scale", w_scale, sums, 1)
     return _levels(call, _floats(call, sums) * (step / _whole(call, "y_scale", y_scale)), y_zero, x)
+
+
+@microsoft("QLinearConv")
+def qlinear_conv_in_either_layout(call: NodeCall, x: MLOperand, *rest: MLOperand) -> MLOperand:
+    is_last = call.attribute("channels_last", 0)
+    return channels_first(call, x, lambda x: qlinear_conv(call, x, *rest).operand, is_last=is_last)
 
 
 # The rest dequantise, compute in float32, and quantise again.
@@ -213,19 +218,13 @@ def _requantized(op_type: str, arity: int, compute: Callable[..., MLOperand]) ->
         return _levels(call, compute(call, *_reals(call, triples)) / _whole(call, "the output's scale", scale), zero, x)
 
 
-def _in_either_layout(pool: Callable[[NodeCall, MLOperand], MLOperand]) -> Callable[..., MLOperand]:
-    def compute(call: NodeCall, x: MLOperand) -> MLOperand:
-        channels = -1 if call.attribute("channels_last", 0) else 1
-        return move_axis(call, pool(call, move_axis(call, x, channels, 1)), 1, channels)
-
-    return compute
+def _in_either_layout(call: NodeCall, x: MLOperand, pool: Callable[[NodeCall, MLOperand], MLOperand]) -> MLOperand:
+    return channels_first(call, x, lambda x: pool(call, x), is_last=call.attribute("channels_last", 0))
 
 
 def _softmax(call: NodeCall, x: MLOperand) -> MLOperand:
     axis = call.axis(call.attribute("axis", -1), x.rank)
-    if call.attribute("opset") >= 13:
-        return call.builder.softmax(x, axis)
-    rows = call.builder.reshape(x, [*x.shape[:axis], math.prod(x.shape[axis:])])
+    rows = softmax_rows(call, x, axis, call.attribute("opset"))
     return call.builder.reshape(call.builder.softmax(rows, axis), x.shape)
 
 
@@ -234,8 +233,20 @@ _requantized("QLinearMul", 2, lambda _, a, b: a * b)
 _requantized("QLinearSigmoid", 1, lambda call, x: call.builder.sigmoid(x))
 _requantized("QLinearLeakyRelu", 1, lambda call, x: call.builder.leaky_relu(x, alpha=call.attribute("alpha", 0.01)))
 _requantized("QLinearSoftmax", 1, _softmax)
-_requantized("QLinearAveragePool", 1, _in_either_layout(pooling.average_pool))
-_requantized("QLinearGlobalAveragePool", 1, _in_either_layout(pooling.global_average_pool))
+_requantized("QLinearAveragePool", 1, lambda call, x: _in_either_layout(call, x, pooling.average_pool))
+_requantized("QLinearGlobalAveragePool", 1, lambda call, x: _in_either_layout(call, x, pooling.global_average_pool))
+
+
+@microsoft("QEmbedLayerNormalization")
+def quantized_embed_layer_normalization(
+    call: NodeCall, input_ids: MLOperand, segment_ids: MLOperand | None, *rest: MLOperand | None
+) -> list[MLOperand]:
+    """After the ids come three embeddings, gamma and beta, the mask, and then those five's scales and zero points."""
+    call.require(len(rest) == 16, f"it has {2 + len(rest)} inputs, but must have 18")
+    words, positions, segments, gamma, beta = zip(rest[:5], rest[6:11], rest[11:], strict=True)
+    tables = _real(call, *words), _real(call, *positions), None if segments[0] is None else _real(call, *segments)
+    affine = _real(call, *gamma), _real(call, *beta)
+    return embed_layer_normalization(call, input_ids, segment_ids, *tables, *affine, rest[5], None)
 
 
 @microsoft("QLinearConcat")

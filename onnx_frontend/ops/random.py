@@ -79,7 +79,7 @@ def multinomial(call: NodeCall, logits: MLOperand) -> Typed:
     return Typed(builder.arg_max(scores, 2), element)
 
 
-@translation("Dropout")
+@translation("Dropout", since=7)
 def dropout(
     call: NodeCall, x: MLOperand, ratio: MLOperand | None = None, training: MLOperand | None = None
 ) -> list[MLOperand]:

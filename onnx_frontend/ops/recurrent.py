@@ -9,7 +9,7 @@ from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.contrib import microsoft
 from onnx_frontend.operands import biased, check_range, masked, move_axis, narrow, ramp, ranked, shaped
-from onnx_frontend.ops.fused import activation
+from onnx_frontend.ops.activation import Activation, named_activation
 from onnx_frontend.ops.quantization import dequantize
 from onnx_frontend.registry import translation
 
@@ -58,14 +58,14 @@ class _Layer:
         if bias is not None:
             self.add_to_projection(self._call.builder.add(*self.per_direction("B", bias, 2, self._width)))
 
-    def activations(self, *defaults: str) -> list[Callable[[MLOperand], MLOperand]]:
+    def activations(self, *defaults: str) -> list[Activation]:
         call, count = self._call, len(defaults)
         names = call.attribute("activations", None) or defaults * self.directions
         complaint = f"activations is {names}, but must have {count} for each direction"
         call.require(len(names) in (count * self.directions, count * 2), complaint)
         coefficients = [call.attribute(f"activation_{name}", []) for name in ("alpha", "beta")]
         sources = list(map(iter, coefficients))
-        functions = [activation(call, name, *sources) for name in names[: count * self.directions]]
+        functions = [named_activation(call, name, *sources) for name in names[: count * self.directions]]
 
         def applied(role: int, x: MLOperand) -> MLOperand:
             results = [function(x) for function in functions[role::count]]

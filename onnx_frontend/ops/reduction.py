@@ -31,7 +31,9 @@ def reduce(call: NodeCall, x: MLOperand, axes: MLOperand | None = None) -> MLOpe
     )
     reduced = listed if call.attribute("noop_with_empty_axes", 0) else listed or range(x.rank)
     x = fractional(call, x) if call.op_type in _FRACTIONAL else x
-    method = getattr(call.builder, (_EXACT | _FRACTIONAL)[call.op_type])
+    # ONNX leaves the mean of nothing undefined, and onnxruntime gives 0.
+    op_type = "ReduceSum" if call.op_type == "ReduceMean" and 0 in x.shape else call.op_type
+    method = getattr(call.builder, (_EXACT | _FRACTIONAL)[op_type])
     result: MLOperand = method(x, axes=reduced, keep_dimensions=bool(call.attribute("keepdims")))
     is_empty_truth = call.input_types[0] is types.BOOL and 0 in x.shape
     return types.convert(call.builder, result, types.BOOL) if is_empty_truth else result
@@ -99,12 +101,17 @@ def log_softmax(call: NodeCall, x: MLOperand, axis: int) -> MLOperand:
     return shifted - builder.ext.apply("log1p", others + builder.relu(ties - 1))
 
 
+def softmax_rows(call: NodeCall, x: MLOperand, axis: int, opset: int) -> MLOperand:
+    """Before opset 13, a softmax spans `axis` and all the axes after it."""
+    return x if opset >= 13 else call.builder.reshape(x, [*x.shape[:axis], math.prod(x.shape[axis:])])
+
+
 @translation("Softmax", "LogSoftmax", "Hardmax")
 def softmax(call: NodeCall, x: MLOperand) -> MLOperand:
     builder, axis = call.builder, call.axis(call.attribute("axis"), x.rank)
     if 0 in x.shape:
         return x
-    rows = x if call.opset >= 13 else builder.reshape(x, [*x.shape[:axis], math.prod(x.shape[axis:])])
+    rows = softmax_rows(call, x, axis, call.opset)
     if call.op_type == "Softmax":
         result = builder.softmax(rows, axis)
     elif call.op_type == "LogSoftmax":

@@ -15,7 +15,7 @@ import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import filled, masked, narrow, ramp, replaced, widened
+from onnx_frontend.operands import filled, masked, narrow, ramp, replaced, shaped, widened
 from onnx_frontend.registry import translation
 
 _TRANSFORMS = (
@@ -74,7 +74,7 @@ def as_real(call: NodeCall, x: MLOperand) -> MLOperand:
     element = call.input_types[0]
     if element is None or element is types.BOOL:
         call.fail("bool cannot be interpolated")
-    return call.builder.cast(x, "float32") if element.numpy.itemsize <= 2 else call.in_float64(x)
+    return call.builder.cast(x, "float32") if element.bits <= 16 else call.in_float64(x)
 
 
 def saturated(call: NodeCall, y: MLOperand) -> MLOperand:
@@ -122,8 +122,10 @@ def resize(
         stretches = _fitted(call, [x.shape[axis] for axis in axes], counts, policy)
     if method.transform != "tf_crop_and_resize":
         roi = None
-    elif roi is None or roi.shape != (2 * len(axes),):
-        call.fail(f"tf_crop_and_resize needs a roi of {2 * len(axes)} items")
+    elif roi is None:
+        call.fail("tf_crop_and_resize needs a roi")
+    else:
+        roi = shaped(call, "roi", roi, [2 * len(axes)])
     return _resample(call, x, dict(zip(axes, stretches, strict=True)), method, roi)
 
 

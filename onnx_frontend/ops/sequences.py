@@ -72,7 +72,7 @@ def sequence_at(call: NodeCall | ControlCall, sequence: Operands | Tensors, posi
 def sequence_length(call: NodeCall | ControlCall, sequence: Operands | Tensors) -> MLOperand | Tensor:
     if isinstance(call, NodeCall):
         return call.scalar(len(sequence.items), "int64")
-    return Tensor(np.array(len(sequence.items), np.int64), types.INT64, varying_items=frozenset([0]))
+    return Tensor(np.array(len(sequence.items), np.int64), types.INT64, item_names=("length",))
 
 
 @translation("ConcatFromSequence")

@@ -17,9 +17,9 @@ from onnx_frontend.registry import translation
 _BEYOND = 2**31 - 1
 
 
-@translation("Slice")
+@translation("Slice", "DynamicSlice")
 def slice_(call: NodeCall, x: MLOperand, *bounds: MLOperand | None) -> MLOperand:
-    if call.opset < 10:
+    if call.op_type == "Slice" and call.opset < 10:
         starts, ends, axes, steps = call.attribute("starts"), call.attribute("ends"), call.attribute("axes", None), None
     else:
         starts, ends, axes, steps = (

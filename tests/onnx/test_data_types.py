@@ -35,6 +35,13 @@ def cast(x, code, dtype):
     Case("Sub", [np.uint16([1, 65535]), np.uint16([2, 1])], expected=np.subtract),
     Case("Abs", [np.int16([-32768, -5])], expected=np.abs),
     cast(i64([2**40 + 40000, -1]), TensorProto.INT16, np.int16),
+    *(Case("Cast", [f32([-1.5, 2.7, 255.9, 300, -200])], {"to": to}) for to in (TensorProto.UINT8, TensorProto.INT8)),
+    Case(
+        "Cast",
+        [f32([2.5, 2.7, 8, -9])],
+        {"to": TensorProto.INT4},
+        expected=lambda _: np.array([2, 3, -8, 7], ml_dtypes.int4),
+    ),
     cast(np.int16([-1, 5]), TensorProto.UINT16, np.uint16),
     cast(np.uint16([65535]), TensorProto.FLOAT, np.float32),
     cast(f32([1 + 2**-8, 1 + 3 * 2**-8, 3.4e38, -np.inf, np.nan]), TensorProto.BFLOAT16, BFLOAT16),

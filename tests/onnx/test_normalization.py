@@ -35,6 +35,12 @@ def per_group(x, scale, bias):
     return (standard * scale[:, None] + bias[:, None]).reshape(x.shape)
 
 
+def skip_group_norm(x, gamma, beta, skip, bias):
+    total = x + skip[:, None, None] + bias
+    y = np.moveaxis(per_group(np.moveaxis(total, -1, 1), np.ones(2, "f4"), np.zeros(2, "f4")), 1, -1) * gamma + beta
+    return [y / (1 + np.exp(-y)), total]
+
+
 def embedding(words):
     tables = [Const(floats(rows, 8)) for rows in (9, 6, 2)]
     return [words, ids(2, 2, 4), *tables, *vectors(2, 8), np.tri(2, 4, 1, dtype=np.int32)]
@@ -70,6 +76,20 @@ def embedding(words):
         "com.microsoft.SkipSimplifiedLayerNormalization", with_skip(*vectors(2, 12)), outputs=4, sizes=SIZES, graphs=2
     ),
     Case("com.microsoft.EmbedLayerNormalization", embedding(ids(9, 2, 4)), outputs=3),
+    Case(
+        "com.microsoft.GroupNorm",
+        [900 * floats(2, 3, 2, 4, dtype="f2"), *vectors(2, 3)],
+        {"groups": 3, "activation": 0, "channels_last": 0},
+        expected=lambda x, gamma, beta: per_group(x.astype("f4"), gamma, beta).astype("f2"),
+        **HALF,
+    ),
+    Case(
+        "com.microsoft.SkipGroupNorm",
+        [floats(2, 3, 2, 6), *vectors(2, 6), floats(2, 6), floats(6)],
+        {"groups": 2, "activation": 1},
+        outputs=2,
+        expected=skip_group_norm,
+    ),
 )
 def test_values(context, case):
     check(context, case)

@@ -133,6 +133,23 @@ OUTPUT = described(0.0313, 110)
         ],
         {"num_heads": 2},
     ),
+    Case(
+        "com.microsoft.QLinearConv",
+        [*quantised(1, 4, 5, 3), *quantised(2, 3, 2, 2), *described(0.113, 100)],
+        {"channels_last": 1},
+    ),
+    Case(
+        "com.microsoft.QEmbedLayerNormalization",
+        [
+            *(integers(0, high, 2, 3, dtype=np.int32) for high in (9, 2)),
+            *(Const(levels(*shape, seed=seed)) for seed, shape in enumerate([(9, 8), (6, 8), (2, 8), (8,), (8,)])),
+            np.int32([[1, 1, 0], [1, 0, 0]]),
+            *(Const(f32(scale)) for scale in (0.01, 0.02, 0.03, 0.004, 0.005)),
+            *(Const(np.uint8(zero)) for zero in (120, 100, 90, 0, 128)),
+        ],
+        outputs=2,
+    ),
+    Case("com.microsoft.QuantizeLinear", [TIES, *described(0.25, 3, np.int16)]),
     Case("com.microsoft.QLinearAdd", [*quantised(3, 4), *quantised(4, scale=0.0171), *OUTPUT]),
     Case("com.microsoft.QLinearMul", [*quantised(3, 4), *quantised(3, 1), OUTPUT[0]]),
     Case("com.microsoft.QLinearSigmoid", [*quantised(9, zero=-3, dtype=np.int8), *described(1 / 256, -128, np.int8)]),

@@ -67,9 +67,10 @@ def test_batch_first_layout(host):
     assert_same(InferenceSession(second, context=host).run(None, swapped), [np.moveaxis(x, -2, 0) for x in expected])
 
 
-@pytest.mark.parametrize("scales", [f32([0.004, 0.006]), 0.002 + abs(floats(2, 16)) / 400])
+@pytest.mark.parametrize("scales", [f32([0.008, 0.012]), 0.004 + abs(floats(2, 16)) / 200])
 def test_quantised_lstm_is_within_the_error_of_quantising_its_state(host, scales):
-    w, r = (Const(integers(-127, 128, 2, size, 16, dtype=np.int8)) for size in (3, HIDDEN))
+    # Without VNNI, onnxruntime saturates sums of pairs of uint8 times int8, so the weights have 7 bits.
+    w, r = (Const(integers(-64, 64, 2, size, 16, dtype=np.int8)) for size in (3, HIDDEN))
     parameters = [Const(scales), Const(np.zeros(scales.shape, np.int8))] * 2
     inputs = [floats(5, 2, 3), w, r, Const(floats(2, 32)), *[None] * 4, *parameters]
     attributes = {"hidden_size": HIDDEN, "direction": "bidirectional"}

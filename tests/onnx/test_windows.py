@@ -15,6 +15,12 @@ def images(channels, *rest):
     return lambda batch, height, width: [floats(batch, channels, height, width), *rest]
 
 
+def causal(x, w, bias, past):
+    whole, length = np.concatenate([past, x], 2), x.shape[2]
+    y = whole[..., :length] * w[:, :, 0] + whole[..., 3:] * w[:, :, 1] + bias[:, None]
+    return [y / (1 + np.exp(-y)), whole[..., length:]]
+
+
 @cases(
     Case("Conv", [floats(2, 4, 11), weights(6, 2, 3), weights(6)], {"group": 2, "dilations": [2], "pads": [3, 1]}),
     Case("Conv", [floats(1, 2, 4, 5, 6), floats(3, 2, 2, 3, 2)], {"strides": [2, 1, 3], "auto_pad": "VALID"}),
@@ -44,6 +50,21 @@ def images(channels, *rest):
         {"strides": [2, 1], "dilations": [2, 1], "pads": [1, 0, 0, 1]},
     ),
     Case(
+        "com.microsoft.NhwcConv",
+        [floats(1, 5, 4, 2), weights(3, 1, 2, 2), weights(3)],
+        {"kernel_shape": [1, 2]},
+        expected=lambda x, w, bias: x[:, :, :-1] @ w[:, 0, 0].T + x[:, :, 1:] @ w[:, 0, 1].T + bias,
+    ),
+    Case(
+        "CausalConvWithState",
+        lambda batch, length: [floats(batch, 4, length), weights(4, 1, 2), weights(4), floats(batch, 4, 3, seed=1)],
+        {"dilation": 3, "activation": "silu"},
+        opset=29,
+        outputs=2,
+        sizes=[(2, 5), (3, 2), (2, 0)],
+        expected=causal,
+    ),
+    Case(
         "com.microsoft.FusedConv",
         [floats(1, 2, 5, 5), weights(3, 2, 3, 3), weights(3), floats(1, 3, 3, 3)],
         {"activation": "Clip", "activation_params": [-1.0, 2.0]},
@@ -70,6 +91,7 @@ OVERHANGING = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 1, 1, 0], 
         {"kernel_shape": [50, 51]},
         expected=lambda x: x[..., :1, :1],
     ),
+    Case("com.microsoft.NhwcMaxPool", [integers(0, 256, 1, 6, 7, 3, dtype="u1")], OVERHANGING),
     Case("LpPool", [floats(1, 2, 6, 7)], OVERHANGING | {"p": 3}),
     Case("GlobalAveragePool", images(4), sizes=IMAGES, graphs=2),
     Case("GlobalMaxPool", [floats(2, 3, 5, dtype="f2")]),
