@@ -18,6 +18,7 @@ from onnx_frontend.options import (
     set_default_logger_severity,
     set_default_logger_verbosity,
     set_global_thread_pool_sizes,
+    set_seed,
 )
 from onnx_frontend.ort_value import OrtValue
 from onnx_frontend.providers import get_all_providers, get_available_providers, get_device, shared_context
@@ -58,6 +59,7 @@ __all__ = [
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_global_thread_pool_sizes",
+    "set_seed",
     "shared_context",
     "translation",
 ]

@@ -55,8 +55,8 @@ class Backend(base.Backend):
         """The keywords are InferenceSession's."""
         if not cls.supports_device(device):
             raise InvalidArgument(f"the device is {device!r}, but must be one of {_DEVICE_TYPES}, or such as 'GPU:1'")
-        providers = [(GPU, {"device_id": device.partition(":")[2] or 0})]
-        return BackendRep(InferenceSession(model, **{"providers": providers} | kwargs))
+        kwargs.setdefault("providers", [(GPU, {"device_id": device.partition(":")[2] or 0})])
+        return BackendRep(InferenceSession(model, **kwargs))
 
     @classmethod
     def run_node(

@@ -105,6 +105,17 @@ class RunOptions:
         return _entry(self._entries, key)
 
 
+class Defaults:
+    """What the sessions made from now on have, unless they are told otherwise."""
+
+    seed: int | None = None
+
+
+def set_seed(seed: int, /) -> None:
+    """Make random operators repeatable in the sessions made from now on. The numbers are not onnxruntime's."""
+    Defaults.seed = seed
+
+
 def set_default_logger_severity(severity: int, /) -> None:
     """Set the level of the "mlgraph" logger, from 0 for everything to 4 for fatal errors only."""
     if severity not in range(len(_SEVERITIES)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import gc
 import os
 import warnings
 import weakref
@@ -20,7 +21,7 @@ from onnx_frontend.engine import Engine
 from onnx_frontend.errors import Fail, InvalidArgument
 from onnx_frontend.interface import ModelMetadata, NodeArg, described, metadata, override_sizes
 from onnx_frontend.loading import Model, Source, load
-from onnx_frontend.options import GraphOptimizationLevel, RunOptions, SessionOptions
+from onnx_frontend.options import Defaults, GraphOptimizationLevel, RunOptions, SessionOptions
 from onnx_frontend.ort_value import OrtValue, as_feeds, as_values
 from onnx_frontend.providers import CPU, GPU, ProviderOptions, Providers, device_id_of, shared_context
 from onnx_frontend.recording import Recording
@@ -59,13 +60,16 @@ class InferenceSession:
         device_id = device_id_of(providers, provider_options)
         if device_id and context is not None:
             raise InvalidArgument("give either a context or a device_id")
-        self._device_id = device_id or 0
-        self._seed = seed
+        self._device_id = None if context else device_id or 0
+        self._seed = Defaults.seed if seed is None else seed
         # Libraries read this, as it is in onnxruntime.
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
-        model = load(path_or_bytes)
+        if context is None:
+            model, context = _load_while_opening(path_or_bytes, device_id or 0)
+        else:
+            model = load(path_or_bytes)
         override_sizes(model, self._options)
-        self._open(model, context or shared_context(self._device_id))
+        self._open(model, context)
 
     def _open(self, model: Model, context: MLContext) -> None:
         self._engine: Engine | None = self._new_engine(model, context)
@@ -84,10 +88,12 @@ class InferenceSession:
         return engine
 
     def close(self) -> None:
-        """Release the model, on the device and on the host. Runs that have not ended fail; earlier results live on."""
+        """Release the model, on the device and on the host. Queued runs fail, and earlier results live on."""
         engine, self._engine = self._engine, None
         if engine is not None:
             engine.release()
+            del engine
+            gc.collect()  # traced segments refer to each other, and to the weights on the host
             self._worker.shutdown(wait=False)
             self.end_profiling()
 
@@ -105,7 +111,8 @@ class InferenceSession:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         model, accelerated = state["_engine"]
-        self._open(model, shared_context(self._device_id) if accelerated else mlgraph.create_context(accelerated=False))
+        context = shared_context(self._device_id or 0) if accelerated else mlgraph.create_context(accelerated=False)
+        self._open(model, context)
 
     # The model
 
@@ -143,7 +150,8 @@ class InferenceSession:
         return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {GPU: {"device_id": str(self._device_id)}, CPU: {}} if self.context.accelerated else {CPU: {}}
+        options = {} if self._device_id is None else {"device_id": str(self._device_id)}
+        return {GPU: options, CPU: {}} if self.context.accelerated else {CPU: {}}
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
@@ -271,6 +279,14 @@ class InferenceSession:
 
     def get_profiling_start_time_ns(self) -> int:
         return self._recording.start_ns if self._recording else 0
+
+
+def _load_while_opening(source: Source, device_id: int) -> tuple[Model, MLContext]:
+    """Reading a file and starting a driver both release the GIL, so the longer hides the shorter."""
+    with ThreadPoolExecutor(1) as pool:
+        loading = pool.submit(load, source)
+        context = shared_context(device_id)
+    return loading.result(), context
 
 
 def _checked(name: str, options: Any, kind: type) -> Any:

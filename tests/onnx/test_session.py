@@ -1,15 +1,21 @@
-"""InferenceSession: feeds, outputs, reuse of compiled work, and operators of the user's own."""
+"""InferenceSession: feeds, outputs, threads, life cycle, reuse of compiled work, and the user's own operators."""
 
+import gc
+import pickle
 import re
+import shutil
+import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import mlgraph
-from onnx_frontend import InferenceSession, InvalidArgument, ModelError, NodeArg, registry, segments
-from tests.onnx.models import assert_same, compare, f32, floats, graphs_built, i64, model, node, value
+from onnx_frontend import InferenceSession, InvalidArgument, ModelError, NodeArg, SessionOptions, registry, segments
+from tests.onnx.models import assert_same, compare, f32, floats, graph, graphs_built, i64, model, node, value
 
 
 @pytest.fixture
@@ -42,6 +48,7 @@ def test_feeds_may_be_lists_or_any_layout(session, feed):
     [
         (None, {}, r"missing: 'x' \(tensor\(float\), shape \['x_0', 3\]\)"),
         (None, {"x": floats(1, 3), "w": 1}, "no input 'w'"),
+        ("y", {"x": floats(1, 3)}, r"must be a list, such as \['y'\]"),
         (["w"], {"x": floats(1, 3)}, "no output 'w'"),
         (None, {"x": np.zeros((1, 3))}, "'x' must be float32, not float64"),
         (None, {"x": floats(1, 4)}, r"'x' must have shape \['x_0', 3\], not \[1, 4\]"),
@@ -60,18 +67,115 @@ def test_tensors_stay_on_the_device(session):
     assert_same(session.run(None, {"x": kept}), [floats(2, 3), fetched])
 
 
-def test_threads_share_a_session(session):
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda n: session.run(["y"], {"x": floats(n, 3)})[0], range(24)))
-    assert_same(results, [-floats(n, 3) for n in range(24)])
+def test_eight_threads_each_get_their_own_answers(context):
+    """Sizes change, one input decides a shape, and the host's step splits the model, so threads trace side by side."""
+    nodes = [
+        node("Reshape", "x shape", "rows"),
+        node("Relu", "rows", "y"),
+        node("NonZero", "y", "at"),
+        node("Neg", "at", "z"),
+    ]
+    runs = [{"x": floats(6 * (1 + n % 5), seed=n), "shape": i64([-1, 2 + n % 2])} for n in range(160)]
+    session, interval = InferenceSession(model(nodes, runs, "y z"), context=context), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            results = list(pool.map(lambda feeds: session.run(None, feeds), runs))
+    finally:
+        sys.setswitchinterval(interval)
+    rows = [np.maximum(feeds["x"].reshape(feeds["shape"]), 0) for feeds in runs]
+    assert_same(results, [[y, -np.stack(np.nonzero(y))] for y in rows])
 
 
-def test_outputs_that_are_inputs_or_constants_are_copies(context):
-    feeds, constants = {"x": floats(3)}, {"w": floats(2)}
-    session = InferenceSession(model([], [feeds], "x w", constants), context=context)
-    for output in session.run(None, feeds):
-        output[:] = 0
-    assert_same(session.run(None, feeds), [floats(3), floats(2)])
+@pytest.mark.parametrize("on_device", [False, True])
+def test_no_result_aliases_a_feed_another_result_or_a_later_run(context, on_device):
+    nodes = [node("Identity", "x", "same"), node("Neg", "x", "y"), node("Identity", "y", "twin")]
+    x, names = floats(3), ["x", "same", "y", "y", "twin", "w"]
+    session = InferenceSession(model(nodes, [{"x": x}], "x same y twin w", {"w": 2 * x}), context=context)
+    read, write = (context.read_tensor, context.write_tensor) if on_device else (np.array, np.copyto)
+
+    def run(feed):
+        return session.run(names, {"x": feed}, on_device=names if on_device else ())
+
+    feed = run(x)[0]
+    held = [feed, *run(feed), *run(feed)]
+    assert_same(list(map(read, held)), [x, *[x, x, -x, -x, -x, 2 * x] * 2])
+    for number, each in enumerate(held):
+        write(each, f32([number] * 3))
+    assert_same(list(map(read, run(x))), [x, x, -x, -x, -x, 2 * x])
+    assert [read(each)[0] for each in held] == list(range(len(held)))
+
+
+def test_kernels_and_profile_cover_every_graph_of_a_run(gpu):
+    body = graph([node("Identity", "go", "again"), node("Sin", "a", "b")], "i go a", "again b")
+    nodes = [node("Neg", "x", "first"), node("Loop", "count _ first", "looped", body=body), node("Abs", "looped", "y")]
+    feeds = {"count": i64(2), "x": floats(3)}
+    session = InferenceSession(model(nodes, [feeds], "y"), context=gpu)
+    listed, timed = session.kernels(feeds), session.profile(feeds)
+    assert [kernel.operators for kernel in listed] == [("Neg first",), ("Sin b",), ("Sin b",), ("Abs y",)]
+    assert [kernel._replace(seconds=None) for kernel in timed] == listed
+    assert all(kernel.seconds >= 0 for kernel in timed)
+
+
+@pytest.mark.parametrize("closed", [True, False], ids=["closed", "dropped"])
+def test_device_memory_is_released_at_once(gpu, closed):
+    feeds, weights = {"x": floats(1, 512)}, floats(512, 512)
+    session = InferenceSession(model([node("MatMul", "x w", "y")], [feeds], "y", {"w": weights}), context=gpu)
+    (kept,) = session.run(None, feeds, on_device=["y"])
+    gc.collect()
+    gc.disable()
+    try:
+        held = gpu.usage["bytes"]
+        if closed:
+            session.close()
+        else:
+            del session
+        assert held - gpu.usage["bytes"] >= weights.nbytes
+    finally:
+        gc.enable()
+    assert_same(gpu.read_tensor(kept), feeds["x"] @ weights, atol=1e-4)
+
+
+def test_closing_frees_the_weights_on_the_host(host):
+    feeds, weights = {"x": floats(1, 512)}, floats(512, 512)
+    proto = model([node("MatMul", "x w", "y")], [feeds], "y", {"w": weights})
+    tracemalloc.start()
+    try:
+        with InferenceSession(proto, context=host) as session:
+            session.run(None, feeds)
+            held, _ = tracemalloc.get_traced_memory()
+        assert held - tracemalloc.get_traced_memory()[0] >= weights.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_closed_session_says_so(session):
+    with session as entered:
+        entered.run(None, feeds := {"x": floats(1, 3)})
+    session.close()
+    for use in (session.run, session.run_async):
+        with pytest.raises(mlgraph.InvalidStateError, match="the session is closed"):
+            use(None, feeds)
+    with pytest.raises(mlgraph.InvalidStateError, match="the session is closed"):
+        pickle.dumps(session)
+
+
+def test_a_pickle_carries_external_data_and_options(context, tmp_path):
+    branch = graph([node("Add", "x inner", "sum")], "", "sum", {"inner": floats(3, seed=1)})
+    nodes = [node("If", "flag", "a", then_branch=branch, else_branch=branch), node("Mul", "a w", "y")]
+    runs = [{"x": floats(n, 3), "flag": np.array(True)} for n in (2, 1)]
+    proto = model(nodes, runs, "y", {"w": floats(3)})
+    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    options = SessionOptions()
+    options.add_free_dimension_override_by_name("x_0", 2)
+    session = InferenceSession(tmp_path / "model.onnx", options, context=context)
+    expected = session.run(None, runs[0])
+    shutil.rmtree(tmp_path)
+    copy = pickle.loads(pickle.dumps(session))
+    session.close()
+    assert copy.context.adapter == context.adapter and copy.get_inputs()[0].shape == [2, 3]
+    assert_same(copy.run(None, runs[0]), expected)
+    assert_same(expected, [(floats(2, 3) + floats(3, seed=1)) * floats(3)])
 
 
 def test_an_output_must_have_its_declared_type(host):
