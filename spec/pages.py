@@ -77,6 +77,8 @@ def api_reference() -> str:
         " of operands.",
         "A `Dim` is an integer or an expression over named dimensions. A `Size` is a `Dim` or the name of a dimension."
         " Every\noperator takes a `label`, which its errors quote.",
+        f"A `data_type` is one of {', '.join(dtype for dtype in DataType if dtype in ANY)}."
+        "\nIt is typed `str` because it is so often computed, as in `array.dtype.name`.",
         "## Functions",
     ]
     exported = {name: getattr(mlgraph, name) for name in mlgraph.__all__}

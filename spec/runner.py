@@ -38,10 +38,21 @@ def case_files(folder: Path) -> list[Path]:
 
 def run_file(context: mlgraph.MLContext, path: Path) -> Results:
     results: Results = {outcome: [] for outcome in _OUTCOMES}
-    for case in json.loads(path.read_bytes()):
+    try:
+        cases = _read_cases(path)
+    except ValueError as error:
+        return results | {"failed": [f"the file cannot be read: {error}"]}
+    for case in cases:
         outcome, reason = _run_case(context, case)
         results[outcome].append(f"{case['name']}: {reason}" if reason else case["name"])
     return results
+
+
+def _read_cases(path: Path) -> list[Json]:
+    cases = json.loads(path.read_bytes())
+    if not isinstance(cases, list) or not all(isinstance(case, dict) and "name" in case for case in cases):
+        raise ValueError("it must be a list of cases, each with a name")
+    return cases
 
 
 def _run_case(context: mlgraph.MLContext, case: Json) -> tuple[str, str]:

@@ -74,11 +74,7 @@ class Extensions:
 
     def sizes(self, sizes: Sequence[Dim], *, data_type: str = "int64") -> MLOperand:
         """A list of sizes, such as an operand's shape, as a 1-D tensor."""
-        call = self._builder._call("sizes", "")
-        dtype = call.data_type("data_type", data_type)
-        parts = [build.reshape(build.size(size, dtype), [1]) for size in call.items("sizes", sizes)]
-        call.check_size("the output", dtype, (len(parts),))
-        return MLOperand(self._builder, build.concat(parts, 0) if parts else build.fill(0, dtype, [0]))
+        return self._builder._apply(extensions.sizes, "", sizes=sizes, data_type=data_type)
 
     # Values known while building
 
@@ -268,5 +264,5 @@ class Extensions:
         return self._builder._node(self._builder._call(method, ""), "the argument", operand)
 
     def _index(self, call: Call, shape: Shape, locate: Locator) -> list[Any]:
-        items = locate(*views.axes(shape))
+        items = call.items("the index", locate(*views.axes(shape)))
         return [self._builder._node(call, "the index", i) if isinstance(i, MLOperand) else i for i in items]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import FUNCTIONS
 from mlgraph.ir.nodes import Combiner, Input, Node
 from mlgraph.ops import matrix
-from mlgraph.ops.declare import FLOATS, INTEGERS, NIBBLES, NUMBERS, Call, Takes, operator
+from mlgraph.ops.declare import FLOATS, INTEGERS, MAX_COUNT, NIBBLES, NUMBERS, Call, Takes, operator
 
 _ANY = Takes(NUMBERS | NIBBLES)
 _NUMBERS = Takes()
@@ -48,9 +49,18 @@ def iota(call: Call, shape: Sequence[Dim], value: Callable[..., Dim], data_type:
     call.require(dtype in _INDICES.dtypes, f"data_type is {dtype}, but must be int32 or int64")
     sizes = call.dims("shape", shape)
     call.check_size("the output", dtype, sizes)
-    if 0 not in sizes and isinstance(expression := value(*views.axes(sizes)), Expr):
+    expression = 0 if 0 in sizes else _expression(call, "the value", value(*views.axes(sizes)))
+    if isinstance(expression, Expr):
         _require_between(call, expression, -(2**31), 2**31 - 1, f"the value {expression} must fit in int32")
-    return build.iota(sizes, lambda *index: _plain(value(*index)), dtype)
+    return build.iota(sizes, lambda *_: expression, dtype)
+
+
+@operator(_NUMBERS, extension=True)
+def sizes(call: Call, sizes: Sequence[Dim], data_type: str) -> Node:
+    dtype = call.data_type("data_type", data_type)
+    listed = [_expression(call, f"sizes[{k}]", size) for k, size in enumerate(call.items("sizes", sizes))]
+    parts = [build.reshape(build.size(size, dtype), [1]) for size in listed]
+    return build.concat(parts, 0) if parts else build.fill(0, dtype, [0])
 
 
 @operator(_ANY, extension=True, input=_ANY)
@@ -99,7 +109,8 @@ def update(call: Call, state: Node, updates: Node, axis: int, start: Node) -> No
 @operator(_NUMBERS, extension=True, input=_NUMBERS)
 def reduce(call: Call, input: Node, combiner: Combiner, axes: Sequence[int], keep_dimensions: bool) -> Node:
     combiner = call.choice("combiner", combiner, _COMBINERS)
-    return build.reduce(combiner, input, call.axes("axes", axes, input.rank), keep=keep_dimensions)
+    keep = call.flag("keep_dimensions", keep_dimensions)
+    return build.reduce(combiner, input, call.axes("axes", axes, input.rank), keep=keep)
 
 
 @operator(_LINES, extension=True, input=_LINES)
@@ -112,7 +123,8 @@ def scan(call: Call, input: Node, combiner: Combiner, axis: int) -> Node:
 @operator(_INDICES, extension=True, input=_LINES)
 def arg_sort(call: Call, input: Node, axis: int, descending: bool) -> Node:
     axis = call.axis("axis", axis, input.rank)
-    return build.move_axis(build.sort(build.move_axis(input, axis, -1), descending=descending), -1, axis)
+    order = build.sort(build.move_axis(input, axis, -1), descending=call.flag("descending", descending))
+    return build.move_axis(order, -1, axis)
 
 
 _BYTE_MATRICES = Takes(frozenset({DataType.INT8, DataType.UINT8, DataType.INT32}), min_rank=2)
@@ -142,7 +154,7 @@ def conv(call: Call, input: Node, filter: Node, slidings: Sequence[Sliding], gro
 def conv_transpose(call: Call, input: Node, filter: Node, slidings: Sequence[Sliding], groups: int) -> Node:
     call.same_type(input=input, filter=filter)
     groups = call.integer("groups", groups, least=1)
-    window = [s.window for s in _slidings(call, input, slidings)]
+    window = [s.window for s in _slidings(call, input, slidings, is_transposed=True)]
     call.same_size(input.shape[1] % groups, 0, f"groups is {groups}, which must divide {input.shape[1]} channels")
     call.has_shape("filter", filter, (input.shape[1], filter.shape[1], *window))
     result = algebra.convolve_transposed(
@@ -159,19 +171,25 @@ def pool(call: Call, input: Node, combiner: Combiner, slidings: Sequence[Sliding
     )
 
 
-def _slidings(call: Call, input: Node, slidings: Sequence[Sliding]) -> list[Sliding]:
+def _slidings(call: Call, input: Node, slidings: Sequence[Sliding], *, is_transposed: bool = False) -> list[Sliding]:
     listed: list[Sliding] = call.items("slidings", slidings, input.rank - 2)
-    for sliding in listed:
+    for sliding, size in zip(listed, input.shape[2:], strict=True):
         call.require(isinstance(sliding, Sliding), f"slidings must hold Sliding objects, not {sliding!r}")
         call.dim("a window", sliding.window, least=1)
         call.dim("a count of windows", sliding.count, least=call.least_size)
         call.integer("a stride", sliding.stride, least=1)
         call.integer("a dilation", sliding.dilation, least=1)
+        _expression(call, "the padding before", sliding.before)
+        last = sliding.position((size if is_transposed else sliding.count) - 1, sliding.window - 1)
+        call.require(last <= MAX_COUNT, f"positions would exceed {MAX_COUNT}: {sliding}")
     return listed
 
 
-def _plain(dim: Any) -> Dim:
-    return dim if isinstance(dim, Expr) else dim.__index__()
+def _expression(call: Call, argument: str, value: object) -> Dim:
+    """Unlike a size, it may be negative or huge."""
+    if not isinstance(value, Expr | numbers.Integral):
+        call.fail(f"{argument} is {value!r}, but must be an integer or an expression")
+    return value if isinstance(value, Expr) else int(value)
 
 
 def _index(call: Call, target: Node, shape: Shape, given: Iterable[Any], *, is_padded: bool = False) -> list[Any]:
@@ -183,7 +201,7 @@ def _index(call: Call, target: Node, shape: Shape, given: Iterable[Any], *, is_p
             call.require(size != 0 or 0 in shape, f"axis {axis} is empty, so nothing can be taken from it")
             index[axis] = call.broadcast_to(f"the positions on axis {axis}", algebra.positions(item), shape)
             continue
-        index[axis] = _plain(item)
+        index[axis] = _expression(call, f"the index on axis {axis}", item)
         if 0 not in shape:
             low, high = (-(2**31), 2**31 - 1) if is_padded else (0, size - 1)
             _require_between(call, index[axis], low, high, f"the index {item} leaves axis {axis}, of size {size}")

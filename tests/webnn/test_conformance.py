@@ -9,6 +9,7 @@ import pytest
 from mlgraph import MLGraphBuilder
 from mlgraph.ops.declare import OPERATORS
 from spec import runner
+from spec.checks import check_conformance
 from spec.pages import ROOT
 from spec.values import distance
 
@@ -70,14 +71,29 @@ def test_distances(data_type, actual, expected, metric, error):
     assert distance(np.array(actual, data_type), np.array(expected, data_type), metric) == error
 
 
-def test_the_runner_reports_failures(tmp_path, capsys):
+@pytest.mark.parametrize("jobs", ["1", "2"])
+def test_the_runner_reports_failures(tmp_path, capsys, jobs):
     right = json.loads((OWN / "abs.json").read_text())[0]
     wrong = right | {"name": "wrong value", "expected": {"output0": right["expected"]["output0"] | {"data": -1}}}
     operand = {"input": {"operand": {"dataType": "float32", "shape": [2]}}}
     lenient = {"name": "no error", "calls": [{"method": "abs", "arguments": [operand], "error": "TypeError"}]}
     (tmp_path / "abs.json").write_text(json.dumps([right, wrong, lenient, wrong | {"outdated": "so it is skipped"}]))
-    assert runner.main([str(tmp_path), "--host"]) == 1
+    (tmp_path / "cut.json").write_text("[{")
+    (tmp_path / "fine.json").write_text(json.dumps([right]), encoding="utf-8-sig")
+    (tmp_path / "settings.json").write_text("{}")
+    assert runner.main([str(tmp_path), "--host", "--summary", "--jobs", jobs]) == 1
     printed = capsys.readouterr().out
-    assert ["total", "1", "2", "0", "1"] in [line.split() for line in printed.splitlines()]
+    assert ["total", "2", "4", "0", "1"] in [line.split() for line in printed.splitlines()]
     assert "FAILED abs: wrong value: output0 is off by" in printed
     assert "FAILED abs: no error: raised no TypeError" in printed
+    assert "FAILED cut: the file cannot be read: Expecting" in printed
+    assert "FAILED settings: the file cannot be read: it must be a list of cases" in printed
+    assert "fine" not in printed
+
+
+def test_a_case_with_constants_also_runs_with_them_as_inputs(host, monkeypatch):
+    case = next(case for case in json.loads((OWN / "add.json").read_text()) if case["inputs"]["b"]["constant"])
+    fed, compute = [], host.compute
+    monkeypatch.setattr(host, "compute", lambda graph, feeds: fed.append(list(feeds)) or compute(graph, feeds))
+    check_conformance(host, case)
+    assert fed == [["a"], ["a", "b"]]

@@ -5,6 +5,7 @@ import pytest
 
 import mlgraph
 from mlgraph import InvalidStateError, MLGraphBuilder
+from tests.devices import DEFAULT_LIMITS, default_adapter
 
 PAIR = {"data_type": "float32", "shape": [2]}
 DATA = np.array([1, 2], np.float32)
@@ -14,6 +15,13 @@ DATA = np.array([1, 2], np.float32)
 def other():
     """A context that a test may lose."""
     return mlgraph.create_context(accelerated=False)
+
+
+@pytest.fixture
+def device(gpu):
+    """A wgpu device as a user might make it, with no more than WebGPU guarantees."""
+    adapter = default_adapter()
+    return adapter.request_device_sync(required_limits=adapter.limits | DEFAULT_LIMITS)
 
 
 def doubling(context):
@@ -45,6 +53,27 @@ def test_bad_context_options(options):
 
 def test_an_unaccelerated_context_says_so(host):
     assert not host.accelerated
+
+
+@pytest.mark.parametrize("preference", ["default", "high-performance", "low-power"])
+def test_any_power_preference_gives_shaders(gpu, preference):
+    assert mlgraph.createContext({"powerPreference": preference}).accelerated
+
+
+def test_the_users_device_outlives_a_context(device):
+    for _ in range(2):
+        with mlgraph.create_context(device) as context:
+            assert context.accelerated
+            assert context.compute(doubling(context), {"x": DATA})["y"].tolist() == [2, 4]
+
+
+def test_a_tensor_may_be_larger_than_a_binding(device):
+    context, line = mlgraph.create_context(device), np.arange(6000, dtype=np.int32)
+    table = line[:, None] * 6000 + line
+    assert table.nbytes > device.limits["max-storage-buffer-binding-size"]
+    builder = MLGraphBuilder(context)
+    graph = builder.build({"y": builder.reverse(builder.input("x", data_type="int32", shape=table.shape), axes=[0])})
+    assert np.array_equal(context.compute(graph, {"x": table})["y"], table[::-1])
 
 
 def test_losing_a_context_ends_all_that_it_made(context):
