@@ -45,16 +45,17 @@ def _tensor(what: str, feed: Any, declared: ValueType | None) -> Tensor:
         element = element or types.BY_NUMPY[array.dtype.name]
         data = element.carried(array)
     # Some converters write an unknown shape as a scalar's, so onnxruntime checks neither.
-    if declared is None or not declared.shape:
-        return Tensor(data, element)
-    expected = declared.shape
-    if expected != data.shape:
-        fits = len(expected) == len(data.shape) and all(
-            wanted == size or not isinstance(wanted, int) for wanted, size in zip(expected, data.shape, strict=True)
-        )
-        if not fits:
-            raise InvalidArgument(f"{what} must have shape {list(expected)}, not {list(data.shape)}")
-    return Tensor(data, element, frozenset([axis for axis, size in enumerate(expected) if not isinstance(size, int)]))
+    if declared is not None and declared.shape and not _fits(data.shape, declared.shape):
+        raise InvalidArgument(f"{what} must have shape {list(declared.shape)}, not {list(data.shape)}")
+    return Tensor(data, element)
+
+
+def _fits(shape: tuple[int, ...], declared: tuple[int | str | None, ...]) -> bool:
+    if shape == declared:
+        return True
+    return len(shape) == len(declared) and all(
+        size == wanted or not isinstance(wanted, int) for size, wanted in zip(shape, declared, strict=True)
+    )
 
 
 def _array(what: str, feed: Any, element: ElementType | None) -> Array:

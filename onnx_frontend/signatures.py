@@ -16,7 +16,7 @@ _OpSchema = onnx.defs.OpSchema
 
 
 def check_node(schema: onnx.defs.OpSchema, node: Node) -> None:
-    """Check what needs no types: how many inputs and outputs a node has."""
+    """Check what needs no types: how many inputs and outputs a node has, and that its branches have no inputs."""
     for kind, given, least, most in (
         ("inputs", len(node.inputs), schema.min_input, schema.max_input),
         ("outputs", len(node.outputs), schema.min_output, schema.max_output),
@@ -26,6 +26,8 @@ def check_node(schema: onnx.defs.OpSchema, node: Node) -> None:
             raise ModelError(f"{node}: it has {given} {kind}, but must have {counts}")
     if node.op_type == "Identity" and node.inputs[0] is None:
         raise ModelError(f"{node}: its input is missing")
+    if node.op_type == "If" and any(branch.inputs for branch in node.subgraphs):
+        raise ModelError(f"{node}: a branch has inputs, but must have none")
 
 
 @functools.lru_cache(maxsize=4096)
