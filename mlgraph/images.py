@@ -52,15 +52,15 @@ def to_tensor(
     gain, offset = _affine(channels, scale, mean, std, dtype)
     picture = _opaque(_upright(image), "L" if channels == "grey" else "RGB", background)
     if size is not None:
-        if len(size) != 2 or min(size) < 1:
+        if np.shape(size) != (2,) or min(size) < 1:
             raise ValueError(f"size must be a positive (height, width), not {size}")
         resize = ImageOps.fit if fit == "crop" else Image.Image.resize
         picture = resize(picture, (size[1], size[0]), Image.Resampling.BICUBIC)
     pixels = np.atleast_3d(np.asarray(picture)).clip(0, 255)
     values = pixels[..., :: -1 if channels == "bgr" else 1] * gain + offset
     if dtype.kind in "iu":
-        values = np.rint(values)
-        if values.min() < np.iinfo(dtype).min or values.max() > np.iinfo(dtype).max:
+        values, limits = np.rint(values), np.iinfo(dtype.name)
+        if values.min() < limits.min or values.max() > limits.max:
             raise ValueError(f"the values run from {values.min():g} to {values.max():g}, which {dtype} cannot hold")
     return np.ascontiguousarray((values.transpose(2, 0, 1) if layout == "nchw" else values)[None], dtype)
 

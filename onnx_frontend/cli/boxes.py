@@ -48,7 +48,8 @@ def boxes(
     for box in [*inner, *exits]:
         # Only a group's last node is stored. It stands for all that lies between it and other stored values.
         pending = [box.value] if box.value else [value for node in box.nodes[-1:] for value in _reads(node)]
-        seen, members, sources = set(pending), set(box.nodes), {}
+        seen, members = set(pending), set(box.nodes)
+        sources: dict[Box, None] = {}
         while pending:
             if (value := pending.pop()) in holders:
                 sources[holders[value]] = None

@@ -90,6 +90,7 @@ def check(
         "adapter": context.adapter,
         "reference": reference.label,
         "outputs": _listed(differences),
+        "checked_each_node": differs or every_node,
         "finding": finding and _described(finding, reference, tolerance),
         "saved": None,
     }
@@ -157,7 +158,7 @@ def _show(report: dict[str, Any]) -> None:
     if (finding := report["finding"]) is not None:
         _show_finding(finding, report["verdict"] == "rounding")
     elif report["verdict"] == "agrees":
-        terminal.say("The outputs agree.", "green")
+        terminal.say(f"The outputs agree{', and so does each node' * report['checked_each_node']}.", "green")
     else:
         terminal.say("No part of the model fails. Either runtime may differ from itself on another run.", "yellow")
     if (saved := report["saved"]) is not None:
@@ -175,8 +176,8 @@ def _show_finding(finding: dict[str, Any], is_rounding: bool) -> None:
     else:
         terminal.say(f"Each node passes alone, but the result diverges at {titles[-1]}.", "red")
     if len(titles) > 1:
-        skipped = [f"({len(titles) - _SHOWN_NODES} more)"] * (len(titles) > _SHOWN_NODES)
-        terminal.say(f"  nodes: {', '.join(skipped + titles[-_SHOWN_NODES:])}")
+        skipped = [f"({len(titles) - _SHOWN_NODES} before these)"] * (len(titles) > _SHOWN_NODES)
+        terminal.say("\n".join(f"  node {title}" for title in skipped + titles[-_SHOWN_NODES:]))
     for name, described in finding["inputs"].items():
         terminal.say(f"  input {name!r}: {described}")
     for output in finding["outputs"]:

@@ -33,7 +33,7 @@ def compare(name: str, actual: Data, expected: Data, tolerance: float | None) ->
         return failure(name, f"is {described(actual)}, but should be {described(expected)}")
     if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray):
         return _compare_arrays(name, actual, expected, tolerance)
-    pairs = enumerate(zip(actual or (), expected or (), strict=True))  # type: ignore[arg-type]
+    pairs = enumerate(zip(actual or (), expected or (), strict=True))
     items = [compare(f"{name}[{index}]", *pair, tolerance) for index, pair in pairs]
     return max(items, key=lambda item: item.largest, default=Difference(name, 0, 0, 0, ""))
 

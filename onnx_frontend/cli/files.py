@@ -73,10 +73,10 @@ def read_proto(path: Path, is_sequence: bool) -> tuple[str, Data]:
 
 
 def to_proto(name: str, data: Data) -> bytes:
-    if data is None:
-        return numpy_helper.from_optional(None, name).SerializeToString()
-    proto = numpy_helper.from_list(data, name) if isinstance(data, list) else numpy_helper.from_array(data, name)
-    return proto.SerializeToString()
+    if isinstance(data, np.ndarray):
+        return bytes(numpy_helper.from_array(data, name).SerializeToString())
+    proto = numpy_helper.from_optional(None, name) if data is None else numpy_helper.from_list(data, name)
+    return bytes(proto.SerializeToString())
 
 
 def to_json(data: Any) -> Any:
@@ -97,7 +97,7 @@ def widened(array: Array) -> Array:
 
 def tensors(named: Named) -> dict[str, Array]:
     """A sequence's items become name[0], name[1] and so on."""
-    flat = {}
+    flat: dict[str, Array] = {}
     for name, data in named.items():
         if isinstance(data, list):
             flat |= {f"{name}[{index}]": item for index, item in enumerate(data)}
