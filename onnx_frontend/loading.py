@@ -20,7 +20,7 @@ from onnx_frontend.functions import Functions
 from onnx_frontend.limits import MAX_NESTING
 from onnx_frontend.model import Graph, Node
 from onnx_frontend.parsing import Parser, opsets_of
-from onnx_frontend.registry import handler_of, schema_of
+from onnx_frontend.registry import handler_of
 from onnx_frontend.storage import Storage
 from onnx_frontend.tensors import TensorReader
 
@@ -45,8 +45,7 @@ def load(source: Source) -> Model:
         lines = (f"\n  {kind}: {', '.join(map(repr, names))}" for kind, names in refused.items())
         raise UnsupportedError(f"the model has nodes that are not supported:{''.join(lines)}")
     for node in model.graph.all_nodes():
-        if (schema := schema_of(node)) is not None:
-            signatures.check_node(schema, node)
+        signatures.check_node(node)
     return model
 
 

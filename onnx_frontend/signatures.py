@@ -1,4 +1,4 @@
-"""ONNX's own type rules: what a node may be given, and the types of what it returns."""
+"""ONNX's own rules: what a node may be given, and the types of what it returns."""
 
 from __future__ import annotations
 
@@ -10,13 +10,28 @@ import onnx
 from onnx_frontend import types
 from onnx_frontend.errors import ModelError
 from onnx_frontend.model import Node
+from onnx_frontend.registry import schema_of
 from onnx_frontend.types import ElementType
 
 _OpSchema = onnx.defs.OpSchema
+# ONNX writes a flag as an integer. Runtimes disagree on what 2 would mean.
+_FLAGS = frozenset({
+    "align_corners", "allowzero", "antialias", "causal", "ceil_mode", "center_point_box", "channels_last",
+    "count_include_pad", "detect_negative", "detect_positive", "do_rotary", "exclude_outside", "exclusive", "fmod",
+    "interleaved", "inverse", "is_causal", "keepdims", "largest", "new_axis", "noop_with_empty_axes", "onesided",
+    "periodic", "reverse", "rotary_interleaved", "select_last_index", "sorted", "storage_order", "training_mode",
+    "unidirectional",
+})  # fmt: skip
 
 
-def check_node(schema: onnx.defs.OpSchema, node: Node) -> None:
-    """Check what needs no types: how many inputs and outputs a node has, and that its branches have no inputs."""
+def check_node(node: Node) -> None:
+    """Check what needs no types, so that a translation may rely on it."""
+    if node.domain in ("", "com.microsoft"):
+        for name in _FLAGS.intersection(node.attributes):
+            if node.attributes[name] not in (0, 1):
+                raise ModelError(f"{node}: {name} is {node.attributes[name]!r}, but must be 0 or 1")
+    if (schema := schema_of(node)) is None:
+        return
     for kind, given, least, most in (
         ("inputs", len(node.inputs), schema.min_input, schema.max_input),
         ("outputs", len(node.outputs), schema.min_output, schema.max_output),
@@ -24,8 +39,9 @@ def check_node(schema: onnx.defs.OpSchema, node: Node) -> None:
         if not least <= given <= most:
             counts = least if least == most else f"at least {least}" if given < least else f"at most {most}"
             raise ModelError(f"{node}: it has {given} {kind}, but must have {counts}")
-    if node.op_type == "Identity" and node.inputs[0] is None:
-        raise ModelError(f"{node}: its input is missing")
+    for position, value in enumerate(node.inputs):
+        if value is None and (formal := _input(schema, position)).option != _OpSchema.FormalParameterOption.Optional:
+            raise ModelError(f"{node}: the input {formal.name} is missing")
     if node.op_type == "If" and any(branch.inputs for branch in node.subgraphs):
         raise ModelError(f"{node}: a branch has inputs, but must have none")
 
@@ -37,7 +53,7 @@ def output_types(
     """Check the element types of a node's inputs, and give those of its outputs where they follow."""
     bound: dict[str, tuple[str, ElementType]] = {}
     for position, element in enumerate(inputs):
-        formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+        formal = _input(schema, position)
         if element is None:
             continue
         if element not in (allowed := _elements(formal)):
@@ -76,8 +92,13 @@ def check_sequences(schema: onnx.defs.OpSchema, are_sequences: Sequence[bool | N
 
 @functools.lru_cache(maxsize=4096)
 def _containers(schema: onnx.defs.OpSchema, position: int) -> tuple[str, set[bool]]:
-    formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+    formal = _input(schema, position)
     return formal.name, {"seq(" in text for text in formal.types}
+
+
+def _input(schema: onnx.defs.OpSchema, position: int) -> onnx.defs.OpSchema.FormalParameter:
+    """The last stands for any number."""
+    return schema.inputs[min(position, len(schema.inputs) - 1)]
 
 
 def _elements(formal: onnx.defs.OpSchema.FormalParameter) -> list[ElementType]:

@@ -58,11 +58,12 @@ def skim(file: BinaryIO) -> tuple[onnx.ModelProto, dict[str, Span]]:
                     raise DecodeError("it was truncated while being read")
         if len(data) == 1:
             spans[name := str(len(spans))] = data[0]
-            return kept + onnx.TensorProto(external_data=[{"key": SPAN_KEY, "value": name}]).SerializeToString()
-        for span in data:
-            file.seek(span.offset)
-            kept += delimited(span.field, file.read(span.length))
-        file.seek(end)
+            kept += onnx.TensorProto(external_data=[{"key": SPAN_KEY, "value": name}]).SerializeToString()
+        else:
+            for span in data:
+                file.seek(span.offset)
+                kept += delimited(span.field, file.read(span.length))
+            file.seek(end)
         return kept
 
     size = file.seek(0, os.SEEK_END)
