@@ -20,8 +20,6 @@ class Tensor(NamedTuple):
 
     data: Array | MLTensor | Weights
     type: ElementType
-    varying: object = None  # unused: it goes once feeds.py and control.py no longer pass it
-    varying_items: object = None  # likewise
     axis_names: Names | None = None
     item_names: Names | None = None
     is_fresh: bool = False  # nothing else refers to the data, so it can be handed to the user
