@@ -68,6 +68,7 @@ class Backend(abc.ABC):
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
+        self.is_lost = False
         # Resolves, with the reason, when the backend can do no more work.
         self.lost: Future[str] = Future()
         self.lost.set_running_or_notify_cancel()  # or giving up a wait for it would cancel it
@@ -111,5 +112,6 @@ class Backend(abc.ABC):
         raise NotSupportedError(_NO_DEVICE)
 
     def close(self, reason: str) -> None:
-        if not self.lost.done():
+        if not self.is_lost:
+            self.is_lost = True
             self.lost.set_result(reason)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 import weakref
 from collections.abc import Collection, Mapping, Sequence
@@ -259,8 +260,9 @@ class MLContext(EitherSpelling):
                 value = as_array(value, dtype, what)
                 feeds[name] = to_bytes(value, dtype)
             shapes[name] = value.shape
+        uses = collections.Counter(map(id, feeds.values())) if graph._states else {}
         for name in graph._states:
-            if not isinstance(feeds[name], Memory) or sum(feed is feeds[name] for feed in feeds.values()) > 1:
+            if not isinstance(feeds[name], Memory) or uses[id(feeds[name])] > 1:
                 raise TypeError(f"input {name!r} is updated in place, so it must be an MLTensor of its own")
         return feeds, graph._bind(shapes, sizes or {})
 
@@ -296,7 +298,7 @@ class MLContext(EitherSpelling):
         return fetched
 
     def _check_alive(self) -> None:
-        if self.lost.done():
+        if self._backend.is_lost:
             raise InvalidStateError(f"the context is lost: {self.lost.result()}")
 
     def _check_graph(self, graph: MLGraph) -> None:
@@ -307,9 +309,9 @@ class MLContext(EitherSpelling):
 
     def _memory(self, tensor: MLTensor, what: str) -> Memory:
         data = data_of(tensor, self, what)
+        self._check_alive()
         if isinstance(data, Weights):
             raise TypeError(f"{what} is constant, so it can only be given to builder.constant")
-        self._check_alive()
         return data
 
     def _checked_memory(self, tensor: MLTensor, what: str) -> Memory:

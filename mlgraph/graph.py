@@ -82,12 +82,13 @@ class MLGraph(EitherSpelling):
         """The value of each named dimension, once the inputs' shapes are seen to fit the graph."""
         sizes = dict(given)
         sources = dict.fromkeys(given, "sizes")
-        for name, expected in self._inputs.items():
-            shape = shapes[name]
-            if shape == expected.shape:
+        # A decoder's dozens of caches are all alike, so each pair of declared and given shapes is checked once.
+        distinct = {(expected.shape, shapes[name]): name for name, expected in self._inputs.items()}
+        for (expected, shape), name in distinct.items():
+            if shape == expected:
                 continue
-            self._expect(len(shape) == len(expected.shape), name, shape)
-            for dim, size in zip(expected.shape, shape, strict=True):
+            self._expect(len(shape) == len(expected), name, shape)
+            for dim, size in zip(expected, shape, strict=True):
                 if isinstance(dim, Expr) and (atom := dim.atom) is not None and atom.kind == "name":
                     source = sources.setdefault(atom.name, f"input {name!r}")
                     if sizes.setdefault(atom.name, size) != size:
@@ -102,8 +103,8 @@ class MLGraph(EitherSpelling):
                     raise TypeError(f"dimension {name!r} is {size!r} in {sources[name]}, but must be a positive int")
             self._guards.enforce(sizes)
             self._accepted = sizes
-        for name, expected in self._inputs.items():
-            self._expect(shapes[name] == dims.concrete(expected.shape, sizes), name, shapes[name])
+        for (expected, shape), name in distinct.items():
+            self._expect(shape == dims.concrete(expected, sizes), name, shape)
         return sizes
 
     def _expect(self, fits: bool, name: str, shape: tuple[int, ...]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -52,15 +53,18 @@ class Dispatch:
 
 
 class Launch(NamedTuple):
-    """One window of a dispatch's workgroups, and the byte offset of its parameters."""
+    """Some of a kernel's workgroups, and the byte offset of their parameters."""
 
-    dispatch: int
     offset: int
     workgroups: int
     work: int
 
 
-@frozen(eq=False)
+# For each kernel, at each step of its loop or else at step 0.
+Launches: TypeAlias = dict[tuple[Kernel, int], list[Launch]]
+
+
+@frozen(eq=False, slots=False)
 class Plan:
     """It is right for all sizes that pass `guards`."""
 
@@ -75,34 +79,51 @@ class Plan:
     outputs: Mapping[str, Node]
     # Which working buffer holds each segment, and the sizes that each working buffer must be able to hold.
     slots: Mapping[Segment, int]
-    slot_bytes: Sequence[frozenset[Dim]]
+    slot_bytes: Sequence[tuple[Dim, ...]]
 
     def working_bytes(self, sizes: Mapping[str, int]) -> list[int]:
-        return [max(dims.evaluate(nbytes, sizes) for nbytes in options) for options in self.slot_bytes]
+        return [max(dims.concrete(options, sizes)) for options in self.slot_bytes]
 
-    def launches(self, sizes: Mapping[str, int]) -> tuple[list[Launch], Array]:
+    def launches(self, sizes: Mapping[str, int]) -> tuple[Launches, Array]:
         """What to launch for these sizes, and the contents of the uniform buffer."""
-        launches: list[Launch] = []
+        launches: Launches = {}
         words: list[int] = []
-        windows: dict[tuple[Kernel, int], list[tuple[int, int, int]]] = {}
         values = dict(sizes)
-        for loop, run in itertools.groupby(enumerate(self.dispatches), lambda item: item[1].loop):
-            steps = 1 if loop is None else dims.evaluate(loop.shape[0], sizes) - 1
-            for values[STEP], (position, dispatch) in itertools.product(range(steps), list(run)):
-                if (key := (dispatch.kernel, values[STEP])) not in windows:
-                    windows[key] = list(self._windows(dispatch.kernel, values, words))
-                launches += [Launch(position, *window) for window in windows[key]]
+        for kernel, loop in self._kernels:
+            for step in range(_steps(loop, sizes)):
+                values[STEP] = step
+                if (kernel, step) not in launches:
+                    launches[kernel, step] = list(self._windows(kernel, values, words))
         return launches, np.array(words, np.int64).astype(np.uint32)
 
-    def _windows(self, kernel: Kernel, values: Mapping[str, int], words: list[int]) -> Iterator[tuple[int, int, int]]:
+    def in_order(self, launches: Launches, sizes: Mapping[str, int]) -> Iterator[tuple[int, Launch]]:
+        """Every launch of a run, with the position of its dispatch."""
+        for loop, run in itertools.groupby(enumerate(self.dispatches), lambda item: item[1].loop):
+            for step, (position, dispatch) in itertools.product(range(_steps(loop, sizes)), list(run)):
+                for launch in launches[dispatch.kernel, step]:
+                    yield position, launch
+
+    @functools.cached_property
+    def loops(self) -> list[Node]:
+        return [loop for loop in dict.fromkeys(dispatch.loop for dispatch in self.dispatches) if loop is not None]
+
+    @functools.cached_property
+    def _kernels(self) -> list[tuple[Kernel, Node | None]]:
+        return list(dict.fromkeys((dispatch.kernel, dispatch.loop) for dispatch in self.dispatches))
+
+    def _windows(self, kernel: Kernel, values: Mapping[str, int], words: list[int]) -> Iterator[Launch]:
         """Cut a kernel's workgroups to fit the grid's limit and the watchdog's, adding parameters to `words`."""
         end, work, *parameters = dims.concrete((kernel.end, kernel.work, *kernel.parameters), values)
         most = min(max(self.target.work_per_submission // max(work, 1), self.target.cores), MAX_WORKGROUPS)
         for first in range(kernel.first, end, most):
             count = min(most, end - first)
-            yield 4 * len(words), count, count * work
+            yield Launch(4 * len(words), count, count * work)
             words += [first, *parameters]
             words += [0] * (-len(words) % (PARAMETER_ALIGNMENT // 4))
+
+
+def _steps(loop: Node | None, sizes: Mapping[str, int]) -> int:
+    return 1 if loop is None else int(dims.evaluate(loop.shape[0], sizes)) - 1
 
 
 def make_plan(
@@ -184,7 +205,7 @@ def _lifetimes(dispatches: Sequence[Dispatch], inputs: Sequence[Node], outputs: 
 
 def _assign_buffers(
     lifetimes: Mapping[Node, range], stored: Mapping[Node, Stored], target: Target, guards: Guards
-) -> tuple[dict[Segment, int], list[frozenset[Dim]]]:
+) -> tuple[dict[Segment, int], list[tuple[Dim, ...]]]:
     """Largest first, each segment takes the first buffer that is free for all of its life."""
     sizes: dict[Segment, Dim] = {}
     for holder in lifetimes:
@@ -204,4 +225,4 @@ def _assign_buffers(
         busy += [0] * (slot == len(busy))
         busy[slot] |= bits
         held[slot].add(sizes[segment])
-    return slots, [frozenset(held[slot]) for slot in range(len(busy))]
+    return slots, [tuple(held[slot]) for slot in range(len(busy))]

@@ -21,12 +21,12 @@ _MAX_QUERIES = 4096
 def report(program: Program, sizes: Mapping[str, int], device: Device, queue: Queue, timed: bool) -> list[KernelReport]:
     """If `timed`, the program must just have run with these sizes: it is replayed on the same inputs."""
     plan = program.plan
-    launches, _ = plan.launches(sizes)
+    launches = list(plan.in_order(plan.launches(sizes)[0], sizes))
     seconds = _time_launches(program, device, queue) if timed else [0.0] * len(launches)
     totals: dict[int, list[float]] = collections.defaultdict(lambda: [0.0, 0.0])
-    for launch, elapsed in zip(launches, seconds, strict=True):
-        totals[launch.dispatch][0] += launch.work
-        totals[launch.dispatch][1] += elapsed
+    for (position, launch), elapsed in zip(launches, seconds, strict=True):
+        totals[position][0] += launch.work
+        totals[position][1] += elapsed
     reports = []
     for position, dispatch in enumerate(plan.dispatches):
         nbytes = dims.evaluate(dispatch.nbytes, sizes)

@@ -13,7 +13,7 @@ from mlgraph.gpu.queue import Command, Queue, command
 from mlgraph.ir import dims
 from mlgraph.ir.dims import Expr
 from mlgraph.ir.nodes import Node
-from mlgraph.plan import PARAMETER_ALIGNMENT, Launch, Plan
+from mlgraph.plan import PARAMETER_ALIGNMENT, Launches, Plan
 
 # The device starts on the first few dispatches while the rest are encoded, in ever larger submissions.
 _FIRST_SUBMISSION = 12
@@ -33,7 +33,8 @@ class Program:
         self._bind_groups: list[Any] = [None] * len(plan.dispatches)
         self._sizes: Mapping[str, int] | None = None
         self._memories: dict[Node, DeviceMemory] = {}
-        self.launches: list[Launch] = []
+        # What the submissions were made for. Most changes of size change only parameters.
+        self._outline: object = None
         self.submissions: list[list[Command]] = []
 
     def serves(self, sizes: Mapping[str, int]) -> bool:
@@ -56,14 +57,20 @@ class Program:
                 None if any(holder in moved for holder, _ in dispatch.segments) else bind_group
                 for dispatch, bind_group in zip(plan.dispatches, self._bind_groups, strict=True)
             ]
-        self.launches, parameters = plan.launches(sizes)
+        launches, parameters = plan.launches(sizes)
         self._reserve(plan.working_bytes(sizes), parameters.nbytes)
         self._queue.write(DeviceMemory(parameters.nbytes, [self._uniform]), parameters.view(np.uint8))
         self._memories = {
             holder: self._locate(holder, sizes) for holder in (*plan.inputs.values(), *plan.outputs.values())
         }
         if len(states) == len(plan.states):
-            self._bind()
+            outline: list[object] = [(key, x.workgroups, x.work.bit_length()) for key, own in launches.items() for x in own]
+            outline += [dims.evaluate(loop.shape[0], sizes) for loop in plan.loops]
+            if None in self._bind_groups or outline != self._outline:
+                self._outline = None
+                self._bind()
+                self._group_commands(launches, sizes)
+                self._outline = outline
             self._sizes = dict(sizes)
 
     def _reserve(self, needed: Sequence[int], parameter_bytes: int) -> None:
@@ -111,8 +118,10 @@ class Program:
                     layout=self._pipelines[position].layout,
                     entries=[{"binding": k, "resource": resource} for k, resource in enumerate(resources)],
                 )
+
+    def _group_commands(self, launches: Launches, sizes: Mapping[str, int]) -> None:
         self.submissions, most, work = [[]], _FIRST_SUBMISSION, 0
-        for position, offset, workgroups, launch_work in self.launches:
+        for position, (offset, workgroups, launch_work) in self.plan.in_order(launches, sizes):
             work += launch_work
             if self.submissions[-1] and (
                 len(self.submissions[-1]) >= most or work > self._device.target.work_per_submission

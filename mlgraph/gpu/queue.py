@@ -26,7 +26,12 @@ _LEAST_SHARE = 3 << 19
 
 def command(pipeline: Any, bind_group: Any, offset: int, workgroups: int) -> Command:
     """The caller keeps the pipeline and the bind group alive."""
-    return pipeline._internal, bind_group._internal, ffi.new("uint32_t[1]", [offset]), workgroups
+    return pipeline._internal, bind_group._internal, _pointer_to(offset), workgroups
+
+
+@functools.lru_cache(maxsize=1024)
+def _pointer_to(offset: int) -> Any:
+    return ffi.new("uint32_t[1]", [offset])
 
 
 class Queue:
