@@ -59,6 +59,7 @@ def main():
         batch_size=arguments.batch_size,
         compute=ray.data.ActorPoolStrategy(size=max(gpus, 1)),
         num_gpus=min(gpus, 1),
+        num_cpus=0,  # or on a small machine the actors would hold every CPU, and nothing could read the texts
     )
     embedded.write_parquet(arguments.output)
 

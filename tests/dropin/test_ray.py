@@ -23,6 +23,7 @@ import runpy, sys, ray
 gpus, *sys.argv = sys.argv[1:]
 ray.init("local", num_cpus=2, num_gpus=int(gpus), include_dashboard=False, object_store_memory=100 << 20)
 assert ray.util.get_node_ip_address() == "127.0.0.1"
+ray.data.DataContext.get_current().wait_for_min_actors_s = 300  # or the first to start could do all the work
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
@@ -54,12 +55,14 @@ def test_each_gpu_embeds_its_share(gpu, tmp_path):
         "USERPROFILE": str(tmp_path),
         "HF_HOME": HF_HOME,
         "PYTHONPATH": str(ROOT),
+        "RAY_worker_niceness": "0",  # on a busy machine, workers would starve
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means the loopback address
     }
     gpus = min(len(mlgraph.adapters()), 2)
     example = [ROOT / "examples" / "embed_with_ray.py", "texts.txt", "embeddings", "--batch-size=2"]
-    subprocess.run([sys.executable, "-c", DRIVER, str(gpus), *example], cwd=tmp_path, env=environment, check=True)
+    command = [sys.executable, "-c", DRIVER, str(gpus), *example]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=360)
 
     rows = parquet.read_table(tmp_path / "embeddings").to_pylist()
     assert sorted(row["text"] for row in rows) == sorted(TEXTS)
