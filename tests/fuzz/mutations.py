@@ -26,7 +26,7 @@ def mutated(original, other, random):
         return bytes(data)
     for _ in range(count):
         # A mutation may have nothing to work on, or choose a value that protobuf refuses.
-        with contextlib.suppress(IndexError, ValueError, TypeError, KeyError):
+        with contextlib.suppress(LookupError, ValueError, TypeError, NotImplementedError):
             random.choice([_change_field, _change_field, _change_attribute, _change_weights, _change_node])(
                 proto, other, random
             )

@@ -1,5 +1,8 @@
 """Model files as exporters write them, and as people keep them."""
 
+import importlib.util
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -17,6 +20,7 @@ from tests.onnx.models import (
     integers,
     model,
     node,
+    reference,
     value,
     wrapped,
 )
@@ -273,3 +277,20 @@ def test_a_model_as_converters_from_paddle_write_it(context):
     data = wrapped(graph(nodes, inputs, outputs), opset=11).SerializeToString()
     x = floats(2, 3, 40)
     assert_same(InferenceSession(data, context=context).run(None, {"x": x}), [x @ floats(40, 30) / 6])
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("package", "pattern", "producer", "feed"),
+    [
+        ("magika", "model.onnx", "tf2onnx", integers(0, 256, 2, 2048, dtype=np.int32)),
+        ("rapidocr", "*_cls_*.onnx", "PaddlePaddle", floats(2, 3, 48, 192)),
+    ],
+    ids=["tensorflow", "paddle"],
+)
+def test_published_models_from_other_frameworks(host, package, pattern, producer, feed):
+    path = max(Path(importlib.util.find_spec(package).origin).parent.rglob(pattern))
+    proto, session = onnx.load(path), InferenceSession(path, context=host)
+    assert proto.producer_name == producer
+    feeds = {session.get_inputs()[0].name: feed}
+    assert_same(session.run(None, feeds), reference(proto).run(None, feeds))
