@@ -138,11 +138,12 @@ def _save(finding: Finding, report: dict[str, Any], folder: Path) -> Path:
     """In the layout of ONNX's own test cases."""
     with files.replacing(folder) as draft:
         (data := draft / _DATA_FOLDER).mkdir(parents=True)
-        onnx.save(parts.typed(finding.part, finding.expected), draft / "model.onnx")
-        expected = zip(finding.part.outputs, finding.expected, strict=True)
-        for kind, named in (("input", finding.part.feeds.items()), ("output", expected)):
-            for index, (name, value) in enumerate(named):
-                (data / f"{kind}_{index}.pb").write_bytes(files.to_proto(name, value))
+        onnx.save(model := parts.typed(finding.part, finding.expected), draft / "model.onnx")
+        values = {**finding.part.feeds, **dict(zip(finding.part.outputs, finding.expected, strict=True))}
+        for kind, infos in (("input", model.graph.input), ("output", model.graph.output)):
+            for index, info in enumerate(infos):
+                proto = files.to_proto(info.name, values[info.name], info.type.HasField("optional_type"))
+                (data / f"{kind}_{index}.pb").write_bytes(proto)
         (draft / "report.json").write_text(json.dumps(report | {"saved": str(folder)}, indent=2) + "\n")
     return folder
 

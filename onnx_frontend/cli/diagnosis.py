@@ -31,6 +31,8 @@ from onnx_frontend.loading import Source
 _NOISES = ((0x9E3779B97F4A7C15, 1), (0x9E3779B97F4A7C15, -1), (0xD1B54A32D192ED03, 1), (0xD1B54A32D192ED03, -1))
 # How many times further than the noise moved the reference our result may be, and still count as rounding.
 _MARGIN = 4
+# Closing a session takes longer than most trials, so this much device memory is left to the garbage collector.
+_IDLE_BYTES = 64 << 20
 
 
 class Finding(NamedTuple):
@@ -48,8 +50,10 @@ def run_and_compare(
 ) -> list[Difference]:
     """A Difference for each output. Failing where the reference ran is one too."""
     try:
-        with InferenceSession(model, context=context) as session:
-            results = session.run(list(expected), feeds)
+        session = InferenceSession(model, context=context)
+        results = session.run(list(expected), feeds)
+        if context.usage["bytes"] > _IDLE_BYTES:
+            session.close()
     except MLError as error:
         if context.lost.done():
             raise
@@ -144,7 +148,7 @@ class Diagnosis:
     def _noisy_results(self, finding: Finding) -> Iterator[dict[str, Difference]]:
         outputs = finding.part.outputs
         for noise in _NOISES:
-            values = {name: _shaken(data, 0, *noise) for name, data in finding.part.feeds.items()}
+            values = self._values | {name: _shaken(data, 0, *noise) for name, data in finding.part.feeds.items()}
             try:
                 for node in finding.nodes:
                     for name, data in self._evaluate(node, values).items():

@@ -20,6 +20,7 @@ from onnx import numpy_helper
 
 from onnx_frontend import types
 from onnx_frontend.cli.status import UsageError
+from onnx_frontend.model import ValueType
 from onnx_frontend.types import Array
 
 # A tensor, a sequence, or an optional that holds nothing.
@@ -29,6 +30,7 @@ Named: TypeAlias = Mapping[str, Data]
 SUFFIXES = (".npy", ".npz", ".json", ".pb")
 # JSON has no such numbers, so they travel as these strings, as they do in protobuf's JSON.
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_QUOTED_CHARACTERS = 20
 
 
 @contextlib.contextmanager
@@ -50,7 +52,11 @@ def read_numpy(path: Path) -> Array | dict[str, Array]:
 
 def parse_json(text: str | bytes, what: object) -> Any:
     with reading(what, "JSON"):
-        return json.loads(text, object_pairs_hook=_unique)
+        try:
+            return json.loads(text, object_pairs_hook=_unique)
+        except json.JSONDecodeError as error:
+            found = error.doc[error.pos : error.pos + _QUOTED_CHARACTERS]
+            raise ValueError(f"{error}, where it {f'has {found!r}' if found else 'ends'}") from None
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -60,10 +66,13 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def read_proto(path: Path, is_sequence: bool) -> tuple[str, Data]:
+def read_proto(path: Path, declared: ValueType | None) -> tuple[str, Data]:
     """The name inside, which may be empty, and the data."""
-    with reading(path, f"an ONNX {'sequence' if is_sequence else 'tensor'}"):
-        if is_sequence:
+    with reading(path, f"an ONNX {declared or 'tensor'}"):
+        if declared and declared.is_optional:
+            optional = onnx.OptionalProto.FromString(path.read_bytes())
+            return optional.name, numpy_helper.to_optional(optional)
+        if declared and declared.is_sequence:
             sequence = onnx.SequenceProto.FromString(path.read_bytes())
             return sequence.name, numpy_helper.to_list(sequence)
         tensor = onnx.TensorProto.FromString(path.read_bytes())
@@ -72,10 +81,10 @@ def read_proto(path: Path, is_sequence: bool) -> tuple[str, Data]:
         return tensor.name, numpy_helper.to_array(tensor, str(path.parent))
 
 
-def to_proto(name: str, data: Data) -> bytes:
-    if isinstance(data, np.ndarray):
-        return bytes(numpy_helper.from_array(data, name).SerializeToString())
-    proto = numpy_helper.from_optional(None, name) if data is None else numpy_helper.from_list(data, name)
+def to_proto(name: str, data: Data, is_optional: bool = False) -> bytes:
+    if is_optional or data is None:
+        return bytes(numpy_helper.from_optional(data, name).SerializeToString())
+    proto = numpy_helper.from_list(data, name) if isinstance(data, list) else numpy_helper.from_array(data, name)
     return bytes(proto.SerializeToString())
 
 

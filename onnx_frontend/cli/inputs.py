@@ -76,7 +76,9 @@ class _Gatherer:
             raise UsageError(f"{what} is given twice")
         data: Data
         element = value.declared.element if value.declared else None
-        if value.declared and value.declared.is_sequence and isinstance(raw, list | np.ndarray):
+        if raw is None and value.declared and value.declared.is_optional:
+            data = None
+        elif value.declared and value.declared.is_sequence and isinstance(raw, list | np.ndarray):
             data = [_converted(item, element, what) for item in raw]
         else:
             data = _converted(raw, element, what)
@@ -137,8 +139,8 @@ class _Gatherer:
                 yield self._read_proto(path, None, value)
 
     def _read_proto(self, path: Path, named: Value | None, by_position: Value | None) -> tuple[Value, Any]:
-        expected = named or by_position
-        name, data = files.read_proto(path, bool(expected and expected.declared and expected.declared.is_sequence))
+        expected = named or by_position or (self._required[0] if len(self._required) == 1 else None)
+        name, data = files.read_proto(path, expected.declared if expected else None)
         return named or self._inputs.get(name) or by_position or self._only(str(path)), data
 
     def _find(self, name: str, source: str) -> Value:

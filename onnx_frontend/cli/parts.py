@@ -33,7 +33,7 @@ class Cutter:
         graph = model.graph
         constants = {node.output[0]: node for node in graph.node if _is_constant(node)}
         self.nodes = _needed([x for x in in_order(graph.node) if not _is_constant(x)], [x.name for x in graph.output])
-        self.outputs = [info.name for info in graph.output]
+        self._producers = {name: node for node in self.nodes for name in node.output if name}
         self._declared = {info.name: info for info in graph.input}
         # For each name, the field of a graph that holds it, and its entry there.
         self._constants = {name: ("node", node) for name, node in constants.items()}
@@ -51,6 +51,7 @@ class Cutter:
         )
         graph, feeds = model.graph, {}
         graph.name = "part"
+        nodes = self._with_untyped_sources(nodes, values)
         made = {name for node in nodes for name in node.output}
         for name in dict.fromkeys(name for node in nodes for name in names_used(node) if name and name not in made):
             if name in self._constants:
@@ -63,9 +64,21 @@ class Cutter:
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         return Part(model, feeds)
 
+    def _with_untyped_sources(self, nodes: Sequence[onnx.NodeProto], values: Named) -> Sequence[onnx.NodeProto]:
+        """An optional or an empty sequence does not show its type, so its node comes along instead of an input."""
+        made = {name for node in nodes for name in node.output}
+        for name in (name for node in nodes for name in names_used(node) if name not in made):
+            source, data = self._producers.get(name), values.get(name)
+            if source is not None and (source.op_type == "Optional" or not (isinstance(data, np.ndarray) or data)):
+                return self._with_untyped_sources([source, *nodes], values)
+        return nodes
+
     def leaving(self, end: int) -> list[str]:
         """The values that the first `end` nodes make for the rest of the model."""
-        wanted = {*self.outputs, *(name for node in self.nodes[end:] for name in names_used(node))}
+        wanted = {
+            *(info.name for info in self._model.graph.output),
+            *(name for node in self.nodes[end:] for name in names_used(node)),
+        }
         return [name for node in self.nodes[:end] for name in node.output if name and name in wanted]
 
     def cone(self, start: int, end: int, outputs: Sequence[str]) -> list[onnx.NodeProto]:

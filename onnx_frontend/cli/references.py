@@ -81,4 +81,11 @@ def _quiet(options: Any) -> Any:
 def _evaluator(model: Path | onnx.ModelProto) -> Any:
     from onnx.reference import ReferenceEvaluator
 
-    return ReferenceEvaluator(onnx.load(model) if isinstance(model, Path) else model)
+    proto = onnx.load(model) if isinstance(model, Path) else model
+    if _makes_optionals(proto.graph):
+        raise NotImplementedError("its optionals cannot be told from sequences")
+    return ReferenceEvaluator(proto)
+
+
+def _makes_optionals(graph: onnx.GraphProto) -> bool:
+    return any(node.op_type == "Optional" or any(_makes_optionals(x.g) for x in node.attribute) for node in graph.node)

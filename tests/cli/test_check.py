@@ -165,6 +165,17 @@ def test_random_nodes_subgraphs_and_sequences(cli, model, breaking):
     ) == ["branch"]
 
 
+def test_values_that_do_not_show_their_type(cli, model):
+    model("""(int64[2] x) => (int64[2] y) {
+        empty = SequenceEmpty<dtype = 7>()
+        maybe = Optional(x)
+        item = OptionalGetElement(maybe)
+        full = SequenceInsert(empty, item)
+        y = ConcatFromSequence<axis = 0>(full)
+    }""")
+    cli(f"{CHECK} --every-node")
+
+
 def test_nothing_is_overwritten(cli, model, breaking):
     model(NETWORK, w=WEIGHTS)
     breaking("Tanh", lambda call, x: x + 1.0)

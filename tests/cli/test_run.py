@@ -116,6 +116,7 @@ def test_bad_arguments_are_explained(cli, model, arguments, message):
         ("x.csv", b"1,2", "neither an image nor named .npy"),
         ("x.json", b'{"x": [1], "x": [2]}', "has 'x' twice"),
         ("x.json", b'{"x": {"data": [1]}}', "has an object"),
+        ("x.json", b"// note\n[1]", "line 1 column 1 (char 0), where it has '// note"),
         ("x.json", b"[" * 100_000, "cannot be read as JSON"),
         ("x.json", b"[" * 100 + b"]" * 100, "lists"),
     ],
@@ -180,6 +181,14 @@ def test_scalars_and_sequences(cli, model):
         "t[1]": 2,
         "t[2]": -2.5,
     }
+
+
+def test_optional_inputs(cli, model):
+    model("(optional(float[2]) x) => (bool y) { y = OptionalHasElement(x) }")
+    Path("x.pb").write_bytes(numpy_helper.from_optional(X[0], "x").SerializeToString())
+    Path("null.json").write_text('{"x": null}')
+    for inputs, has_element in [("", False), ("null.json", False), ("x.pb", True), ("[1,2]", True)]:
+        assert cli(f"{RUN} {inputs} --json").json["outputs"][0]["first"] == [has_element]
 
 
 def test_images_follow_the_shape_of_the_input(cli, model):

@@ -15,8 +15,7 @@ function fill(element, attributes, children) {
 }
 const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
 const shape = (tag, attributes, ...children) => fill(document.createElementNS(svg.namespaceURI, tag), attributes, children);
-const row = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, {}, cell)));
-const table = (rows, headings) => html("table", {}, ...(headings ? [row("th", headings)] : []), ...rows.map((x) => row("td", x)));
+const table = (rows) => html("table", {}, ...rows.map((cells) => html("tr", {}, ...cells.map((x) => html("td", {}, x)))));
 const section = (title, ...content) => [html("h2", {}, title), ...content];
 const link = (box) => html("a", { href: `#${box.number}` }, box.value?.name ?? box.nodes.at(-1)?.name ?? box.labels[0]);
 
@@ -72,9 +71,9 @@ function zoom(factor) {
 // The panel
 
 function overview() {
-  const values = boxes.filter((box) => box.value).map((box) => [box.role, link(box), box.value.type]);
+  const values = boxes.filter((box) => box.value).map((box) => [box.role, html("span", {}, link(box), ` ${box.value.type}`)]);
   const having = (role) => boxes.filter((box) => box.role === role).map((box) => [box.nodes[0].type, link(box)]);
-  const optional = (title, rows, headings) => (rows.length ? section(title, table(rows, headings)) : []);
+  const optional = (title, rows) => (rows.length ? section(title, table(rows)) : []);
   const run = report.run && [
     ["adapter", report.run.adapter],
     ...Object.entries(report.run.inputs),
