@@ -11,7 +11,7 @@ import numpy as np
 
 from mlgraph import CheckError, MLContext, MLGraph, MLGraphBuilder, MLTensor
 from onnx_frontend import feeds, hosting, types
-from onnx_frontend.errors import InvalidArgument
+from onnx_frontend.errors import InvalidArgument, UnsupportedError
 from onnx_frontend.interface import described
 from onnx_frontend.loading import Model
 from onnx_frontend.model import Graph, Value
@@ -85,6 +85,8 @@ class Engine:
             return [feeds.deliver(x, result, functools.partial(own, x.name)) for x, result in pairs]
         except CheckError as error:
             raise InvalidArgument(str(error)) from None
+        except MemoryError as error:
+            raise UnsupportedError(f"the run does not fit in memory: {error}") from None
 
     def _copy(self, tensor: MLTensor) -> MLTensor:
         graph = self._copier(tensor.data_type, len(tensor.shape))

@@ -127,7 +127,7 @@ def _accept(value: Value, operand: MLOperand, guards: Guards) -> Typed:
         _refuse(f"{what} is a sequence")
     if operand.data_type != declared.element.carrier:
         raise InvalidArgument(f"{what} must be {declared.element.carrier}, not {operand.data_type}")
-    if declared.shape is not None:
+    if declared.shape:
         complaint = f"{what} must have shape {list(declared.shape)}, not {list(operand.shape)}"
         fixed = {axis: size for axis, size in enumerate(declared.shape) if isinstance(size, int)}
         if len(shape) != len(declared.shape) or any(shape[axis] != size for axis, size in fixed.items()):

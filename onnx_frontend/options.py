@@ -36,7 +36,22 @@ class ExecutionOrder(enum.IntEnum):
 
 
 @define(kw_only=True)
-class SessionOptions:
+class _Options:
+    """What both kinds of options keep, with no effect."""
+
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    _entries: dict[str, str] = field(factory=dict, init=False)
+
+    def _entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise RuntimeError(f"the options have no entry {key!r}")  # the class that onnxruntime raises
+        return self._entries[key]
+
+
+@define(kw_only=True)
+class SessionOptions(_Options):
     """A session reads these once, when it is made."""
 
     graph_optimization_level: GraphOptimizationLevel = field(
@@ -47,7 +62,7 @@ class SessionOptions:
     # A session warns if this is set, since it has no rewritten model to save.
     optimized_model_filepath: str = ""
 
-    # The rest tune onnxruntime's CPU executor and log, and have no effect.
+    # The rest tune onnxruntime's CPU executor, and have no effect.
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     intra_op_num_threads: int = 0
@@ -57,13 +72,9 @@ class SessionOptions:
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
 
     sizes_by_name: dict[str, int] = field(factory=dict, init=False)
     sizes_by_denotation: dict[str, int] = field(factory=dict, init=False)
-    _entries: dict[str, str] = field(factory=dict, init=False)
 
     def add_free_dimension_override_by_name(self, name: str, size: int, /) -> None:
         """Fix the inputs' dimensions of this name. Feeds must then have that size, and shaders are made for it."""
@@ -77,7 +88,7 @@ class SessionOptions:
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str, /) -> str:
-        return _entry(self._entries, key)
+        return self._entry(key)
 
     def register_custom_ops_library(self, path: str, /) -> None:
         raise UnsupportedError(
@@ -86,23 +97,18 @@ class SessionOptions:
 
 
 @define(kw_only=True)
-class RunOptions:
+class RunOptions(_Options):
     # Set it, from any thread, to have the runs that were given these options raise before their next graph.
     terminate: bool = False
 
-    # The rest have no effect. A run always computes only what its outputs need.
+    # No effect: a run always computes only what its outputs need.
     only_execute_path_to_fetches: bool = False
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
-
-    _entries: dict[str, str] = field(factory=dict, init=False)
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str, /) -> str:
-        return _entry(self._entries, key)
+        return self._entry(key)
 
 
 class Defaults:
@@ -134,9 +140,3 @@ def _size(dimension: str, size: int) -> int:
     if operator.index(size) < 0:
         raise InvalidArgument(f"the dimension {dimension!r} cannot have the size {size}")
     return int(size)
-
-
-def _entry(entries: dict[str, str], key: str) -> str:
-    if key not in entries:
-        raise RuntimeError(f"the options have no entry {key!r}")  # the class that onnxruntime raises
-    return entries[key]

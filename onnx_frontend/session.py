@@ -198,14 +198,14 @@ class InferenceSession:
 
         That thread then calls `callback(outputs, user_data, "")`, or `callback([], user_data, message)` on failure.
         """
-        self._live()
-        feeds = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in input_feed.items()}
+        names = copy.copy(output_names)
+        feeds = {name: _copied(feed) for name, feed in as_feeds(input_feed, self._live()).items()}
         future: Future[list[Any]] = Future()
 
         def work() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(self.run(output_names, feeds, run_options))
+                    future.set_result(self.run(names, feeds, run_options))
                 except Exception as error:
                     future.set_exception(error)
 
@@ -294,6 +294,12 @@ def _checked(name: str, options: Any, kind: type) -> Any:
         given = f"{type(options).__module__}.{type(options).__name__}"
         raise TypeError(f"{name} must be an onnx_frontend.{kind.__name__}, not {given}")
     return options
+
+
+def _copied(feed: Any) -> Any:
+    if isinstance(feed, list | tuple):
+        return [_copied(item) for item in feed]
+    return feed.copy() if isinstance(feed, np.ndarray) else feed
 
 
 def _call_back(callback: Callable[[list[Any], Any, str], object], done: Future[list[Any]], user_data: Any) -> None:

@@ -56,7 +56,7 @@ class Translator(Trace):
         handler = handler_of(node, self._environment)
         if handler is not None and handler.kind != "translation":
             self._reach_host_step(position)
-        inputs = [value and self._value(value) for value in node.inputs]
+        inputs = [None if value is None else self._value(value) for value in node.inputs]
         call = NodeCall(node, inputs, self)
         try:
             answer = Inline() if handler is None else handler.function(call, *map(_argument, inputs))

@@ -187,6 +187,16 @@ def test_run_async_calls_back_from_another_thread(session):
     assert_same(good[1], [X @ W])
 
 
+def test_closing_fails_the_runs_that_are_queued(session):
+    closed = threading.Event()
+    first = session.run_async(None, {"x": X}, lambda *_: closed.wait(60))
+    second = session.run_async(None, {"x": X})
+    assert_same(first.result(60), [X @ W])
+    session.close()
+    closed.set()
+    assert "the session is closed" in str(second.exception(60))
+
+
 def test_run_async_can_be_awaited(session):
     async def both():
         futures = (asyncio.wrap_future(session.run_async(None, feeds)) for feeds in ({"x": X}, {}))

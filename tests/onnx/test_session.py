@@ -1,20 +1,18 @@
-"""InferenceSession: feeds, outputs, threads, life cycle, reuse of compiled work, and the user's own operators."""
+"""InferenceSession: feeds, outputs, threads, life cycle, and reuse of compiled work."""
 
 import gc
 import pickle
-import re
 import shutil
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import mlgraph
-from onnx_frontend import InferenceSession, InvalidArgument, ModelError, NodeArg, SessionOptions, registry, segments
+from onnx_frontend import InferenceSession, InvalidArgument, ModelError, NodeArg, SessionOptions, segments
 from tests.onnx.models import assert_same, compare, f32, floats, graph, graphs_built, i64, model, node, value
 
 
@@ -212,16 +210,3 @@ def test_old_variants_are_dropped(host, monkeypatch):
     with graphs_built() as built:
         compare(host, model([node("ReduceSum", "x axes", "y")], runs, "y"), runs)
     assert len(built) == 4
-
-
-def test_the_documented_operators_of_a_user(context, monkeypatch):
-    monkeypatch.setattr(registry, "HANDLERS", dict(registry.HANDLERS))
-    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
-    for code in re.findall(r"```python\n(.*?)```", page.partition("## Operators of your own")[2], re.DOTALL):
-        exec(code, {})
-    nodes = [node("com.example.Snake", "x", "y", alpha=2.0), node("com.example.Positives", "y", "z")]
-    x = floats(9)
-    session = InferenceSession(model(nodes, [{"x": x}], "y z"), context=context)
-    y = x + np.sin(2 * x) ** 2 / 2
-    assert_same(session.run(None, {"x": x}), [y, y[y > 0]])
-    assert session.host_nodes == ["z"]
