@@ -83,7 +83,7 @@ def _read(source: Source) -> Model:
         raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     # Not by way of bytes, which protobuf limits to 2 GB.
     proto = _without(source, "graph")
-    proto.graph.MergeFrom(_without(source.graph, "initializer"))
+    proto.graph.CopyFrom(_without(source.graph, "initializer"))
     return _parsed(proto, source.graph.initializer, Storage())
 
 

@@ -76,12 +76,6 @@ def output_types(
     )
 
 
-@functools.lru_cache(maxsize=1024)
-def required_inputs(schema: onnx.defs.OpSchema) -> dict[int, str]:
-    single = _OpSchema.FormalParameterOption.Single
-    return {position: formal.name for position, formal in enumerate(schema.inputs) if formal.option == single}
-
-
 def check_sequences(schema: onnx.defs.OpSchema, are_sequences: Sequence[bool | None]) -> None:
     """Check that each input, other than those that are None, is a tensor or a sequence as its operator needs."""
     for position, is_sequence in enumerate(are_sequences):

@@ -1,6 +1,7 @@
 """Model files as exporters write them, and as people keep them."""
 
 import importlib.util
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -155,6 +156,17 @@ def test_files_that_change_under_a_session_do_not_reach_it(context, tmp_path, is
         path.write_bytes(damage(path.stat().st_size))
     for feeds in runs:
         assert_same(session.run(None, feeds), [feeds["x"] + floats(5000)])
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_weights_that_only_a_run_expands_need_no_file(host, tmp_path, is_external):
+    """SequenceMap's body is parsed again as part of ONNX's function for it."""
+    body = graph([node("Add", "a w", "b")], *([value(name, np.float32)] for name in "ab"), {"w": floats(5000)})
+    nodes = [node("SequenceConstruct", "x", "items"), node("SequenceMap", "items", "y", body=body)]
+    onnx.save(model(nodes, [{"x": f32(1)}], "y"), tmp_path / "model.onnx", save_as_external_data=is_external)
+    session = InferenceSession(tmp_path / "model.onnx", context=host)
+    shutil.rmtree(tmp_path)
+    assert_same(session.run(None, {"x": f32(1)}), [[floats(5000) + 1]])
 
 
 @pytest.mark.parametrize("shape", [[-1, -1], ["?", "?"], ["n", "n"], [None, None], None])
