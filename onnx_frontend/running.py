@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import threading
 import weakref
@@ -13,6 +14,7 @@ import numpy as np
 from mlgraph import MLGraph, MLTensor
 from onnx_frontend import naming, segments, types
 from onnx_frontend.calls import Call, ControlCall, blaming
+from onnx_frontend.errors import InvalidArgument
 from onnx_frontend.known import MAX_SHAPE_ITEMS
 from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.registry import Handler, handler_of
@@ -43,8 +45,9 @@ class Runner:
     def __init__(self, settings: Settings, seed: int | None) -> None:
         self.settings = settings
         self._tracing = threading.Lock()
-        self._random = np.random.default_rng(seed)
-        self._seeded: dict[Node, np.random.Generator] = {}
+        self._seed = seed
+        # One for each node that has a seed, and one for the rest. Made late: numpy.random is slow to import.
+        self._generators: dict[Node | None, np.random.Generator] = {}
         self._graphs: weakref.WeakSet[MLGraph] = weakref.WeakSet()
 
     def release(self) -> None:
@@ -135,14 +138,15 @@ class Runner:
                 self._bring_to_host({value for value, _ in segment.feeds.values()}, environment)
             feeds = {name: _feed(segments.tensor_at(environment, slot)) for name, slot in segment.feeds.items()}
             feeds |= {name: self._random_key(*key) for name, key in segment.random_keys.items()}
+            _check_states(segment, feeds)
             watch(segment, feeds, sizes)
             outputs = segment.context.compute(segment.graph, feeds, sizes=sizes, on_device=on_device)
         environment.update({value: recipe(environment, outputs, sizes) for value, recipe in segment.results.items()})
 
     def _random_key(self, node: Node, seed: float | None) -> Array:
-        if seed is not None and node not in self._seeded:
-            self._seeded[node] = np.random.default_rng(np.float64(seed).view(np.uint64))
-        return self._seeded.get(node, self._random).integers(2**32, size=2, dtype=np.uint32)
+        owner, entropy = (None, self._seed) if seed is None else (node, int(np.float64(seed).view(np.uint64)))
+        generator = self._generators.get(owner) or self._generators.setdefault(owner, np.random.default_rng(entropy))
+        return generator.integers(2**32, size=2, dtype=np.uint32)
 
     def _run_host_step(
         self, program: Program, node: Node, handler: Handler, environment: Environment, watch: Watcher
@@ -184,6 +188,14 @@ class Runner:
         environment = {value: outer[value] for value in graph.captures if value in outer}
         environment.update(zip(graph.inputs, inputs, strict=True))
         return self.run(body, environment, {graph.outputs[index] for index in fetch}, watch, loop)
+
+
+def _check_states(segment: Segment, feeds: Mapping[str, Array | MLTensor]) -> None:
+    uses = collections.Counter(map(id, feeds.values()))
+    for name in segment.states:
+        if not isinstance(feeds[name], MLTensor) or uses[id(feeds[name])] > 1:
+            value, _ = segment.feeds[name]
+            raise InvalidArgument(f"input {value.name!r} is updated in place, so it must be an MLTensor of its own")
 
 
 def _feed(tensor: Tensor) -> Array | MLTensor:

@@ -142,6 +142,8 @@ class Segment:
     context: MLContext
     graph: MLGraph | None
     feeds: Mapping[str, Slot]
+    # The feeds that the graph updates in place.
+    states: Collection[str]
     random_keys: Mapping[str, tuple[Node, float | None]]
     results: Mapping[Value, Recipe]
     # The value that each output of the graph belongs to.

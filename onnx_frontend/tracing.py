@@ -94,6 +94,7 @@ class _Tracer(Translator):
         self._start = start
         self._shared = shared
         self._random_keys: dict[str, tuple[Node, float | None]] = {}
+        self._states: list[str] = []
         self._has_computed = False
 
     def run(self) -> Segment:
@@ -149,6 +150,7 @@ class _Tracer(Translator):
             self._attempt.context,
             graph,
             {name: slot for name, slot in self._entry.feeds.items() if name in used},
+            self._states,
             {name: key for name, key in self._random_keys.items() if name in used},
             results,
             leaving.owners,
@@ -171,6 +173,7 @@ class _Tracer(Translator):
 
     def update(self, state: MLOperand, updates: MLOperand, axis: int, start: MLOperand, label: str) -> MLOperand:
         result = self.builder.ext.update(state, updates, axis=axis, start=start, label=label)
+        self._states += self.builder.ext.sources(state)
         self._entry.slots[result] = self._entry.slots[state]
         return result
 

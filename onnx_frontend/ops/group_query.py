@@ -28,9 +28,8 @@ def group_query_attention(
     head_sink: MLOperand | None,
 ) -> list[MLOperand]:
     refuse_attributes(call, sliding_window_cache=0, qk_output=0, k_quant_type="NONE", v_quant_type="NONE")
-    call.ignore(
-        "kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"
-    )  # they go with refused ones
+    # These only qualify inputs and attributes that are refused.
+    call.ignore("kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon")
     builder = call.builder
     query, key, value = _unpacked(call, query, key, value)
     batch, _, tokens, _ = query.shape
@@ -38,6 +37,9 @@ def group_query_attention(
     call.require(total >= tokens, f"total_sequence_length is {total}, but there are {tokens} new tokens")
     check_range(call, seqlens_k, 0, total - 1, "seqlens_k, given total_sequence_length,")
     lengths = per_batch(call, "seqlens_k", seqlens_k, batch) + 1
+    # A run that fails that check must not overwrite the tokens in a cache.
+    longest = filled(call, total, lengths)
+    lengths = builder.where((lengths > 0) & (lengths <= longest), lengths, longest)
     # A prompt that is padded on the right is shorter than the new tokens, and has nothing before it.
     cached = builder.relu(lengths - filled(call, tokens, lengths))
 

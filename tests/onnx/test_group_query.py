@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnx_frontend import InferenceSession, ModelError
+from onnx_frontend import InferenceSession, InvalidArgument, ModelError
 from tests.onnx.models import Case, Const, assert_same, cases, check, floats, graphs_built, i64, model, node, reference
 
 HEADS = {"num_heads": 4, "kv_num_heads": 2}
@@ -64,26 +64,54 @@ def on_device(context, array):
     return tensor
 
 
-def test_a_fixed_cache_is_updated_in_place_until_it_is_full(context):
-    names = ["q", "k", "v", "past_k", "past_v", "last", "total"]
+NAMES = ["q", "k", "v", "past_k", "past_v", "last", "total"]
+BOUND = {"keys": "past_k", "values": "past_v"}
+
+
+def conversation(context):
+    """A model, the feeds of a prompt and seven more steps, and empty caches that hold all but the last."""
     steps = [(3, 0), *((1, past) for past in range(3, 10))]
-    runs = [dict(zip(names, step(new, past), strict=True)) for new, past in steps]
-    subject = node(GQA, " ".join([*names, *TABLES]), "y keys values", do_rotary=1, **HEADS)
-    proto = model([subject], runs, "y keys values", TABLES)
+    runs = [dict(zip(NAMES, step(new, past), strict=True)) for new, past in steps]
+    subject = node(GQA, " ".join([*NAMES, *TABLES]), "y keys values", do_rotary=1, **HEADS)
+    caches = {name: on_device(context, np.zeros((1, 2, 9, WIDTH), np.float32)) for name in BOUND.values()}
+    return model([subject], runs, "y keys values", TABLES), runs, caches
+
+
+def test_a_fixed_cache_is_updated_in_place_until_it_is_full(context):
+    proto, runs, caches = conversation(context)
     session, expected = InferenceSession(proto, context=context), reference(proto)
-    caches = {name: on_device(context, np.zeros((1, 2, 9, WIDTH), np.float32)) for name in names[3:5]}
     grown = {name: runs[0][name] for name in caches}
-    bound = {"keys": "past_k", "values": "past_v"}
     with graphs_built() as built:
         for feeds in runs[:-1]:
-            y, *kept = session.run(None, feeds | caches, in_place=bound)
+            y, *kept = session.run(None, feeds | caches, in_place=BOUND)
             wanted, grown["past_k"], grown["past_v"] = expected.run(None, feeds | grown)
             assert_same(y, wanted)
             assert kept == list(caches.values())
-    assert len(built) <= 3
+    assert len(built) == 1
     with pytest.raises(ModelError, match="the cache is full: it holds 9 tokens"):
-        session.run(None, runs[-1] | caches, in_place=bound)
+        session.run(None, runs[-1] | caches, in_place=BOUND)
     assert_same([context.read_tensor(cache) for cache in caches.values()], list(grown.values()))
+
+
+@pytest.mark.parametrize("last", [-1, -7, 4, 100, 2**31 - 1])
+def test_a_failed_step_leaves_the_tokens_in_the_cache(context, last):
+    proto, (prompt, following, *_), caches = conversation(context)
+    session = InferenceSession(proto, context=context)
+    session.run(None, prompt | caches, in_place=BOUND)
+    wanted = session.run(None, following | caches, in_place=BOUND)[0]
+    with pytest.raises(InvalidArgument, match="seqlens_k"):
+        session.run(None, following | caches | {"last": np.int32([last])}, in_place=BOUND)
+    assert_same(session.run(None, following | caches, in_place=BOUND)[0], wanted)
+
+
+def test_a_cache_updated_in_place_must_be_a_tensor_of_its_own(host):
+    proto, (prompt, *_), caches = conversation(host)
+    session = InferenceSession(proto, context=host)
+    for past_v in (np.zeros((1, 2, 9, WIDTH), np.float32), caches["past_k"]):
+        with pytest.raises(
+            InvalidArgument, match=r"'past_[kv]' is updated in place, so it must be an MLTensor of its own"
+        ):
+            session.run(None, prompt | caches | {"past_v": past_v}, in_place=BOUND)
 
 
 @cases(
