@@ -47,7 +47,7 @@ class Decoder:
     def __init__(self, session, capacity=None):
         self.session, self.capacity, self.length = session, capacity, 0
         inputs = {x.name: x for x in session.get_inputs()}
-        self.takes_positions = "position_ids" in inputs
+        self.inputs = set(inputs)
         self.pasts = {name.replace("past_key_values", "present"): name for name in inputs if name.startswith("past_")}
         self.cache = {name: self._empty(inputs[name]) for name in self.pasts.values()}
 
@@ -61,9 +61,13 @@ class Decoder:
     def next_token(self, ids):
         """Take in `ids`, and return the likeliest token to follow them."""
         total = self.length + len(ids)
-        feeds = {"input_ids": np.array([ids], np.int64), "attention_mask": np.ones((1, total), np.int64)}
-        if self.takes_positions:
-            feeds["position_ids"] = np.arange(self.length, total)[None]
+        offered = {
+            "input_ids": np.array([ids], np.int64),
+            "attention_mask": np.ones((1, total), np.int64),
+            "position_ids": np.arange(self.length, total)[None],
+            "use_cache_branch": np.array([self.length > 0]),
+        }
+        feeds = {name: array for name, array in offered.items() if name in self.inputs}
         keeping = {"on_device": self.pasts} if self.capacity is None else {"in_place": self.pasts}
         logits, *presents = self.session.run(["logits", *self.pasts], feeds | self.cache, **keeping)
         self.cache, self.length = dict(zip(self.pasts.values(), presents, strict=True)), total

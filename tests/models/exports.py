@@ -1,0 +1,94 @@
+"""ONNX files made from PyTorch networks, by either of its exporters."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from attrs import frozen
+
+from tests.models.inputs import Input, feeds
+from tests.models.references import Reference, Run, exact_run, onnxruntime_session, relative_error
+
+EXPORTERS = ("torchscript", "dynamo")
+
+
+@frozen
+class Export:
+    network: Callable
+    inputs: Mapping[str, Input]
+    outputs: Sequence[str]
+    # The first are the sizes at which it is exported.
+    sizes: Sequence[Mapping[str, int]] = ({},)
+    is_half: bool = False
+
+    def prepare(self, stem, source, offline):
+        import torch
+
+        torch.manual_seed(0)
+        module = _positional(self.network(not offline), list(self.inputs), self.outputs)
+        inputs = [feeds(self.inputs, sizes) for sizes in self.sizes]
+        path = f"{stem}.onnx"
+        if self.is_half:
+            runs = _half_runs(module, inputs)
+            self._export(module, runs[0].feeds, path, source)
+            return Reference(path, runs)
+        self._export(module, inputs[0], path, source)
+        session = onnxruntime_session(path)
+        return Reference(path, [exact_run(x, session.run(None, x)) for x in inputs])
+
+    def _export(self, module, example, path, exporter):
+        import torch
+
+        axes = {name: x.named_axes for name, x in self.inputs.items()}
+        if exporter == "dynamo":
+            options = {"dynamo": True, "dynamic_shapes": (tuple(axes.values()),) if any(axes.values()) else None}
+        else:
+            options = {"dynamo": False, "dynamic_axes": axes, "opset_version": 17}
+        outputs = [f"output.{name}" if name in self.inputs else name for name in self.outputs]
+        names = {"input_names": list(self.inputs), "output_names": outputs}
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(module, _tensors(module, example), path, verbose=False, **names, **options)
+
+
+def _positional(network, inputs, outputs):
+    import torch
+
+    class Positional(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = network
+
+        def forward(self, *tensors):
+            results = self.network(**dict(zip(inputs, tensors, strict=True)))
+            return tuple(results[name] for name in outputs)
+
+    if hasattr(network.config, "use_cache"):
+        network.config.use_cache = False
+    return Positional().eval()
+
+
+def _tensors(module, arrays):
+    import torch
+
+    return tuple(torch.from_numpy(x).to(next(module.parameters()).device) for x in arrays.values())
+
+
+def _half_runs(module, inputs):
+    """Turns the module to float16. The reference is PyTorch in float32 on the same rounded weights and inputs, and
+    twice the error of PyTorch's own float16 is allowed: onnxruntime's CPU provider has no float16 arithmetic.
+    """
+    import torch
+
+    def outputs(dtype):
+        module.to("cuda" if torch.cuda.is_available() else "cpu", dtype)
+        with torch.no_grad():
+            results = [module(*(x.to(dtype) for x in _tensors(module, arrays))) for arrays in halves]
+        return [[y.cpu().numpy() for y in ys] for ys in results]
+
+    torch.backends.cudnn.allow_tf32 = False
+    halves = [{name: x.astype(np.float16) for name, x in arrays.items()} for arrays in inputs]
+    module.half()
+    return [
+        Run(arrays, exact, [2 * relative_error(*pair) for pair in zip(rounded, exact, strict=True)])
+        for arrays, exact, rounded in zip(halves, outputs(torch.float32), outputs(torch.float16), strict=True)
+    ]

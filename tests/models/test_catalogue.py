@@ -1,0 +1,25 @@
+"""The models that are quick to check. `python -m tests.models` checks them all."""
+
+import pytest
+
+from onnx_frontend import InferenceSession
+from tests.models.checking import prepared
+from tests.models.references import worst_error
+
+pytestmark = pytest.mark.integration
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "settings"),
+    [
+        ("minilm-quantized", "published", [True]),
+        ("llama-small", "torchscript", [True, False]),
+        ("llama-small", "dynamo", [True, False]),
+        ("sam-decoder", "torchscript", [True]),
+    ],
+)
+def test_outputs_match_the_reference(gpu, tmp_path, name, source, settings):
+    path, runs = prepared(name, source, tmp_path, offline=False)
+    for optimize in settings:
+        error, tolerance = worst_error(InferenceSession(path, context=gpu, optimize=optimize), runs)
+        assert error <= tolerance
