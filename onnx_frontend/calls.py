@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import numpy as np
+import onnx
 
 from mlgraph import Dim, Expr, Guards, MLError, MLGraphBuilder, MLOperand, Weights
 from onnx_frontend import signatures, types
@@ -18,6 +19,8 @@ from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Concrete, Operands, Symbolic, Tensor, Tensors, Typed
 
 _REQUIRED: Any = object()
+# onnxruntime had these before ONNX defined them, so exporters wrote them in earlier opsets.
+_AHEAD_OF_ONNX = ("LayerNormalization", "ThresholdedRelu")
 
 Item = TypeVar("Item")
 
@@ -63,10 +66,14 @@ class Call:
         self._schema = schema_of(node)
         self._unread = set(node.attributes)
         self.output_types: tuple[ElementType | None, ...] = (None,) * len(node.outputs)
-        if self._schema is not None and self.op_type != "Identity":
+        if self._schema is None and not node.domain and self.op_type not in _AHEAD_OF_ONNX:
+            self.require(not onnx.defs.has(self.op_type), "ONNX has this operator only in later opsets")
+        elif self._schema is not None and self.op_type != "Identity":
             self.output_types = signatures.output_types(self._schema, self.input_types, len(node.outputs))
-            for position, name in signatures.required_inputs(self._schema).items():
-                self.require(node.inputs[position] is not None, f"the input {name} is missing")
+            if self.op_type != "Loop" and not self.op_type.startswith("Optional"):
+                for value, x in zip(node.inputs, inputs, strict=True):
+                    if value is not None and x is None:
+                        self.fail(f"the input {value.name!r} is an empty optional")
             signatures.check_sequences(self._schema, [x and isinstance(x, Operands | Tensors) for x in inputs])
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:

@@ -13,8 +13,8 @@ from onnx_frontend.calls import NodeCall
 from onnx_frontend.registry import Function, translation
 
 
-def microsoft(*op_types: str) -> Callable[[Function], Function]:
-    """Register a translation in the com.microsoft domain. Its parameters stand in for the schema.
+def without_schema(*op_types: str, domain: str = "", until: int | None = None) -> Callable[[Function], Function]:
+    """Register a translation whose parameters stand in for a schema.
 
     An input is required unless it is annotated `MLOperand | None`. Inputs past the last parameter are refused.
     """
@@ -37,10 +37,14 @@ def microsoft(*op_types: str) -> Callable[[Function], Function]:
                 del inputs[len(named) :]
             return function(call, *inputs)
 
-        translation(*op_types, domain="com.microsoft")(checked)
+        translation(*op_types, domain=domain, until=until)(checked)
         return function
 
     return register
+
+
+def microsoft(*op_types: str) -> Callable[[Function], Function]:
+    return without_schema(*op_types, domain="com.microsoft")
 
 
 def refuse_inputs(call: NodeCall, **inputs: MLOperand | None) -> None:

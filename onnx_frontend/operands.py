@@ -9,6 +9,9 @@ import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
 
+# The most pieces that a translation makes one by one, so that a tiny model cannot take for ever to trace.
+_MAX_PIECES = 8192
+
 
 def replaced(items: Sequence[Dim], axis: int, *new: Dim) -> list[Dim]:
     """A shape or index with one axis replaced by any number of others."""
@@ -35,6 +38,7 @@ def ranked(call: NodeCall, name: str, x: MLOperand, least: int, most: int | None
 
 def along(call: NodeCall, name: str, vector: MLOperand, x: MLOperand, axis: int) -> MLOperand:
     """An input with one value for each position along an axis of `x`, ready to broadcast to it."""
+    ranked(call, f"the input that {name} applies to", x, axis + 1 if axis >= 0 else -axis)
     vector = shaped(call, name, vector, [x.shape[axis]])
     return call.builder.reshape(vector, replaced([1] * x.rank, axis, x.shape[axis]))
 
@@ -53,6 +57,7 @@ def channels_first(
     call: NodeCall, x: MLOperand, compute: Callable[[MLOperand], MLOperand], *, is_last: bool = True
 ) -> MLOperand:
     """Apply a function of [batch, channels, *space] to an image whose channels may be last, as are the result's."""
+    ranked(call, "X", x, 2)
     channels = -1 if is_last else 1
     return move_axis(call, compute(move_axis(call, x, channels, 1)), 1, channels)
 
@@ -101,6 +106,13 @@ def ramp(call: NodeCall, length: Dim, axis: int, rank: int, data_type: str = "in
 def single(call: NodeCall, name: str, x: MLOperand) -> Dim:
     """The one integer in an input that decides a shape."""
     return call.only(name, call.dims(x))
+
+
+def pieces(call: NodeCall, what: str, count: Dim) -> range:
+    """A range over a size, for work that is unrolled."""
+    if (fixed := call.guards.fix(count)) > _MAX_PIECES:
+        call.refuse(f"{what} of {fixed}, which is more than {_MAX_PIECES},")
+    return range(fixed)
 
 
 def as_matrices(call: NodeCall, a: MLOperand, b: MLOperand, multiply: Callable[..., MLOperand]) -> MLOperand:

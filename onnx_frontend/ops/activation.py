@@ -9,6 +9,7 @@ import ml_dtypes
 
 from mlgraph import MLGraphBuilder, MLOperand
 from onnx_frontend.calls import NodeCall
+from onnx_frontend.contrib import without_schema
 from onnx_frontend.operands import scalar_input, shaped, widened
 from onnx_frontend.ops.elementwise import fractional
 from onnx_frontend.registry import translation
@@ -45,12 +46,13 @@ _FUNCTIONS: dict[str, tuple[Callable[..., MLOperand], dict[str, float]]] = {
     "Tanh": (MLGraphBuilder.tanh, {}),
     "ThresholdedRelu": (_thresholded_relu, {"alpha": 1}),
 }
-_NAMED = {name.lower(): entry for name, entry in _FUNCTIONS.items()} | {
-    "clip": (MLGraphBuilder.clamp, {"min_value": -math.inf, "max_value": math.inf})
-}
+_EXPERIMENTS = {"Affine", "ParametricSoftplus", "ScaledTanh"}
+_NAMED = {name.lower(): entry for name, entry in _FUNCTIONS.items()}
+_NAMED["clip"] = MLGraphBuilder.clamp, {"min_value": -math.inf, "max_value": math.inf}
 
 
-@translation(*_FUNCTIONS)
+@without_schema(*_EXPERIMENTS, "ThresholdedRelu", until=9)
+@translation(*_FUNCTIONS.keys() - _EXPERIMENTS)
 def activation(call: NodeCall, x: MLOperand) -> MLOperand:
     function, defaults = _FUNCTIONS[call.op_type]
     return function(call.builder, x, **{name: call.attribute(name, value) for name, value in defaults.items()})

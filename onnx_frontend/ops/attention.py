@@ -131,6 +131,7 @@ def attention(
     lengths: MLOperand | None = None,
 ) -> list[MLOperand]:
     builder, is_merged = call.builder, query.rank == 3
+    call.require((scale := call.attribute("scale", 1)) > 0, f"scale is {scale}, but must be positive")
     query = _with_heads(call, "Q", query, "q_num_heads")
     key, value = _with_heads(call, "K", key, "kv_num_heads"), _with_heads(call, "V", value, "kv_num_heads")
     call.require((past_key is None) == (past_value is None), "past_key and past_value must be given together")

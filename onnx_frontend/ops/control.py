@@ -60,7 +60,7 @@ def _stacked(call: ControlCall, output: Value, items: Sequence[Concrete], axis: 
     else:
         call.fail(f"it makes no iterations, and its body does not declare the type of {output.name!r}")
     axis = call.axis(axis, stack.ndim)
-    names = list(naming.axis_names(tensors[0])) if tensors else [None] * (stack.ndim - 1)
+    names = list(naming.axis_names(tensors[0]) if tensors else (None,) * (stack.ndim - 1))
     names.insert(axis, f"{output.name}[{axis}]")
     return Tensor(element.carried(np.moveaxis(stack, 0, axis)), element, axis_names=tuple(names))
 
@@ -94,23 +94,29 @@ def _listed(call: ControlCall, name: str, length: int) -> list[int]:
     return listed
 
 
-def _slices(call: ControlCall, x: Tensor, axis: int = 0) -> list[Tensor]:
-    """What `x` has at each position along an axis."""
+def _lined_up(call: ControlCall, x: Tensor, axis: int = 0, backwards: int = 0, length: int | None = None) -> Tensor:
+    """`x` on the host, with the axis to scan first, and its first `length` items in the order to visit them."""
     array, names = x.type.carried(call.array(x)), list(naming.axis_names(x))
-    del names[axis := call.axis(axis, array.ndim)]
-    return [Tensor(np.asarray(item), x.type, axis_names=tuple(names)) for item in np.moveaxis(array, axis, 0)]
+    axis = call.axis(axis, array.ndim)
+    names.insert(0, names.pop(axis))
+    return Tensor(_directed(np.moveaxis(array, axis, 0)[:length], backwards), x.type, axis_names=tuple(names))
+
+
+def _item(x: Tensor, position: int) -> Tensor:
+    return Tensor(np.asarray(x.data)[position, ...], x.type, axis_names=naming.axis_names(x)[1:])
 
 
 def _scanned(
-    call: ControlCall, body: Graph, state: Sequence[Concrete], sequences: Sequence[Sequence[Tensor]]
+    call: ControlCall, body: Graph, state: Sequence[Concrete], sequences: Sequence[Tensor]
 ) -> tuple[Sequence[Concrete], list[list[Concrete]]]:
     """The last state, and the items of each scan output."""
-    lengths = list(map(len, sequences))
+    lengths = [x.data.shape[0] for x in sequences]
     call.require(len(set(lengths)) == 1, f"its scan inputs have the lengths {lengths}, but must have the same")
     count = len(state)
     needed = range(count, len(body.outputs))
     scanned: list[list[Concrete]] = [[] for _ in needed]
-    for step, items in enumerate(zip(*sequences, strict=True)):
+    for step in range(lengths[0]):
+        items = [_item(x, step) for x in sequences]
         results = call.run(body, [*state, *items], _fetched(body, step, needed))
         state = results[:count]
         for collected, item in zip(scanned, results[count:], strict=True):
@@ -131,7 +137,7 @@ def scan(call: ControlCall, *inputs: Any) -> list[Concrete]:
     if call.opset < 9:
         return _scan_batches(call, body, lengths, state, sources)
     axes, backwards = (_listed(call, f"scan_input_{name}", len(sources)) for name in ("axes", "directions"))
-    sequences = [_directed(_slices(call, x, k), flag) for x, k, flag in zip(sources, axes, backwards, strict=True)]
+    sequences = [_lined_up(call, *each) for each in zip(sources, axes, backwards, strict=True)]
     axes, backwards = (_listed(call, f"scan_output_{name}", len(outputs)) for name in ("axes", "directions"))
     last, scanned = _scanned(call, body, state, sequences)
     results = zip(outputs, scanned, axes, backwards, strict=True)
@@ -143,14 +149,14 @@ def _scan_batches(
 ) -> list[Concrete]:
     """Opset 8: everything has a batch axis first, and a row's scan outputs are padded past its length with zeros."""
     backwards, outputs = _listed(call, "directions", len(sources)), body.outputs[len(state) :]
-    starts, batches = ([_slices(call, x) for x in each] for each in (state, sources))
+    starts, batches = ([_lined_up(call, x) for x in each] for each in (state, sources))
     batch, longest = sources[0].data.shape[:2]
     counts = [longest] * batch if lengths is None else call.integers(lengths)
     call.require(len(counts) == batch and all(0 < n <= longest for n in counts), f"sequence_lens is {counts}")
     rows = []
     for row, count in enumerate(counts):
-        sequences = [_directed(_slices(call, x[row])[:count], flag) for x, flag in zip(batches, backwards, strict=True)]
-        last, scanned = _scanned(call, body, [x[row] for x in starts], sequences)
+        sequences = [_lined_up(call, _item(x, row), 0, flag, count) for x, flag in zip(batches, backwards, strict=True)]
+        last, scanned = _scanned(call, body, [_item(x, row) for x in starts], sequences)
         stacks = [_stacked(call, *pair) for pair in zip(outputs, scanned, strict=True)]
         rows.append([*last, *(_padded(call, stack, longest) for stack in stacks)])
     return [_stacked(call, output, [row[index] for row in rows]) for index, output in enumerate(body.outputs)]

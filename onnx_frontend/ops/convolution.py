@@ -98,6 +98,7 @@ def conv_transpose(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand |
     moves = []
     for axis, (stride, dilation) in enumerate(steps(call, rank)):
         size = x.shape[2 + axis]
+        call.require(extra[axis] < max(stride, dilation), f"output_padding is {extra}, but must be less than a step")
         whole = (size - 1) * stride + (window[axis] - 1) * dilation + 1 + extra[axis]
         if wanted or mode.startswith("SAME"):
             count = wanted[axis - rank] if wanted else size * stride

@@ -39,7 +39,7 @@ def _even_spacing(call: NodeCall, indices: Array, size: Dim) -> tuple[Dim, list[
     if indices.size == 1:
         return first + size * is_from_end, [0] * indices.ndim
     steps = [np.take(indices, min(1, count - 1), axis).item(0) - first for axis, count in enumerate(indices.shape)]
-    even = first + sum(grid * step for grid, step in zip(np.indices(indices.shape, sparse=True), steps, strict=True))
+    even = first + np.tensordot(steps, np.indices(indices.shape), 1)
     is_view = np.array_equal(indices, even) and (indices.max() < 0) == is_from_end
     return (first + size * is_from_end, steps) if is_view else None
 

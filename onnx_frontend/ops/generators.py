@@ -8,6 +8,7 @@ from typing import Any
 from mlgraph import Expr, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
+from onnx_frontend.contrib import microsoft
 from onnx_frontend.operands import narrow, ranked, replaced, scalar_input, shaped, widened
 from onnx_frontend.ops.elementwise import is_float
 from onnx_frontend.ops.shape import sizes
@@ -67,7 +68,7 @@ def eye_like(call: NodeCall, x: MLOperand) -> Typed:
 
 
 @translation("Trilu")
-@translation("Trilu", domain="com.microsoft")
+@microsoft("Trilu")
 def trilu(call: NodeCall, x: MLOperand, k: MLOperand | None = None) -> MLOperand:
     builder = call.builder
     ranked(call, "input", x, 2)

@@ -31,4 +31,4 @@ def require_inside(call: NodeCall, indices: Array, size: Dim, name: str = "indic
     least, most = (indices.item(),) * 2 if indices.size == 1 else (int(np.min(indices)), int(np.max(indices)))
     for index, inside in ((least, least >= -size), (most, most < size)):
         call.require(inside, f"{name} has the index {index}, which is out of range for an axis of size {size}")
-    return least  # type: ignore[no-any-return]
+    return least

@@ -10,7 +10,7 @@ import numpy as np
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import narrow, ranked
+from onnx_frontend.operands import narrow, pieces, ranked
 from onnx_frontend.registry import translation
 from onnx_frontend.types import Array
 
@@ -22,11 +22,12 @@ def tf_idf_vectorizer(call: NodeCall, x: MLOperand) -> MLOperand:
     call.require(0 < shortest <= longest, f"n-grams cannot have from {shortest} to {longest} items")
     pool, slots = np.array(call.attribute("pool_int64s"), np.int64), np.array(call.attribute("ngram_indexes"), np.int64)
     call.require(slots.min() >= 0, "ngram_indexes may not be negative")
-    skips, mode = call.attribute("max_skip_count"), call.choice("mode", ("TF", "IDF", "TFIDF"))
+    skips = pieces(call, "a max_skip_count", call.attribute("max_skip_count"))
+    mode = call.choice("mode", ("TF", "IDF", "TFIDF"))
 
     counts = []
     for length, (start, end) in enumerate(itertools.pairwise([*call.attribute("ngram_counts"), pool.size]), 1):
-        strides = range(1, 2 + (skips if length > 1 else 0)) if shortest <= length <= longest else range(0)
+        strides = range(1, 2 + (len(skips) if length > 1 else 0)) if shortest <= length <= longest else range(0)
         counts.append(_occurrences(call, builder.cast(x, "int64"), pool[start:end].reshape(-1, length), strides))
     found = builder.concat(counts, len(batch))
     call.require(found.shape[-1] == slots.size, f"ngram_indexes must have {found.shape[-1]} items, one an n-gram")

@@ -9,6 +9,7 @@ import mlgraph
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
+from onnx_frontend.contrib import without_schema
 from onnx_frontend.operands import along, biased, ranked, replaced, shaped, widened
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
@@ -48,7 +49,8 @@ def _affine(call: NodeCall, x: MLOperand, scale: MLOperand, bias: MLOperand | No
     return shaped(call, "X, broadcast with the scale and bias,", result, x.shape)
 
 
-@translation("LayerNormalization")
+@without_schema("LayerNormalization", until=16)
+@translation("LayerNormalization", since=17)
 def layer_normalization(
     call: NodeCall, x: MLOperand, scale: MLOperand, bias: MLOperand | None = None
 ) -> list[MLOperand | Typed]:
@@ -58,7 +60,8 @@ def layer_normalization(
     return [y, *(Typed(statistic, stash) for statistic in saved)]
 
 
-@translation("RMSNormalization", "SimplifiedLayerNormalization")
+@without_schema("SimplifiedLayerNormalization")
+@translation("RMSNormalization")
 def rms_normalization(call: NodeCall, x: MLOperand, scale: MLOperand) -> list[Typed]:
     axes, epsilon, (x, stash) = _trailing_axes(call, x), call.attribute("epsilon", _EPSILON), _stashed(call, x)
     y = _affine(call, x / root_mean_square(call, x, axes, epsilon), scale, None)
@@ -142,5 +145,5 @@ def local_response_normalization(call: NodeCall, x: MLOperand) -> MLOperand:
     shape = [*ranked(call, "X", x, 2), size]
     near = builder.ext.reindex(x, shape, lambda *i: replaced(i[:-1], 1, i[1] + i[-1] - (size - 1) // 2), padding=0)
     squares = builder.reduce_sum_square(widened(call, near), axes=[x.rank])
-    base = squares * (call.attribute("alpha") / size) + call.attribute("bias")
+    base = builder.linear(squares, alpha=call.attribute("alpha") / size, beta=call.attribute("bias"))
     return widened(call, x) / base ** float(call.attribute("beta"))

@@ -9,6 +9,7 @@ import ml_dtypes
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
+from onnx_frontend.contrib import microsoft
 from onnx_frontend.operands import along, filled, masked, replaced, shaped, widened
 from onnx_frontend.registry import translation
 from onnx_frontend.types import ElementType
@@ -60,6 +61,7 @@ def in_blocks(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand, axi
 
 def _spread(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand) -> MLOperand:
     axis, block = call.attribute("axis", 1), call.attribute("block_size", 0)
+    call.require(block >= 0, f"block_size is {block}, but may not be negative")
     if is_single(call, parameter) and (parameter.rank <= 1 or not block):
         return call.builder.reshape(parameter, [])
     if block:
@@ -73,7 +75,7 @@ def _chosen_type(call: NodeCall, attribute: str) -> ElementType | None:
 
 
 @translation("QuantizeLinear")
-@translation("QuantizeLinear", domain="com.microsoft")
+@microsoft("QuantizeLinear")
 def quantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOperand | None = None) -> Typed:
     call.ignore("saturate")  # it is for float8
     builder, chosen, precision = call.builder, _chosen_type(call, "output_dtype"), _chosen_type(call, "precision")
@@ -89,7 +91,7 @@ def quantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOper
 
 
 @translation("DequantizeLinear")
-@translation("DequantizeLinear", domain="com.microsoft")
+@microsoft("DequantizeLinear")
 def dequantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOperand | None = None) -> Typed:
     element = _chosen_type(call, "output_dtype") or call.input_types[1] or types.FLOAT
     call.require(element.is_float, f"the output would be {element}, but must be a floating-point type")

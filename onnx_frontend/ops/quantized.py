@@ -178,17 +178,25 @@ def conv_integer(
 
 
 @translation("QLinearConv")
-def qlinear_conv(call: NodeCall, *inputs: MLOperand) -> Typed:
-    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
-    sums = with_bias(call, conv_integer(call, x, w, x_zero, w_zero), bias[0] if bias else None)
-    step = _whole(call, "x_scale", x_scale) * _per_filter(call, "w_scale", w_scale, sums, 1)
-    return _levels(call, _floats(call, sums) * (step / _whole(call, "y_scale", y_scale)), y_zero, x)
-
-
 @microsoft("QLinearConv")
-def qlinear_conv_in_either_layout(call: NodeCall, x: MLOperand, *rest: MLOperand) -> MLOperand:
-    is_last = call.attribute("channels_last", 0)
-    return channels_first(call, x, lambda x: qlinear_conv(call, x, *rest).operand, is_last=is_last)
+def qlinear_conv(
+    call: NodeCall,
+    x: MLOperand,
+    x_scale: MLOperand,
+    x_zero_point: MLOperand,
+    w: MLOperand,
+    w_scale: MLOperand,
+    w_zero_point: MLOperand,
+    y_scale: MLOperand,
+    y_zero_point: MLOperand,
+    bias: MLOperand | None = None,
+) -> Typed:
+    def steps(x: MLOperand) -> MLOperand:
+        sums = with_bias(call, conv_integer(call, x, w, x_zero_point, w_zero_point), bias)
+        step = _whole(call, "x_scale", x_scale) * _per_filter(call, "w_scale", w_scale, sums, 1)
+        return _floats(call, sums) * (step / _whole(call, "y_scale", y_scale))
+
+    return _levels(call, channels_first(call, x, steps, is_last=call.attribute("channels_last", 0)), y_zero_point, x)
 
 
 # The rest dequantise, compute in float32, and quantise again.
@@ -259,8 +267,10 @@ def qlinear_concat(call: NodeCall, y_scale: MLOperand, y_zero_point: MLOperand, 
 
 
 @microsoft("QLinearWhere")
-def qlinear_where(call: NodeCall, condition: MLOperand, *inputs: MLOperand) -> Typed:
+def qlinear_where(call: NodeCall, condition: MLOperand, *inputs: MLOperand | None) -> Typed:
+    call.require(len(inputs) == 8, f"it has {1 + len(inputs)} inputs, but must have 9")
     *triples, scale, zero = inputs
-    return _levels(
-        call, call.builder.where(condition, *_reals(call, triples)) / _whole(call, "z_scale", scale), zero, zero
-    )
+    if scale is None or zero is None:
+        call.fail("the output's scale or zero point is missing")
+    chosen = call.builder.where(condition, *_reals(call, triples))
+    return _levels(call, chosen / _whole(call, "z_scale", scale), zero, zero)

@@ -28,6 +28,7 @@ class _Layer:
         self._backwards = _DIRECTIONS[call.choice("direction", _DIRECTIONS, "forward")]
         self._batch_axis = 1 - call.choice("layout", (0, 1), 0)
         self._clip = call.attribute("clip", None)
+        call.require(self._clip is None or self._clip > 0, f"clip is {self._clip}, but must be positive")
         ranked(call, "X", x, 3, 3)
         x = move_axis(call, x, self._batch_axis, 1)
         self._steps, self._batch, features = x.shape

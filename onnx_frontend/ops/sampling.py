@@ -12,6 +12,7 @@ from typing import NamedTuple
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
+from onnx_frontend.contrib import microsoft
 from onnx_frontend.operands import filled, masked, narrow, ramp, ranked, shaped, widened
 from onnx_frontend.ops.convolution import filter_window, slidings, with_bias
 from onnx_frontend.ops.resize import RADIUS, as_real, filter_weights, saturated
@@ -72,7 +73,7 @@ def _padded(call: NodeCall, tap: Tap, size: Dim, padding: str, aligned: bool = F
 
 
 @translation("GridSample")
-@translation("GridSample", domain="com.microsoft")
+@microsoft("GridSample")
 def grid_sample(call: NodeCall, x: MLOperand, grid: MLOperand) -> MLOperand:
     builder, (batch, channels, *space) = call.builder, ranked(call, "X", x, 3)
     modes = ("nearest", "linear", "cubic") if call.opset >= 20 else ("nearest", "bilinear", "bicubic")

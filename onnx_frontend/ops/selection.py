@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from onnx_frontend.calls import Call
@@ -41,14 +43,21 @@ def unique(call: Call, x: Array) -> list[Varying | Array]:
 
 
 @on_host("NonMaxSuppression")
-def non_max_suppression(call: Call, boxes: Array, scores: Array, *limits: Array | None) -> Varying:
+def non_max_suppression(
+    call: Call,
+    boxes: Array,
+    scores: Array,
+    max_output_boxes_per_class: Array | None = None,
+    iou_threshold: Array | None = None,
+    score_threshold: Array | None = None,
+) -> Varying:
+    def number(name: str, given: Array | None, default: Any) -> Any:
+        return default if given is None else call.only(name, list(given.flat))
+
     fits = boxes.ndim == scores.ndim == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
     call.require(fits, f"boxes has shape {list(boxes.shape)} and scores has {list(scores.shape)}, which do not fit")
-    defaults = {"max_output_boxes_per_class": 0, "iou_threshold": 0.0, "score_threshold": None}
-    most, overlap, least = (
-        default if given is None else call.only(name, list(given.flat))
-        for (name, default), given in zip(defaults.items(), [*limits, None, None, None], strict=False)
-    )
+    most = number("max_output_boxes_per_class", max_output_boxes_per_class, 0)
+    overlap, least = number("iou_threshold", iou_threshold, 0), number("score_threshold", score_threshold, None)
     call.require(0 <= overlap <= 1, f"iou_threshold is {overlap}, but must be from 0 to 1")
     first, second = boxes[..., :2], boxes[..., 2:]
     if call.choice("center_point_box", (0, 1)):

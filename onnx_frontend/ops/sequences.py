@@ -12,7 +12,7 @@ import numpy as np
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, NodeCall
-from onnx_frontend.operands import narrow, replaced
+from onnx_frontend.operands import narrow, pieces, replaced
 from onnx_frontend.ops.generators import chosen_type
 from onnx_frontend.ops.shape import sizes
 from onnx_frontend.ops.slicing import joined, parts
@@ -89,13 +89,12 @@ def concat_from_sequence(call: NodeCall, sequence: Operands) -> Typed:
 def split_to_sequence(call: NodeCall, x: MLOperand, split: MLOperand | None = None) -> Operands:
     axis, keeps_axis = call.axis(call.attribute("axis"), x.rank), call.attribute("keepdims") or split is not None
     if split is not None and split.rank:
+        pieces(call, "a sequence length", split.shape[0])
         return _sequence(call, parts(call, x, axis, sizes(call, "split", split)))
     longest, whole = 1 if split is None else call.dims(split)[0], x.shape[axis]
     call.require(longest > 0, f"split is {longest}, but must be positive")
-    count = call.guards.fix((whole + longest - 1) // longest)
-    items = [
-        narrow(call, x, axis, k * longest, longest if k < count - 1 else whole - k * longest) for k in range(count)
-    ]
+    places = pieces(call, "a sequence length", (whole + longest - 1) // longest)
+    items = [narrow(call, x, axis, k * longest, longest if k < places[-1] else whole - k * longest) for k in places]
     return _sequence(call, items if keeps_axis else [call.builder.reshape(i, replaced(x.shape, axis)) for i in items])
 
 

@@ -13,6 +13,7 @@ from onnx_frontend.registry import translation
 
 def sizes(call: NodeCall, name: str, x: MLOperand) -> list[Dim]:
     """An input that lists sizes. Those that are 0 now are plainly 0."""
+    ranked(call, name, x, 0, 1)
     listed = call.dims(x)
     for size in listed:
         call.require(size >= 0, f"{name} is {listed}, but must not be negative")
@@ -26,7 +27,10 @@ def broadcast_size(call: NodeCall, a: Dim, b: Dim) -> Dim:
 
 def listed_axes(call: NodeCall, axes: MLOperand | None, since: int) -> list[int]:
     """`axes`, which is an input from the opset `since`, and an attribute before."""
-    return call.attribute("axes", []) if call.opset < since else [] if axes is None else call.integers(axes)
+    if axes is None:
+        return call.attribute("axes", []) if call.opset < since else []
+    ranked(call, "axes", axes, 0, 1)
+    return call.integers(axes)
 
 
 @translation("Shape")
@@ -91,7 +95,7 @@ def transpose(call: NodeCall, x: MLOperand) -> MLOperand:
 def expand(call: NodeCall, x: MLOperand, shape: MLOperand) -> MLOperand:
     wanted = sizes(call, "shape", shape)
     rank = max(x.rank, len(wanted))
-    own, other = ([1] * (rank - len(each)) + list(each) for each in (x.shape, wanted))
+    own, other = ([*[1] * (rank - len(each)), *each] for each in (x.shape, wanted))
     return call.builder.expand(x, [broadcast_size(call, a, b) for a, b in zip(own, other, strict=True)])
 
 

@@ -17,15 +17,32 @@ from onnx_frontend.registry import translation
 _BEYOND = 2**31 - 1
 
 
-@translation("Slice", "DynamicSlice")
-def slice_(call: NodeCall, x: MLOperand, *bounds: MLOperand | None) -> MLOperand:
-    if call.op_type == "Slice" and call.opset < 10:
-        starts, ends, axes, steps = call.attribute("starts"), call.attribute("ends"), call.attribute("axes", None), None
-    else:
-        starts, ends, axes, steps = (
-            None if bound is None else read(bound)
-            for read, bound in itertools.zip_longest((call.dims, call.dims, call.integers, call.integers), bounds)
-        )
+@translation("Slice", until=9)
+def slice_by_attributes(call: NodeCall, x: MLOperand) -> MLOperand:
+    return sliced(call, x, call.attribute("starts"), call.attribute("ends"), call.attribute("axes", None), None)
+
+
+@translation("Slice", since=10)
+def slice_(
+    call: NodeCall,
+    x: MLOperand,
+    starts: MLOperand,
+    ends: MLOperand,
+    axes: MLOperand | None = None,
+    steps: MLOperand | None = None,
+) -> MLOperand:
+    optional = (None if each is None else call.integers(each) for each in (axes, steps))
+    return sliced(call, x, call.dims(starts), call.dims(ends), *optional)
+
+
+def sliced(
+    call: NodeCall,
+    x: MLOperand,
+    starts: Sequence[Dim],
+    ends: Sequence[Dim],
+    axes: Sequence[int] | None,
+    steps: Sequence[int] | None,
+) -> MLOperand:
     axes = call.axes(range(len(starts)) if axes is None else axes, x.rank)
     steps = [1] * len(axes) if steps is None else steps
     call.require(len(starts) == len(ends) == len(axes) == len(steps), "starts, ends, axes and steps differ in length")

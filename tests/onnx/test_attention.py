@@ -179,6 +179,7 @@ def test_fused_layers(context, case):
 
 @cases(
     Case("Attention", [floats(1, 3, 2, 8), *heads(1, 2, 2)[1:]], opset=23, error="do not divide 3 heads"),
+    Case("Attention", heads(1, 2, 2), {"scale": 0.0}, opset=23, error="scale is 0"),
     Case("Attention", merged(1, 2, 2), opset=23, error="q_num_heads is missing"),
     Case("Attention", [*heads(1, 2, 2), floats(2, 3)], opset=23, error="attn_mask is longer"),
     Case("Attention", [*heads(1, 2, 2), None, floats(1, 2, 1, 8)], opset=23, error="together"),

@@ -168,6 +168,12 @@ def test_a_sequence_is_no_tensor(host):
         InferenceSession(proto, context=host).run(None, {})
 
 
+def test_an_empty_optional_is_no_tensor(host):
+    nodes = [node("Optional", "", "maybe", type=value("", *ROW).type), node("Relu", "maybe", "y")]
+    with pytest.raises(ModelError, match="'maybe' is an empty optional"):
+        InferenceSession(model(nodes, [{}], "y"), context=host).run(None, {})
+
+
 def test_optionals(host):
     maybe = helper.make_value_info("maybe", helper.make_optional_type_proto(value("", *ROW).type))
     nodes = [node("OptionalHasElement", "maybe", "has"), node("OptionalGetElement", "maybe", "x")]

@@ -17,6 +17,8 @@ IMAGE = floats(2, 3, 4, 5)
     Case("Crop", [IMAGE], {"border": [1, 0, 2, 1]}, opset=7),
     Case("Crop", [IMAGE], {"border": [1, 2, 0, 0], "scale": [1, 3]}, opset=7),
     Case("Crop", [IMAGE], {"border": [1, 2, 0, 0], "scale": [3, 3]}, opset=7, error="slice"),
+    Case("DynamicSlice", [IMAGE, None, i64([1])], opset=9, error="starts is missing"),
+    Case("com.microsoft.BiasGelu", [f32(1), floats(1)], error="rank must be at least 1"),
     Case("DynamicSlice", [IMAGE, i64([1]), i64([-1]), i64([3])], opset=9),
     Case("com.microsoft.Trilu", [IMAGE, i64(1)], opset=11),
     Case("com.microsoft.GridSample", [IMAGE, floats(2, 2, 3, 2)], opset=11),

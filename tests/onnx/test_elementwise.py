@@ -113,6 +113,7 @@ def test_casts(context, case):
     Case("Add", [floats(2), floats(3)], error=r"\[2\] and b \[3\] do not broadcast"),
     Case("Add", lambda n: [floats(2), floats(n)], sizes=[2, 1, 3], error="do not broadcast"),
     Case("Add", [floats(2)], error="it has 1 inputs"),
+    Case("IsNaN", [floats(2)], opset=8, error="only in later opsets"),
     Case("Sqrt", [i64([4])], error="X is int64"),
     Case("Relu", [floats(2)], {"alpha": 1.0}, error="attribute alpha is not supported"),
     Case("Elu", [floats(2)], {"alpha": "one"}, error="alpha must be of type float"),

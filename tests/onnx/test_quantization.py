@@ -229,6 +229,7 @@ def test_gguf_blocks(host, name):
     Case("QuantizeLinear", [floats(2, 3), scales(2)], error="y_scale has shape"),
     Case("QuantizeLinear", [floats(2), *described(1, 0)], {"output_dtype": TensorProto.INT8}, error="output_dtype"),
     Case("DequantizeLinear", [levels(2, 8), scales(2, 3)], {"block_size": 4}, error="x_scale has shape"),
+    Case("DequantizeLinear", quantised(2), {"block_size": -1}, error="block_size is -1"),
     Case("MatMulInteger", [levels(2, 3), levels(3, 4), None, zeros(3)], error="b_zero_point has shape"),
     Case("ConvInteger", [levels(1, 2, 3), levels(1, 2, 1), zeros(2)], error="single value"),
     Case("com.microsoft.QLinearAdd", quantised(2), error="7 or 8 inputs"),

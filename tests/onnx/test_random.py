@@ -33,6 +33,12 @@ def test_normal(context):
     np.testing.assert_allclose([z.mean(), z.std(), (abs(z) < 1).mean()], [0, 1, 0.6827], atol=NOISE)
 
 
+def test_shapes_come_from_an_attribute_or_an_input(host):
+    (normal,), (uniform,) = draw(host, "RandomNormal", shape=[COUNT]), draw(host, "RandomUniformLike", [floats(COUNT)])
+    assert normal.shape == uniform.shape == (COUNT,)
+    np.testing.assert_allclose([normal.mean(), normal.std(), uniform.mean()], [0, 1, 0.5], atol=NOISE)
+
+
 def test_bernoulli(context):
     (y,) = draw(context, "Bernoulli", [np.tile(f32([0, 0.2, 1]), (COUNT, 1))], dtype=TensorProto.BOOL)
     assert y.dtype == bool and not y[:, 0].any() and y[:, 2].all()

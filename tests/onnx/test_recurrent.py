@@ -85,6 +85,7 @@ PLAIN = [floats(2, 1, 3), floats(1, 4, 3), floats(1, 4, 4)]
     Case("RNN", PLAIN, {"direction": "both"}, error="direction"),
     Case("RNN", PLAIN, {"activations": ["Mish"]}, error="activation 'Mish' is not supported"),
     Case("RNN", [*PLAIN, None, np.int32([3])], error="sequence length is out of range"),
+    Case("RNN", PLAIN, {"clip": 0.0}, error="clip is 0"),
     Case("GRU", PLAIN, error="W has shape"),
 )
 def test_bad_input(host, case):

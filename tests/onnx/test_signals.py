@@ -63,6 +63,7 @@ def test_values(context, case):
     Case("DFT", [floats(1, 4099, 1)], error="prime factor 4099"),
     Case("STFT", [floats(1, 6, 1), i64(2), floats(8)], error="fewer than a frame"),
     Case("MelWeightMatrix", [i64(4), i64(16), i64(8000), f32(0), f32(5000)], error="edges"),
+    Case("SoftmaxCrossEntropyLoss", [floats(2, 3), i64([0, 0, 0])], error=r"Loss, opset 21\), whose function body has"),
     Case("Det", [floats(2, 3)], error="X has shape"),
     Case("NegativeLogLikelihoodLoss", [floats(2, 3), i64([0, 3])], error="out of range"),
 )

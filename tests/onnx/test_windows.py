@@ -110,6 +110,7 @@ def test_pools(context, case):
     Case("Conv", [floats(1, 2, 5), weights(2, 2, 3)], {"strides": [1, 1]}, error="strides"),
     Case("Conv", [floats(1, 2, 5), weights(2, 2, 3)], {"auto_pad": "SAME"}, error="auto_pad"),
     Case("ConvTranspose", [floats(1, 2, 1), weights(2, 2, 2)], {"pads": [1, 1]}, error="size 0"),
+    Case("ConvTranspose", [floats(1, 2, 3), weights(2, 2, 2)], {"output_padding": [1]}, error="output_padding"),
     Case("MaxPool", [floats(1, 2, 5)], error="kernel_shape is missing"),
     Case("AveragePool", [floats(1, 2, 5)], {"kernel_shape": [2], "pads": [-1, 0]}, error="pads"),
     Case("MaxUnpool", [floats(1, 1, 2), i64([[[1, 3]]])], {"kernel_shape": [2]}, error="out of range"),

@@ -1,0 +1,151 @@
+"""Writes docs/onnx-operators.md from the registry and ONNX's schemas: `python -m tests.onnx.operator_table`."""
+
+from pathlib import Path
+
+import onnx
+
+from onnx_frontend import registry
+
+PAGE = Path(__file__).parents[2] / "docs" / "onnx-operators.md"
+OLDEST, NEWEST = 7, onnx.defs.onnx_opset_version()
+MICROSOFT = "com.microsoft"
+STAMP = f"onnx {onnx.__version__}"
+
+_FLOAT64_FOR_INTEGERS = "Integers are computed in float64, on the host."
+_INTERPOLATED = "bool only as `nearest`. 32- and 64-bit integers are interpolated in float64, on the host."
+_TRANSFORM = "A length with a prime factor above 4,096 is refused. Each length has a graph of its own."
+_MASKS = "Masks are lengths, ends and starts, or flags of rank 2 or 3."
+_SELF_ATTENTION = f"No `do_rotary` or `past_present_share_buffer`. {_MASKS}"
+
+LIMITS = {
+    ("", "Attention"): "`softmax_precision` of double puts the node on the host.",
+    ("", "AveragePool"): "`SAME` padding allows for dilations, as ONNX says; onnxruntime's does not.",
+    ("", "BatchNormalization"): "Training only by `training_mode`, from opset 14.",
+    ("", "BitCast"): "Not from or to float16.",
+    ("", "CenterCropPad"): "`shape` must be int64.",
+    (
+        "",
+        "Conv",
+    ): "`SAME` padding is never negative, as ONNX says; onnxruntime's can be, at long strides.",
+    ("", "DequantizePacked"): "GGUF's q2_k, q4_0, q4_1, q5_0, q5_1, q8_0, q8_1, iq4_nl and mxfp4.",
+    ("", "DFT"): _TRANSFORM,
+    ("", "Erf"): _FLOAT64_FOR_INTEGERS,
+    ("", "Gemm"): "Integers with a fractional or negative `alpha` or `beta` are scaled on the host.",
+    ("", "GridSample"): _INTERPOLATED,
+    ("", "If"): "Each branch has a graph of its own. A condition that depends on data costs a round trip.",
+    ("", "Loop"): "Scan outputs, and a condition that depends on data, cost a round trip an iteration.",
+    ("", "MaxRoiPool"): "Costs a round trip.",
+    ("", "MeanVarianceNormalization"): "A variance of 0 gives 0, as in ONNX's function body; onnxruntime gives NaN.",
+    ("", "OneHot"): "Before opset 11 a negative index selects nothing, as ONNX says; onnxruntime counts from the end.",
+    ("", "Pad"): "4-bit integers need a constant `constant_value`.",
+    ("", "Pow"): "An integer base with a floating-point exponent that is not a whole constant runs on the host.",
+    ("", "Range"): "Bounds that depend on data cost a round trip.",
+    ("", "ReduceL2"): _FLOAT64_FOR_INTEGERS,
+    ("", "ReduceLogSum"): _FLOAT64_FOR_INTEGERS,
+    ("", "ReduceLogSumExp"): _FLOAT64_FOR_INTEGERS,
+    ("", "Resize"): _INTERPOLATED,
+    ("", "RoiAlign"): "A `sampling_ratio` of 0 costs a round trip.",
+    ("", "Scan"): "Scan inputs and outputs pass through the host.",
+    ("", "Shrink"): _FLOAT64_FOR_INTEGERS,
+    ("", "SoftmaxCrossEntropyLoss"): "No bfloat16.",
+    ("", "SplitToSequence"): "At most 8,192 items.",
+    ("", "STFT"): _TRANSFORM,
+    ("", "TensorScatter"): "No 4-bit integers.",
+    ("", "TfIdfVectorizer"): "Integers only, and at most 8,192 skips.",
+    (MICROSOFT, "Attention"): _SELF_ATTENTION,
+    (MICROSOFT, "DynamicQuantizeLSTM"): "Only the weights are quantised: inputs and states keep their precision.",
+    (MICROSOFT, "GroupQueryAttention"): "No quantised cache, `sliding_window_cache` or `qk_output`.",
+    (MICROSOFT, "MatMulNBits"): "2, 4 or 8 bits. No `weight_prepacked`.",
+    (MICROSOFT, "MultiHeadAttention"): f"No `past_sequence_length` or `cache_indirection`. {_MASKS}",
+    (MICROSOFT, "QAttention"): _SELF_ATTENTION,
+    (MICROSOFT, "RotaryEmbedding"): "`scale` must be 1.",
+    (MICROSOFT, "SkipGroupNorm"): "Channels last only.",
+}
+
+_HOW = {"translation": "shaders", "sequence": "shaders", "host": "host", "control": "host loop"}
+
+
+def _schema(op_type, opset):
+    return onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
+
+
+def _how(domain, op_type, opset):
+    """How an operator runs in one opset, or None if it is refused."""
+    for handler in registry.HANDLERS.get((domain, op_type), ()):
+        if handler.since <= opset <= (handler.until or opset):
+            return _HOW[handler.kind]
+    if op_type == "Constant":
+        return "a constant"
+    schema = _schema(op_type, opset)
+    return "function body" if schema and (schema.has_function or schema.has_context_dependent_function) else None
+
+
+def _opsets(op_type):
+    """Those in which ONNX defines the operator, or all of them for one that is onnxruntime's own."""
+    every = range(OLDEST, NEWEST + 1)
+    defined = [opset for opset in every if _schema(op_type, opset)]
+    while defined and _schema(op_type, defined[-1]).deprecated:
+        defined.pop()
+    return [opset for opset in defined or every if _how("", op_type, opset)]
+
+
+def operators(domain):
+    names = {op_type for each, op_type in registry.HANDLERS if each == domain}
+    names |= {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == domain}
+    return sorted(names, key=str.lower)
+
+
+def supported():
+    return [("", x) for x in operators("") if _opsets(x)] + [(MICROSOFT, x) for x in operators(MICROSOFT)]
+
+
+def _standard_row(op_type):
+    first, *_, last = _opsets(op_type) * 2
+    opsets = first if first == last else f"{first} to {last}"
+    return f"| {op_type} | {opsets} | {_how('', op_type, last)} | {LIMITS.get(('', op_type), '')} |"
+
+
+def page():
+    standard = "\n".join(_standard_row(op_type) for domain, op_type in supported() if not domain)
+    microsoft = "\n".join(f"| {x} | {LIMITS.get((MICROSOFT, x), '')} |" for x in operators(MICROSOFT))
+    refused = ", ".join(op_type for op_type in operators("") if not _opsets(op_type))
+    return f"""# ONNX operators
+
+`python -m tests.onnx.operator_table` writes this page from the registry and the schemas of {STAMP}.
+
+An operator has the meaning that it had in the model's opset. It takes every attribute, and every
+[data type](data-types.md) that ONNX allows it, unless its limits say otherwise. One that is not listed is refused by
+name when the model loads, unless you [register it](onnx.md#operators-of-your-own).
+
+| Runs as | Meaning |
+| --- | --- |
+| shaders | On the device. What follows from constants and shapes alone is worked out once, while the graph is built |
+| function body | The operators with which ONNX defines it |
+| host | In numpy, because the size of its output depends on data. It is listed in `session.host_nodes` |
+| host loop | The host counts the iterations, and the body runs as shaders |
+
+## The default domain
+
+| Operator | Opsets | Runs as | Limits |
+| --- | --- | --- | --- |
+{standard}
+
+Refused: {refused}.
+
+Affine, Crop, DynamicSlice, ImageScaler, ParametricSoftplus, ScaledTanh and SimplifiedLayerNormalization are not part
+of ONNX, but onnxruntime has them in this domain, as it has LayerNormalization and ThresholdedRelu in every opset.
+ai.onnx.preview's FlexAttention runs as its function body.
+
+## com.microsoft
+
+All run as shaders, and none takes bfloat16. A model that onnxruntime saved at `ORT_ENABLE_ALL` may also use
+com.microsoft.nchwc, which is laid out for one kind of CPU and is refused: save it at `ORT_ENABLE_EXTENDED`.
+
+| Operator | Limits |
+| --- | --- |
+{microsoft}
+"""
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
