@@ -16,11 +16,12 @@ import typer
 import mlgraph
 from onnx_frontend import loading
 from onnx_frontend.cli import files, inputs, parts, terminal
-from onnx_frontend.cli.comparison import Difference, compare
+from onnx_frontend.cli.comparison import TOLERANCES, Difference, compare
 from onnx_frontend.cli.diagnosis import Diagnosis, Finding, name_of, run_and_compare
 from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
 from onnx_frontend.cli.references import Reference
 from onnx_frontend.cli.status import PeerError, Status, UsageError
+from onnx_frontend.model import Graph
 
 _DATA_FOLDER = "test_data_set_0"
 _SHOWN_NODES = 12
@@ -62,6 +63,7 @@ def check(
         graph = loading.load(model).graph
     feeds = inputs.gather(graph, given)
     names, is_random = [value.name for value in graph.outputs], any(parts.is_random(x.proto) for x in graph.nodes)
+    tolerance = _half_precision_tolerance(graph) if tolerance is None else tolerance
     del graph
     context = device.context()
 
@@ -100,6 +102,12 @@ def check(
     finally:
         (terminal.print_json if as_json else _show)(report)
     return _STATUS[report["verdict"]]
+
+
+def _half_precision_tolerance(graph: Graph) -> float | None:
+    """A model converted to 16-bit floats often keeps float32 outputs, which are no more precise than its weights."""
+    kinds = {value.constant.type.numpy for node in graph.all_nodes() for value in node.reads if value.constant}
+    return max((TOLERANCES[x.name] for x in kinds if x.name in TOLERANCES and x.itemsize == 2), default=None)
 
 
 def _listed(differences: Sequence[Difference]) -> list[dict[str, Any]]:
@@ -177,8 +185,9 @@ def _show_finding(finding: dict[str, Any], is_rounding: bool) -> None:
     else:
         terminal.say(f"Each node passes alone, but the result diverges at {titles[-1]}.", "red")
     if len(titles) > 1:
-        skipped = [f"({len(titles) - _SHOWN_NODES} before these)"] * (len(titles) > _SHOWN_NODES)
-        terminal.say("\n".join(f"  node {title}" for title in skipped + titles[-_SHOWN_NODES:]))
+        if len(titles) > _SHOWN_NODES:
+            terminal.say(f"  {terminal.count(len(titles) - _SHOWN_NODES, 'node')} from {titles[0]}, then")
+        terminal.say("\n".join(f"  node {title}" for title in titles[-_SHOWN_NODES:]))
     for name, described in finding["inputs"].items():
         terminal.say(f"  input {name!r}: {described}")
     for output in finding["outputs"]:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from onnx_frontend.cli.boxes import Box
 
 BOX_WIDTH = 220
-_LANE_WIDTH = 0
 _GAP = 22
 _ROW_GAP = 34
 
@@ -32,7 +31,7 @@ def lay_out(boxes: Sequence[Box], heights: Mapping[Box, int]) -> Layout:
         lanes = [source for source in ends if last_read.get(source, 0) > row]
         feeders = {box: box.sources for box in members} | {source: [source] for source in lanes}
         wanted = {item: statistics.fmean([ends[x][0] for x in sources] or [0]) for item, sources in feeders.items()}
-        centres = _spread(wanted, {item: _LANE_WIDTH if item in ends else BOX_WIDTH for item in feeders})
+        centres = _spread(wanted, {item: 0 if item in ends else BOX_WIDTH for item in feeders})
         bottom = top + max(heights[box] for box in members)
         for item, sources in feeders.items():
             layout.lines.extend((source, *ends[source], centres[item], top) for source in sources)
@@ -46,7 +45,7 @@ def lay_out(boxes: Sequence[Box], heights: Mapping[Box, int]) -> Layout:
 
 
 def _rows(boxes: Sequence[Box]) -> list[list[Box]]:
-    """As early as a box can be, then as late as its readers allow if it has one source at most."""
+    """As early as a box can be, then as late as its readers allow if it has at most one source."""
     depth: dict[Box, int] = {}
     readers = collections.defaultdict(list)
     for box in boxes:

@@ -132,6 +132,13 @@ def test_a_sum_that_cancels_is_no_fault(cli, model, breaking):
     assert cli(f"{CHECK} x.npy", status=5).json["verdict"] == "rounding"
 
 
+def test_float32_outputs_of_a_float16_model_get_its_tolerance(cli, model):
+    nodes = "a = Cast<to = 10>(x) b = MatMul(a, w) c = Tanh(b) y = Cast<to = 1>(c)"
+    model(f"(float[4, 8] x) => (float[4, 8] y) {{ {nodes} }}", w=WEIGHTS.astype(np.float16))
+    (output,) = cli(CHECK).json["outputs"]
+    assert 1e-4 < output["error"] < output["tolerance"] == 1e-2
+
+
 def test_halves_are_not_excused_as_rounding(cli, model, breaking):
     model("(float[3] x) => (float[3] y) { y = Round(x) }")
     breaking("Round", lambda call, x: call.builder.floor(x + 0.5))
