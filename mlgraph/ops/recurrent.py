@@ -188,15 +188,8 @@ def gru_cell(
     recurrent_bias: Node | None,
     **rest: Any,
 ) -> list[Node]:
-    layer = _layer(
-        call,
-        input,
-        (),
-        call.choice("layout", layout, get_args(GruLayout)),
-        bias=bias,
-        recurrent_bias=recurrent_bias,
-        **rest,
-    )
+    call.choice("layout", layout, get_args(GruLayout))
+    layer = _layer(call, input, (), layout, bias=bias, recurrent_bias=recurrent_bias, **rest)
     return _gru_cell(layer, activations, reset_after)(layer.projected(), layer.states(hidden_state=hidden_state))
 
 
@@ -216,15 +209,8 @@ def gru(
     **rest: Any,
 ) -> list[Node]:
     call.choice("layout", layout, get_args(GruLayout))
-    layer = _layer(
-        call,
-        input,
-        _directions(call, input, steps, direction),
-        layout,
-        bias=bias,
-        recurrent_bias=recurrent_bias,
-        **rest,
-    )
+    directions = _directions(call, input, steps, direction)
+    layer = _layer(call, input, directions, layout, bias=bias, recurrent_bias=recurrent_bias, **rest)
     initial = layer.states(initial_hidden_state=initial_hidden_state)
     return _over_sequence(layer, _gru_cell(layer, activations, reset_after), initial, direction, return_sequence)
 
@@ -242,15 +228,8 @@ def lstm_cell(
     recurrent_bias: Node | None,
     **rest: Any,
 ) -> list[Node]:
-    layer = _layer(
-        call,
-        input,
-        (),
-        call.choice("layout", layout, get_args(LstmLayout)),
-        bias=bias,
-        recurrent_bias=recurrent_bias,
-        **rest,
-    ).with_one_bias()
+    call.choice("layout", layout, get_args(LstmLayout))
+    layer = _layer(call, input, (), layout, bias=bias, recurrent_bias=recurrent_bias, **rest).with_one_bias()
     states = layer.states(hidden_state=hidden_state, cell_state=cell_state)
     return _lstm_cell(layer, activations, peephole_weight)(layer.projected(), states)
 
@@ -278,14 +257,7 @@ def lstm(
     **rest: Any,
 ) -> list[Node]:
     call.choice("layout", layout, get_args(LstmLayout))
-    layer = _layer(
-        call,
-        input,
-        _directions(call, input, steps, direction),
-        layout,
-        bias=bias,
-        recurrent_bias=recurrent_bias,
-        **rest,
-    ).with_one_bias()
+    directions = _directions(call, input, steps, direction)
+    layer = _layer(call, input, directions, layout, bias=bias, recurrent_bias=recurrent_bias, **rest).with_one_bias()
     initial = layer.states(initial_hidden_state=initial_hidden_state, initial_cell_state=initial_cell_state)
     return _over_sequence(layer, _lstm_cell(layer, activations, peephole_weight), initial, direction, return_sequence)
