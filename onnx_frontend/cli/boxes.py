@@ -46,7 +46,7 @@ def boxes(
     parents = _parents(graph, nodes, {value for box in inner for node in box.nodes[-1:] for value in node.outputs})
     holders = {box.value: box for box in entries}
     for box in [*inner, *exits]:
-        # Only a group's last node is stored. It stands for all that lies between it and other stored values.
+        # A group's last node is stored, and stands for all that lies between it and other stored values.
         pending = [box.value] if box.value else [value for node in box.nodes[-1:] for value in _reads(node)]
         seen, members = set(pending), set(box.nodes)
         sources: dict[Box, None] = {}
@@ -59,7 +59,10 @@ def boxes(
                 if box.role == "kernel" and value in producers and not is_alias(producers[value]):
                     members.add(producers[value])
         box.nodes, box.sources = sorted(members, key=order.__getitem__), list(sources)
-        holders |= {value: box for node in box.nodes[-1:] for value in node.outputs if value is not None}
+        # Siblings that were merged into the kernel, such as Q, K and V, are stored with it.
+        inside = {value for node in box.nodes for value in _reads(node)}
+        ends = (value for node in box.nodes for value in node.outputs if value is not None and value not in inside)
+        holders |= dict.fromkeys(ends, box)
     return [*entries, *inner, *exits]
 
 
