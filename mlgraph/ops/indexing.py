@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from mlgraph.ir import algebra, build
-from mlgraph.ir.dims import Dim, Shape
+from mlgraph.ir import algebra, build, dims
+from mlgraph.ir.dims import Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
 from mlgraph.ops.declare import ANY, INTEGERS, Call, Takes, operator
@@ -40,14 +38,25 @@ def scatter_elements(call: Call, input: Node, indices: Node, updates: Node, axis
 
 @operator(_ANY, input=_SOURCES, indices=_INDEX_LINES)
 def gather_nd(call: Call, input: Node, indices: Node) -> Node:
-    return build.gather(input, *_slices(call, input, indices))
+    shape, coordinates = _slices(call, input, indices)
+    indexed, rest = input.shape[: len(coordinates)], input.shape[len(coordinates) :]
+    # One tensor of positions, because a shader may be unable to bind one for each axis.
+    offsets = build.fill(0, DataType.INT32)
+    for axis, coordinate in enumerate(coordinates):
+        last = build.size(indexed[axis] - 1, DataType.INT32)
+        inside = build.apply("min", build.apply("max", coordinate, 0), last)
+        stride = build.size(dims.product(indexed[axis + 1 :]), DataType.INT32)
+        offsets = build.apply("add", offsets, build.apply("mul", inside, stride))
+    slices = build.reshape(input, (dims.product(indexed), *rest))
+    return build.gather(slices, shape, lambda *index: (offsets, *index[indices.rank - 1 :]))
 
 
 @operator(_TARGETS, input=_TARGETS, indices=_INDEX_LINES, updates=Takes())
 def scatter_nd(call: Call, input: Node, indices: Node, updates: Node) -> Node:
     call.same_type(input=input, updates=updates)
-    shape, locate = _slices(call, input, indices)
-    return build.scatter(input, call.shaped("updates", updates, shape), locate)
+    shape, coordinates = _slices(call, input, indices)
+    updates = call.shaped("updates", updates, shape)
+    return build.scatter(input, updates, lambda *index: (*coordinates, *index[indices.rank - 1 :]))
 
 
 def _positions(call: Call, indices: Node, input: Node, axis: int, trailing: int = 0) -> Node:
@@ -70,16 +79,12 @@ def _along_axis(call: Call, input: Node, indices: Node, axis: int) -> build.Loca
     return lambda *index: (*index[:axis], positions, *index[axis + 1 :])
 
 
-def _slices(call: Call, input: Node, indices: Node) -> tuple[Shape, build.Locator]:
-    """The shape of the slices that rows of coordinates pick out, and where in `input` each of their elements is."""
+def _slices(call: Call, input: Node, indices: Node) -> tuple[Shape, list[Node]]:
+    """The shape of the slices that rows of coordinates pick out, and their positions along each indexed axis."""
     rows = indices.shape[:-1]
     depth = call.fixed("the last dimension of indices", indices.shape[-1])
     complaint = f"indices has shape {list(indices.shape)}, but input, of shape {list(input.shape)}, has fewer axes"
     call.require(depth <= input.rank, complaint)
     columns = [build.reshape(build.narrow(indices, -1, axis, 1), rows) for axis in range(depth)]
     coordinates = [_positions(call, column, input, axis, input.rank - depth) for axis, column in enumerate(columns)]
-
-    def locate(*index: Dim) -> Sequence[Dim | Node]:
-        return *coordinates, *index[len(rows) :]
-
-    return (*rows, *input.shape[depth:]), locate
+    return (*rows, *input.shape[depth:]), coordinates

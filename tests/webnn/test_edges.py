@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import mlgraph
+from tests.devices import context_like
 from tests.webnn.test_properties import check
 
 INF, NAN = math.inf, math.nan
@@ -88,6 +89,15 @@ def test_a_scale_on_a_named_size_does_not_overflow(context):
     check(context, "resample2d", [{"input": line, "scales": [1, 0.7]} for line in lines])
 
 
+@pytest.mark.parametrize("method", ["gather_nd", "scatter_nd"])
+def test_eight_coordinates_fit_webgpus_eight_bindings(gpu, method):
+    input = np.arange(256, dtype=np.float32).reshape([2] * 8)
+    call = {"input": input, "indices": np.random.default_rng(0).integers(-3, 3, (5, 8))}
+    updates = {"updates": f32(-1, -2, -3, -4, -5)} if method == "scatter_nd" else {}
+    for constants in ((), ["indices"]):
+        check(context_like("software"), method, [call | updates], constants=constants)
+
+
 def test_only_an_extended_builder_keeps_a_coefficient_that_float16_cannot_hold(context):
     results = [run(context, "linear", f16(2**15), alpha=2**-30, extended=extended) for extended in (False, True)]
     assert [result.item() for result in results] == [0, 2**-15]
@@ -104,6 +114,7 @@ EMPTY = [
     ("pad", {"input": zeros(0), "beginning_padding": [1], "ending_padding": [2], "value": 7}),
     ("triangular", {"input": zeros(0, 3)}),
     ("gather", {"input": zeros(2, 3), "indices": zeros(0, data_type="int64")}),
+    ("gather_nd", {"input": f32(1, 2), "indices": zeros(3, 0, data_type="int64")}),
     ("scatter_nd", {"input": f32(1, 2), "indices": zeros(0, 1, data_type="int64"), "updates": zeros(0)}),
     ("reduce_sum", {"input": zeros(2, 0), "axes": [1]}),
     ("reduce_product", {"input": zeros(2, 0), "axes": [1]}),
