@@ -17,7 +17,7 @@ import pytest
 import mlgraph
 from onnx_frontend import InferenceSession, UnsupportedError, limits, loading, wire
 from tests.onnx import chains
-from tests.onnx.models import assert_same, f32, floats, i64, model, node
+from tests.onnx.models import assert_same, f32, i64, model, node
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="memory is capped and measured as Linux does it")
 
