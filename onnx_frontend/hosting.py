@@ -13,12 +13,19 @@ from onnx_frontend.types import ElementType
 from onnx_frontend.values import Tensor
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+_PRECISION_ATTRIBUTES = ("stash_type", "softmax_precision", "precision")
 _READS_ONLY_SHAPES = ("Shape", "Size", "EyeLike")
 _HANDS_ON = ("Identity", "Sequence", "Optional")
 
 
 def host_nodes(graph: Graph) -> list[Node]:
     return list(_Survey().visit(graph, ()))
+
+
+def _computes_in_float64(node: Node, elements: Sequence[ElementType | None]) -> bool:
+    if any(node.attributes.get(name) == types.DOUBLE.code for name in _PRECISION_ATTRIBUTES):
+        return True
+    return types.DOUBLE in elements and not (node.subgraphs or node.op_type.startswith(_HANDS_ON))
 
 
 class _Survey:
@@ -41,7 +48,7 @@ class _Survey:
                 yield node
             elif self._is_known(node):
                 self._known.update(filter(None, node.outputs))
-            elif types.DOUBLE in (*inputs, *outputs) and not (node.subgraphs or node.op_type.startswith(_HANDS_ON)):
+            elif _computes_in_float64(node, [*inputs, *outputs]):
                 yield node
 
     def _type(self, value: Value | None) -> ElementType | None:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 
 import ml_dtypes
+import numpy as np
 
 from mlgraph import MLGraphBuilder, MLOperand
 from onnx_frontend.calls import NodeCall
@@ -38,7 +39,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., MLOperand], dict[str, float]]] = {
     "ScaledTanh": (_scaled(MLGraphBuilder.tanh), {"alpha": 1, "beta": 1}),
     "Selu": (
         lambda b, x, alpha, gamma: b.linear(b.elu(x, alpha=alpha), alpha=gamma),
-        {"alpha": 1.6732631921768188, "gamma": 1.0507010221481323},
+        {"alpha": 1.67326324, "gamma": 1.05070099},
     ),
     "Sigmoid": (MLGraphBuilder.sigmoid, {}),
     "Softplus": (MLGraphBuilder.softplus, {}),
@@ -55,7 +56,9 @@ _NAMED["clip"] = MLGraphBuilder.clamp, {"min_value": -math.inf, "max_value": mat
 @translation(*_FUNCTIONS.keys() - _EXPERIMENTS)
 def activation(call: NodeCall, x: MLOperand) -> MLOperand:
     function, defaults = _FUNCTIONS[call.op_type]
-    return function(call.builder, x, **{name: call.attribute(name, value) for name, value in defaults.items()})
+    # An attribute's default is a float32, even for float64 data.
+    coefficients = {name: call.attribute(name, float(np.float32(value))) for name, value in defaults.items()}
+    return function(call.builder, x, **coefficients)
 
 
 def named_activation(call: NodeCall, name: str, *sources: Iterator[float]) -> Activation:

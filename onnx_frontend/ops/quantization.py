@@ -84,6 +84,8 @@ def quantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOper
     call.require("int" in element.name and element.bits <= 16, f"nothing can be quantised to {element}")
 
     def rounded(value: MLOperand) -> MLOperand:
+        if precision is types.DOUBLE:
+            return call.in_float64(value)
         return types.convert(builder, value, precision or types.FLOAT)
 
     steps = rounded(rounded(x) / rounded(_spread(call, "y_scale", scale, x)))

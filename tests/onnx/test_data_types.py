@@ -19,6 +19,7 @@ from tests.onnx.models import (
     i64,
     model,
     node,
+    reference,
     value,
 )
 
@@ -42,6 +43,9 @@ def cast(x, code, dtype):
         {"to": TensorProto.INT4},
         expected=lambda _: np.array([2, 3, -8, 7], ml_dtypes.int4),
     ),
+    Case(
+        "Cast", [f32([np.nan, 3e9, -1.9])], {"to": TensorProto.INT32}, expected=lambda _: np.int32([0, 2**31 - 1, -1])
+    ),
     cast(np.int16([-1, 5]), TensorProto.UINT16, np.uint16),
     cast(np.uint16([65535]), TensorProto.FLOAT, np.float32),
     cast(f32([1 + 2**-8, 1 + 3 * 2**-8, 3.4e38, -np.inf, np.nan]), TensorProto.BFLOAT16, BFLOAT16),
@@ -56,6 +60,7 @@ def cast(x, code, dtype):
         expected=lambda x: x.astype(np.int32),
     ),
     Case("Add", [np.float64([1, 1e300]), np.float64([1e-15, 1e300])], **EXACT),
+    Case("LeakyRelu", [np.float64([-1])], expected=lambda x: x * np.float32(0.01), **EXACT),
     Case("Gather", [np.float64([np.pi, 1e-310]), i64([1, 0, 0])], **EXACT),
     Case("Gather", [np.float64([np.pi]), i64([1])], error="out of range"),
 )
@@ -100,6 +105,14 @@ def test_host_nodes_looks_into_bodies_and_names_functions_once(host):
     assert session.host_nodes == ["first", "next"]
 
 
+def test_a_request_for_float64_precision_puts_a_node_on_the_host(context):
+    nodes = [node("QuantizeLinear", "x scale", "y", precision=TensorProto.DOUBLE)]
+    feeds = {"x": f32([0.05, 0.35, 1])}
+    session = InferenceSession(model(nodes, [feeds], "y", {"scale": f32(0.1)}, opset=23), context=context)
+    assert session.host_nodes == ["y"]
+    assert_same(session.run(None, feeds), [np.uint8([0, 3, 10])])
+
+
 def test_an_integer_root_is_listed_once_it_has_run_on_the_host(context):
     runs = [{"x": i64([10**10]), "p": f32([0.5])}]
     assert compare(context, model([node("Pow", "x p", "y")], runs, "y"), runs).host_nodes == ["y"]
@@ -111,3 +124,37 @@ def test_float64_moves_bit_for_bit(context, payload):
     nodes = [node("Transpose", "x", "t"), node("Concat", "t x", "y", axis=0)]
     (y,) = InferenceSession(model(nodes, [{"x": x}], "y"), context=context).run(None, {"x": x})
     assert (y.view(np.uint64) == payload).all()
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_float16_does_not_overflow_inside_an_operator(context, optimize):
+    """Squares, sums and scores are all past 65,504, but the results are not."""
+    nodes = [
+        node("LayerNormalization", "x ones", "layer"),
+        node("RMSNormalization", "x ones", "rms"),
+        node("InstanceNormalization", "x pair pair", "instance"),
+        node("GroupNormalization", "x pair pair", "group", num_groups=1),
+        node("MeanVarianceNormalization", "x", "standard", axes=[3]),
+        node("LpNormalization", "x", "unit"),
+        node("BatchNormalization", "x pair pair centre spread", "batch mean variance", training_mode=1),
+        node("LRN", "x", "response", size=3),
+        node("com.microsoft.SkipSimplifiedLayerNormalization", "rows rows ones", "skip"),
+        node("LogSoftmax", "x", "log"),
+        node("ReduceL2", "x last", "norm"),
+        node("ReduceLogSumExp", "x last", "smooth"),
+        node("Attention", "x x x", "attended"),
+        node("Sum", "large large negative", "sum"),
+    ]
+    outputs = " ".join(each.output[0] for each in nodes)
+
+    def made(dtype):
+        constants = {"ones": np.ones(8, dtype)} | {name: np.ones(2, dtype) for name in ("pair", "centre", "spread")}
+        feeds = {"x": 900 * floats(1, 2, 3, 8, dtype="f2"), "large": np.float16([6e4]), "negative": np.float16([-6e4])}
+        feeds = {name: x.astype(dtype) for name, x in (feeds | {"rows": feeds["x"][0]}).items()}
+        return model(nodes, [feeds], outputs, constants | {"last": i64([-1])}, opset=23), feeds
+
+    (half, feeds), (single, wide_feeds) = made(np.float16), made(np.float32)
+    expected = reference(single).run(None, wide_feeds)
+    actual = InferenceSession(half, context=context, optimize=optimize).run(None, feeds)
+    for name, y, wide in zip(outputs.split(), actual, expected, strict=True):
+        np.testing.assert_allclose(y, wide.astype(np.float16), 4e-3, 4e-3, strict=True, err_msg=name)
