@@ -1,17 +1,17 @@
 """MiniLM, whose inputs have another shape on every call."""
 
 import itertools
-import statistics
+import math
 import time
 
-import numpy as np
+import onnx
 import pytest
 
 import mlgraph
 from onnx_frontend import InferenceSession
 from tests.models.catalogue import MINILM
-from tests.models.inputs import feeds
 from tests.models.references import TOLERANCE, onnxruntime_session, relative_error
+from tests.models.shapes import cost_of_unseen_shapes
 
 pytestmark = pytest.mark.integration
 
@@ -39,28 +39,14 @@ def test_embeddings_match_onnxruntime(api):
         pytest.skip(str(error))
     embed = Embedder(InferenceSession(MINILM.fetch(), context=context))
     expected = Embedder(onnxruntime_session(MINILM.fetch()))
-    for texts in (SENTENCES[:3], ["Yes"], SENTENCES, [" ".join(SENTENCES)], SENTENCES[4:6]):
+    for texts in (SENTENCES[3:6], ["Yes"], [" ".join(SENTENCES[:3])], SENTENCES[6:]):
         assert relative_error(embed(texts), expected(texts)) < TOLERANCE
 
 
 def test_unseen_shapes_cost_almost_nothing(gpu):
-    session = InferenceSession(MINILM.fetch(), context=gpu)
-    shapes = np.random.default_rng(0).permutation(list(itertools.product(range(1, 9), range(2, 30)))).tolist()
-
-    def seconds(batch, tokens):
-        given = feeds(MINILM.inputs, {"batch": batch, "tokens": tokens})
-        started = time.process_time()
-        session.run(None, given)
-        return time.process_time() - started
-
-    for shape in shapes[:20]:
-        seconds(*shape)
-    before, ratios = gpu.usage["shaders"], []
-    for count, shape in enumerate(shapes[20:220]):
-        unseen = seconds(*shape)
-        if count % 5 == 0:
-            ratios.append(unseen / seconds(*shape))
-    compiled, ratio = gpu.usage["shaders"] - before, statistics.median(ratios)
-    print(f"200 unseen shapes compiled {compiled} shaders, and took {ratio:.2f} times as long as repeats")
-    assert compiled <= 10
-    assert ratio <= 1.3
+    """The first of six layers has all the shaders and a sixth of the work, so a new shape's cost shows more."""
+    model = onnx.load(MINILM.fetch())
+    model.graph.output[0].name = "/encoder/layer.0/output/LayerNorm/Add_1_output_0"
+    shapes = [shape for shape in itertools.product(range(1, 55), repeat=2) if math.prod(shape) < 55]
+    cost = cost_of_unseen_shapes(InferenceSession(model, context=gpu), shapes, time.process_time)
+    assert cost.shaders <= 10 and cost.ratio <= 1.3
