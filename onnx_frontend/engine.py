@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,15 @@ from onnx_frontend.values import Tensor
 Wrapper: TypeAlias = Callable[[str, MLTensor, ElementType], Any]
 
 
+class _Request(NamedTuple):
+    """What follows from the names in a call, once they have been checked."""
+
+    program: Program
+    inputs: Sequence[Value]
+    # The outputs that come to the host.
+    fetch: Collection[Value]
+
+
 class Engine:
     def __init__(self, model: Model, context: MLContext, seed: int | None, optimize: bool) -> None:
         self.model = model
@@ -31,7 +40,8 @@ class Engine:
         self.inputs = {value.name: value for value in model.graph.inputs}
         self.outputs = {value.name: value for value in model.graph.outputs}
         self._runner = Runner(Settings(context, model.functions, optimize), seed)
-        self._program = functools.lru_cache(maxsize=16)(functools.partial(_program, model.graph))
+        programs = functools.lru_cache(maxsize=16)(functools.partial(_program, model.graph))
+        self._request = functools.lru_cache(maxsize=16)(functools.partial(_request, model.graph, programs))
         self._copier = functools.lru_cache(maxsize=16)(functools.partial(_copier, context))
         weakref.finalize(self, self._runner.release).atexit = False
 
@@ -54,35 +64,26 @@ class Engine:
     ) -> list[Any]:
         if isinstance(output_names, str):
             raise InvalidArgument(f"output_names must be a list, such as [{output_names!r}], or None for all")
-        check_names("output", [*(output_names or ()), *on_device, *in_place], self.outputs)
-        check_names("input", [*input_feed, *in_place.values()], self.inputs)
-        check_complete(input_feed, self.inputs)
-        outputs = tuple([self.outputs[name] for name in output_names] if output_names else self.model.graph.outputs)
-        environment = {
-            value: feeds.accept(value, input_feed.get(name))
-            for name, value in self.inputs.items()
-            if name in input_feed or value.constant is None
-        }
-        shared = tuple((self.outputs[output], self.inputs[source]) for output, source in in_place.items())
-        program = self._program(outputs, shared, frozenset(environment))
-        kept = {*on_device, *in_place}
+        names = tuple(output_names or ()), tuple(input_feed), tuple(on_device), tuple(in_place.items())
+        program, inputs, fetch = self._request(*names)
+        environment = {value: feeds.accept(value, input_feed.get(value.name)) for value in inputs}
         handed_out: set[int] = set()
 
-        def own(name: str, tensor: Tensor) -> Any:
-            is_own = tensor.is_fresh and id(tensor.data) not in handed_out
-            handed_out.add(id(tensor.data))
-            if name in kept and isinstance(data := tensor.data, MLTensor):
+        def own(value: Value, tensor: Tensor) -> Any:
+            name, data, is_kept = value.name, tensor.data, value not in fetch
+            is_own = tensor.is_fresh and id(data) not in handed_out
+            handed_out.add(id(data))
+            if is_kept and isinstance(data, MLTensor):
                 is_state = name in in_place and data is input_feed[in_place[name]]
                 return wrap(name, data if is_own or is_state else self._copy(data), tensor.type)
-            if name in kept and fits_device(tensor.data.shape, tensor.type):
+            if is_kept and fits_device(data.shape, tensor.type):
                 return wrap(name, self._runner.upload(tensor), tensor.type)
             array = self._runner.read(tensor)
             return array if is_own else np.array(array)
 
         try:
-            results = self._runner.run(program, environment, {x for x in outputs if x.name not in kept}, watch)
-            pairs = zip(outputs, results, strict=True)
-            return [feeds.deliver(x, result, functools.partial(own, x.name)) for x, result in pairs]
+            results = self._runner.run(program, environment, fetch, watch)
+            return [feeds.deliver(x, result, own) for x, result in zip(program.outputs, results, strict=True)]
         except CheckError as error:
             raise InvalidArgument(str(error)) from None
         except MemoryError as error:
@@ -112,6 +113,26 @@ def check_complete(given: Collection[str], inputs: Mapping[str, Value]) -> None:
 
 def _is_required(value: Value) -> bool:
     return value.constant is None and not (value.declared and value.declared.is_optional)
+
+
+def _request(
+    graph: Graph,
+    programs: Callable[..., Program],
+    wanted: Sequence[str],
+    fed: Sequence[str],
+    on_device: Sequence[str],
+    in_place: Sequence[tuple[str, str]],
+) -> _Request:
+    inputs, outputs = ({value.name: value for value in values} for values in (graph.inputs, graph.outputs))
+    kept = [*on_device, *(output for output, _ in in_place)]
+    check_names("output", [*wanted, *kept], outputs)
+    check_names("input", [*fed, *(source for _, source in in_place)], inputs)
+    check_complete(set(fed), inputs)
+    results = tuple([outputs[name] for name in wanted] or graph.outputs)
+    given = {*(inputs[name] for name in fed), *(value for value in graph.inputs if value.constant is None)}
+    shared = tuple((outputs[output], inputs[source]) for output, source in in_place)
+    program = programs(results, shared, frozenset(given))
+    return _Request(program, [x for x in graph.inputs if x in given], set(results) - {outputs[name] for name in kept})
 
 
 def _program(

@@ -75,13 +75,13 @@ class Entry:
     def _enter(self, slot: Slot, tensor: Tensor) -> MLOperand:
         data = tensor.data
         if isinstance(data, Weights):
-            self.expectations.append(Expectation(slot, tensor.type, data.shape, weights=data))
+            self.expectations.append(Expectation(slot, data.shape, weights=data))
             operand = self.constant(tensor).operand
         elif slot in self._attempt.by_value or naming.is_shape(tensor):
             operand = self._by_value(slot, tensor)
         else:
             shape = self._pattern(data.shape, naming.axis_names(tensor))
-            self.expectations.append(Expectation(slot, tensor.type, shape))
+            self.expectations.append(Expectation(slot, shape))
             name = f"{slot[0].name} #{len(self.feeds)}"
             self.feeds[name] = slot
             operand = self._knowledge.builder.input(name, data_type=tensor.type.carrier, shape=shape)
@@ -94,7 +94,7 @@ class Entry:
         if array.size <= MAX_SHAPE_ITEMS and tensor.type in types.INDICES:
             names = tensor.item_names or tuple(f"{slot[0].name}[{index}]" for index in range(array.size))
             items = self._pattern(items, names)
-        self.expectations.append(Expectation(slot, tensor.type, array.shape, items))
+        self.expectations.append(Expectation(slot, array.shape, items))
         if any(isinstance(item, str) for item in items):
             symbolic = [mlgraph.named(item) if isinstance(item, str) else item for item in items]
             array = np.array(symbolic, object).reshape(array.shape)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mlgraph import MLTensor
-from onnx_frontend import types
+from onnx_frontend import naming, types
 from onnx_frontend.errors import InvalidArgument, ModelError
 from onnx_frontend.model import Value, ValueType
 from onnx_frontend.types import Array, ElementType
@@ -44,18 +44,12 @@ def _tensor(what: str, feed: Any, declared: ValueType | None) -> Tensor:
         array = feed if is_ready else _array(what, feed, element)
         element = element or types.BY_NUMPY[array.dtype.name]
         data = element.carried(array)
+    shape = declared.shape if declared else None
+    names = naming.fitted(shape, data.shape)
     # Some converters write an unknown shape as a scalar's, so onnxruntime checks neither.
-    if declared is not None and declared.shape and not _fits(data.shape, declared.shape):
-        raise InvalidArgument(f"{what} must have shape {list(declared.shape)}, not {list(data.shape)}")
-    return Tensor(data, element)
-
-
-def _fits(shape: tuple[int, ...], declared: tuple[int | str | None, ...]) -> bool:
-    if shape == declared:
-        return True
-    return len(shape) == len(declared) and all(
-        size == wanted or not isinstance(wanted, int) for size, wanted in zip(shape, declared, strict=True)
-    )
+    if shape and names is None:
+        raise InvalidArgument(f"{what} must have shape {list(shape)}, not {list(data.shape)}")
+    return Tensor(data, element, names)
 
 
 def _array(what: str, feed: Any, element: ElementType | None) -> Array:
@@ -88,7 +82,7 @@ def _from_numbers(what: str, feed: Any, array: Array, element: ElementType) -> A
     raise InvalidArgument(f"{what} has values that {element} cannot hold")
 
 
-def deliver(value: Value, result: Concrete, convert: Callable[[Tensor], Any]) -> Any:
+def deliver(value: Value, result: Concrete, convert: Callable[[Value, Tensor], Any]) -> Any:
     """An output as the user gets it, if it has the type that the model declares."""
     if result is None:
         return None
@@ -96,4 +90,4 @@ def deliver(value: Value, result: Concrete, convert: Callable[[Tensor], Any]) ->
         raise ModelError(
             f"output {value.name!r} is declared {value.declared.element}, but its node gives {result.type}"
         )
-    return [convert(item) for item in result.items] if isinstance(result, Tensors) else convert(result)
+    return [convert(value, item) for item in result.items] if isinstance(result, Tensors) else convert(value, result)

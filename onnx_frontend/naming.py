@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from mlgraph import Weights
 from onnx_frontend import types
 from onnx_frontend.model import Value
 from onnx_frontend.types import Array
-from onnx_frontend.values import Concrete, Names, Tensor, Tensors
+from onnx_frontend.values import Concrete, Names, Tensor
 
 # A name can stand for any positive number below this.
 SIZE_LIMIT = 2**31
+
+Declared: TypeAlias = tuple[int | str | None, ...]
 
 
 def axis_names(tensor: Tensor) -> Names:
@@ -28,17 +30,23 @@ def axis_names(tensor: Tensor) -> Names:
 
 
 def as_declared(value: Value, held: Concrete) -> Concrete:
-    """An input of a graph, with the names that the graph gives its sizes, unless it comes with its own."""
-    if isinstance(held, Tensors):
-        return held._replace(items=tuple(as_declared(value, item) for item in held.items))  # type: ignore[misc]
-    shape = value.declared.shape if value.declared else None
-    if held is None or held.axis_names is not None or shape is None or len(shape) != len(held.data.shape):
+    """An input of a loop's body, with the names that the body gives its sizes, unless it comes with its own."""
+    if not isinstance(held, Tensor) or held.axis_names is not None or value.declared is None:
         return held
-    return held._replace(axis_names=_names_of(shape))
+    return held._replace(axis_names=fitted(value.declared.shape, held.data.shape))
 
 
 @functools.lru_cache(maxsize=1024)
-def _names_of(declared: tuple[int | str | None, ...]) -> Names:
+def fitted(declared: Declared | None, shape: tuple[int, ...]) -> Names | None:
+    """The names of a shape's axes, if it fits the declared one."""
+    if declared is None or len(declared) != len(shape):
+        return None
+    fits = all(size == wanted or not isinstance(wanted, int) for size, wanted in zip(shape, declared, strict=True))
+    return _names_of(declared) if fits else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_of(declared: Declared) -> Names:
     return tuple(
         None if isinstance(size, int) else _anonymous(axis) if size in (None, "", "?") else size
         for axis, size in enumerate(declared)
@@ -61,9 +69,10 @@ def is_shape(tensor: Tensor) -> bool:
 
 def outline(held: Concrete) -> Hashable:
     """All but the numbers that decides how a value enters a trace."""
-    if isinstance(held, Tensors):
-        return held.type, *map(outline, held.items)
-    return held and (axis_names(held), held.item_names, is_shape(held), isinstance(held.data, Weights))
+    if isinstance(held, Tensor):
+        data, element, axes, items, _ = held
+        return element, axes, isinstance(data, Weights), items and (items, is_shape(held))
+    return held and (held.type, *map(outline, held.items))
 
 
 def numbers(array: Array) -> tuple[Any, ...]:

@@ -65,7 +65,6 @@ class Runner:
     ) -> list[Concrete]:
         """The program's outputs. Those in `fetch` come to the host in the round trip that computes them."""
         position = program.start
-        environment = {value: naming.as_declared(value, held) for value, held in environment.items()}
         while (node := position.node) is not None:
             if loop is not None:
                 environment.update(loop.changes(position, environment))
@@ -138,7 +137,8 @@ class Runner:
                 self._bring_to_host({value for value, _ in segment.feeds.values()}, environment)
             feeds = {name: _feed(segments.tensor_at(environment, slot)) for name, slot in segment.feeds.items()}
             feeds |= {name: self._random_key(*key) for name, key in segment.random_keys.items()}
-            _check_states(segment, feeds)
+            if segment.states:
+                _check_states(segment, feeds)
             watch(segment, feeds, sizes)
             outputs = segment.context.compute(segment.graph, feeds, sizes=sizes, on_device=on_device)
         environment.update({value: recipe(environment, outputs, sizes) for value, recipe in segment.results.items()})
@@ -186,7 +186,7 @@ class Runner:
     ) -> list[Concrete]:
         body = program.bodies.get(graph) or program.bodies.setdefault(graph, Program(graph, graph.outputs, {}))
         environment = {value: outer[value] for value in graph.captures if value in outer}
-        environment.update(zip(graph.inputs, inputs, strict=True))
+        environment |= {x: naming.as_declared(x, held) for x, held in zip(graph.inputs, inputs, strict=True)}
         return self.run(body, environment, {graph.outputs[index] for index in fetch}, watch, loop)
 
 

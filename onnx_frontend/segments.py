@@ -98,7 +98,6 @@ class Expectation(NamedTuple):
     """What a segment assumes of one input. A string is a size's name, which stands for any positive number."""
 
     slot: Slot
-    type: ElementType
     shape: tuple[int | str, ...]
     items: tuple[int | float | str, ...] | None = None
     weights: Weights | None = None
@@ -109,7 +108,11 @@ Recipe: TypeAlias = Callable[[Environment, Mapping[str, Any], Mapping[str, int]]
 
 
 def passed(slot: Slot) -> Recipe:
-    return lambda environment, _, __: tensor_at(environment, slot)._replace(is_fresh=False)
+    def recipe(environment: Environment, *_: object) -> Tensor:
+        tensor = tensor_at(environment, slot)
+        return tensor._replace(is_fresh=False) if tensor.is_fresh else tensor
+
+    return recipe
 
 
 def fixed(value: Concrete) -> Recipe:
@@ -154,18 +157,22 @@ class Segment:
 
     def match(self, environment: Environment) -> dict[str, int] | None:
         """The sizes, if the segment is right for these values."""
-        if any(outline(environment[value]) != expected for value, expected in self.outlines.items()):
+        if [outline(environment[value]) for value in self.outlines] != list(self.outlines.values()):
             return None
-        sizes: dict[str, int] = {}
-        for slot, element, shape, items, weights in self.expectations:
-            tensor = tensor_at(environment, slot)
-            data = tensor.data
-            if tensor.type is not element or not _bind(shape, data.shape, sizes):
-                return None
+        # Each pattern with the numbers that must fit it. A decoder's many caches all give the same pair.
+        pairs: set[tuple[tuple[Any, ...], tuple[Any, ...]]] = set()
+        for slot, shape, items, weights in self.expectations:
+            data = tensor_at(environment, slot).data
+            pairs.add((shape, data.shape))
             if weights is not None and data is not weights:
                 return None
-            if items is not None and (isinstance(data, MLTensor) or not _bind(items, numbers(on_host(data)), sizes)):
-                return None
+            if items is not None:
+                if isinstance(data, MLTensor) or data.shape != shape:
+                    return None
+                pairs.add((items, numbers(on_host(data))))
+        sizes: dict[str, int] = {}
+        if not all(_bind(pattern, actual, sizes) for pattern, actual in pairs):
+            return None
         return sizes if self.guards.hold(sizes) else None
 
 
