@@ -10,6 +10,7 @@ import argparse
 import collections
 import contextlib
 import functools
+import gc
 import math
 import random
 import signal
@@ -74,6 +75,7 @@ def attempt(folder, context, seed):
 
 def outcomes(seeds):
     specimens.single_nodes()  # once, rather than in each worker
+    gc.freeze()  # closing a session collects garbage, which would go through all of them each time
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, specimens.DATA_NAME).write_bytes(specimens.DATA)
         yield from confined(functools.partial(attempt, Path(folder), mlgraph.create_context(accelerated=False)), seeds)
