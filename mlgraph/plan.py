@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import functools
 import itertools
@@ -14,6 +15,7 @@ from attrs import frozen
 
 from mlgraph.errors import NotSupportedError
 from mlgraph.ir import dims, nodes
+from mlgraph.ir.compiled import Formulas, compiled
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import Array, DataType
 from mlgraph.ir.graph import Graph, loop_bodies
@@ -82,19 +84,21 @@ class Plan:
     slot_bytes: Sequence[tuple[Dim, ...]]
 
     def working_bytes(self, sizes: Mapping[str, int]) -> list[int]:
-        return [max(dims.concrete(options, sizes)) for options in self.slot_bytes]
+        values = iter(self._slot_formulas(sizes))
+        return [max(itertools.islice(values, len(options))) for options in self.slot_bytes]
 
     def launches(self, sizes: Mapping[str, int]) -> tuple[Launches, Array]:
         """What to launch for these sizes, and the contents of the uniform buffer."""
         launches: Launches = {}
-        words: list[int] = []
-        values = dict(sizes)
-        for kernel, loop in self._kernels:
+        words = array.array("q")
+        for loop, (kernels, formulas) in self._kernels.items():
             for step in range(_steps(loop, sizes)):
-                values[STEP] = step
-                if (kernel, step) not in launches:
-                    launches[kernel, step] = list(self._windows(kernel, values, words))
-        return launches, np.array(words, np.int64).astype(np.uint32)
+                values = iter(formulas({**sizes, STEP: step}))
+                for kernel in kernels:
+                    end, work, *parameters = itertools.islice(values, 2 + len(kernel.parameters))
+                    if (kernel, step) not in launches:
+                        launches[kernel, step] = self._windows(kernel.first, end, work, parameters, words)
+        return launches, np.asarray(words).astype(np.uint32)
 
     def in_order(self, launches: Launches, sizes: Mapping[str, int]) -> Iterator[tuple[int, Launch]]:
         """Every launch of a run, with the position of its dispatch."""
@@ -105,21 +109,33 @@ class Plan:
 
     @functools.cached_property
     def loops(self) -> list[Node]:
-        return [loop for loop in dict.fromkeys(dispatch.loop for dispatch in self.dispatches) if loop is not None]
+        return [loop for loop in self._kernels if loop is not None]
 
     @functools.cached_property
-    def _kernels(self) -> list[tuple[Kernel, Node | None]]:
-        return list(dict.fromkeys((dispatch.kernel, dispatch.loop) for dispatch in self.dispatches))
+    def _slot_formulas(self) -> Formulas:
+        return compiled(itertools.chain(*self.slot_bytes))
 
-    def _windows(self, kernel: Kernel, values: Mapping[str, int], words: list[int]) -> Iterator[Launch]:
+    @functools.cached_property
+    def _kernels(self) -> dict[Node | None, tuple[list[Kernel], Formulas]]:
+        """The distinct kernels of each loop, and of none, with the formulas of their launches."""
+        by_loop: dict[Node | None, dict[Kernel, None]] = collections.defaultdict(dict)
+        for dispatch in self.dispatches:
+            by_loop[dispatch.loop][dispatch.kernel] = None
+        return {
+            loop: (list(kernels), compiled(dim for x in kernels for dim in (x.end, x.work, *x.parameters)))
+            for loop, kernels in by_loop.items()
+        }
+
+    def _windows(self, start: int, end: int, work: int, parameters: list[int], words: array.array[int]) -> list[Launch]:
         """Cut a kernel's workgroups to fit the grid's limit and the watchdog's, adding parameters to `words`."""
-        end, work, *parameters = dims.concrete((kernel.end, kernel.work, *kernel.parameters), values)
         most = min(max(self.target.work_per_submission // max(work, 1), self.target.cores), MAX_WORKGROUPS)
-        for first in range(kernel.first, end, most):
+        launches = []
+        for first in range(start, end, most):
             count = min(most, end - first)
-            yield Launch(4 * len(words), count, count * work)
-            words += [first, *parameters]
-            words += [0] * (-len(words) % (PARAMETER_ALIGNMENT // 4))
+            launches.append(Launch(4 * len(words), count, count * work))
+            words.extend([first, *parameters])
+            words.frombytes(bytes(words.itemsize * (-len(words) % (PARAMETER_ALIGNMENT // 4))))
+        return launches
 
 
 def _steps(loop: Node | None, sizes: Mapping[str, int]) -> int:

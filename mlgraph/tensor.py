@@ -102,7 +102,7 @@ def as_array(value: Any, dtype: DataType, what: str) -> Array:
     """An array of exactly `dtype`. Python numbers and lists are converted if that changes no integer."""
     if not isinstance(value, list | tuple | int | float) or isinstance(value, np.generic):
         array = np.asarray(value)
-        if array.dtype.name != dtype.numpy.name:
+        if array.dtype != dtype.numpy and array.dtype.name != dtype.numpy.name:
             raise TypeError(f"{what} must be {dtype}, not {array.dtype.name}: convert it with .astype('{dtype}')")
         return array
     try:

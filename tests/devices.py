@@ -46,4 +46,4 @@ def context_like(profile):
         limits["max-compute-workgroup-storage-size"] = adapter.limits["max-compute-workgroup-storage-size"]
     device = adapter.request_device_sync(required_limits=limits, required_features=features)
     target = attrs.evolve(adapters.target_of(adapter, device.limits, device.features), **changes)
-    return mlgraph.MLContext(GpuBackend(Device(adapter, target, lambda: device)))
+    return mlgraph.MLContext(GpuBackend(Device(adapter, device.features, target, lambda: device)))

@@ -5,7 +5,7 @@ wgpu is the default. With MLGRAPH_WEBGPU=dawn it is Dawn, which can reach a GPU'
 
 from __future__ import annotations
 
-import functools
+import ctypes
 import os
 from typing import Any
 
@@ -30,7 +30,6 @@ if IS_DAWN:
             "vulkan_enable_f16_on_nvidia",
             "use_vulkan_memory_model",
             "disable_workgroup_init",  # no kernel reads workgroup memory that it has not written
-            *os.environ.get("TOGGLES", "").split(),
         ],
         disable_toggles=["timestamp_quantization"],
     )
@@ -43,8 +42,14 @@ else:
 __all__ = ["ffi", "lib", "wgpu"]
 
 _MATRIX_FEATURES = {"chromium-experimental-subgroup-matrix", "shader-f16", "subgroups"}
+_DAWN_LOCK = "implicit-device-synchronization"
 _BOUNDS_CHECKS = 1
 _PROCESS = os.getpid()
+
+
+def checked() -> Any:
+    """The functions of `lib`, raising the errors that they report."""
+    return _api.libf
 
 
 def check_process() -> None:
@@ -55,17 +60,19 @@ def check_process() -> None:
         )
 
 
+def _disarm_in_child() -> None:
+    """A forked child that released what it inherited would hang, or free its parent's memory.
+
+    Without `libf`, wgpu releases nothing. Drivers' exit handlers crash on the threads that a child lacks, so it
+    leaves through _exit, with its own status, once Python has finished.
+    """
+    _api.libf = None
+    if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        libc.on_exit(libc._exit, None)
+
+
 if hasattr(os, "register_at_fork"):
-    # A child that released what it inherited would hang, or free its parent's memory. Without `libf` it cannot.
-    os.register_at_fork(after_in_child=lambda: setattr(_api, "libf", None))
-
-
-@functools.cache
-def _instance(opengl: bool) -> Any:
-    """wgpu's own instance starts every interface at once, and is the user's to configure."""
-    backends = native_flags["InstanceBackend.GL" if opengl else "InstanceBackend.Primary"]
-    options = ffi.new("WGPUInstanceExtras *", {"chain": {"sType": lib.WGPUSType_InstanceExtras}, "backends": backends})
-    return lib.wgpuCreateInstance(ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(options, "chain")}))
+    os.register_at_fork(after_in_child=_disarm_in_child)
 
 
 def adapters(*, opengl: bool) -> list[Any]:
@@ -73,13 +80,24 @@ def adapters(*, opengl: bool) -> list[Any]:
     check_process()
     if IS_DAWN:
         return [] if opengl else list(wgpu.gpu.enumerate_adapters_sync())
-    handles = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(_instance(opengl), ffi.NULL, ffi.NULL))
-    lib.wgpuInstanceEnumerateAdapters(_instance(opengl), ffi.NULL, handles)
+    # wgpu's own instance starts every interface at once, and is the user's to configure.
+    backends = native_flags["InstanceBackend.GL" if opengl else "InstanceBackend.Primary"]
+    options = ffi.new("WGPUInstanceExtras *", {"chain": {"sType": lib.WGPUSType_InstanceExtras}, "backends": backends})
+    instance = lib.wgpuCreateInstance(
+        ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(options, "chain")})
+    )
+    handles = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, ffi.NULL))
+    lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, handles)
+    lib.wgpuInstanceRelease(instance)  # so that a driver stops when its last adapter goes
     return [_api.gpu._create_adapter(handle) for handle in handles]
 
 
 def wanted_features(adapter: Any) -> set[str]:
-    return {"timestamp-query", *(_MATRIX_FEATURES if IS_DAWN else ())}.intersection(adapter.features)
+    return {"timestamp-query", *((*_MATRIX_FEATURES, _DAWN_LOCK) if IS_DAWN else ())}.intersection(adapter.features)
+
+
+def is_thread_safe(features: set[str]) -> bool:
+    return not IS_DAWN or _DAWN_LOCK in features
 
 
 def matrix_unit(adapter: Any, features: set[str]) -> tuple[int, int] | None:
@@ -112,7 +130,7 @@ def shader_module(device: Any, source: str) -> Any:
         "WGPUShaderSourceWGSL *", {"chain": {"sType": lib.WGPUSType_ShaderSourceWGSL}, "code": (text, len(text) - 1)}
     )
     descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(wgsl, "chain")})
-    handle = _api.libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, checks)
+    handle = checked().wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, checks)
     return _api.GPUShaderModule("", handle, device)
 
 

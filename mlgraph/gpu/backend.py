@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from mlgraph.backend import Backend, Executable, KernelReport, Memory
-from mlgraph.errors import InvalidStateError, MLError, NotSupportedError, OperationError, UnknownError
+from mlgraph.errors import InvalidStateError, MLError, OperationError, UnknownError
 from mlgraph.gpu import api, interop
+from mlgraph.gpu.commands import submit
 from mlgraph.gpu.device import Device, DeviceMemory, is_loss
 from mlgraph.gpu.profile import report
 from mlgraph.gpu.program import Program
@@ -73,11 +74,11 @@ class GpuBackend(Backend):
 
     def write(self, memory: Memory, data: Array) -> None:
         with self.raising(UnknownError, "to write a tensor"):
-            self.queue.write(_on_device(memory), data)
+            self.queue.write(self.usable(memory), data)
 
     def read(self, memories: Sequence[Memory]) -> list[Array]:
         with self.raising(UnknownError, "to read a tensor"):
-            return self.queue.read([_on_device(memory) for memory in memories])
+            return self.queue.read([self.usable(memory) for memory in memories])
 
     def wgpu_device(self) -> Any:
         return self.device.wgpu
@@ -86,10 +87,10 @@ class GpuBackend(Backend):
         return interop.borrowed(self.device, buffer, nbytes)
 
     def lend(self, memory: Memory) -> Any:
-        buffer, *others = _on_device(memory).segments
-        if others:
-            most = self.device.target.segment_bytes
-            raise NotSupportedError(f"a tensor of {memory.nbytes} bytes lies in several buffers of at most {most}")
+        with self.raising(OperationError, "to share a buffer"):
+            own = self.usable(memory)
+        buffer = interop.sole_buffer(self.device, own)
+        own.is_shared = True
         return buffer
 
     def copy_texture(
@@ -101,11 +102,15 @@ class GpuBackend(Backend):
             padded = memory if stride == row_bytes else self.allocate(rows * stride)
             if to_texture and padded is not memory:
                 self._restriding(rows, row_bytes, stride).run({}, {"rows": memory}, {"rows": padded}, [])
-            encoder = self.queue.encoder()
-            texels.copy(encoder, self.lend(padded), to_texture=to_texture)
-            self.queue.submit(encoder)
+            texels.copy(self.device, self.usable(padded), to_texture=to_texture)
             if not to_texture and padded is not memory:
                 self._restriding(rows, stride, row_bytes).run({}, {"rows": padded}, {"rows": memory}, [])
+
+    def usable(self, memory: object) -> DeviceMemory:
+        assert isinstance(memory, DeviceMemory)
+        if memory.is_shared:
+            interop.check_alive(self.device, memory)
+        return memory
 
     def realise(self, plan: Plan) -> Program:
         """Weights are packed and uploaded while the shaders, which planning has started, compile."""
@@ -125,11 +130,6 @@ class GpuBackend(Backend):
 
 def _packed(node: Node, dtype: DataType) -> Array:
     return node.weights.bytes() if isinstance(node, Constant) else to_bytes(interpreter.run([node])[0], dtype)
-
-
-def _on_device(memory: object) -> DeviceMemory:
-    assert isinstance(memory, DeviceMemory)
-    return memory
 
 
 class GpuExecutable(Executable):
@@ -165,27 +165,22 @@ class GpuExecutable(Executable):
         outputs: Mapping[str, Memory],
         fetch: Sequence[str | Memory],
     ) -> list[Array]:
-        queue = self._backend.queue
+        queue, usable = self._backend.queue, self._backend.usable
         with self._backend.raising(OperationError, "to run a graph"):
             program = self._program(sizes)
             plan = program.plan
-            program.resize(sizes, {node: _on_device(inputs[name]) for name, node in plan.states.items()})
-            encoder = queue.encoder()
+            program.resize(sizes, {node: usable(inputs[name]) for name, node in plan.states.items()})
+            before = []
             for name, node in plan.inputs.items():
                 if isinstance(source := inputs[name], Memory):
-                    queue.copy(encoder, _on_device(source), program.memory(node))
+                    before += queue.copies(usable(source), program.memory(node))
                 else:
                     queue.write(program.memory(node), source)
+            after = [
+                x for name in outputs for x in queue.copies(program.memory(plan.outputs[name]), usable(outputs[name]))
+            ]
+            fetched = [program.memory(plan.outputs[x]) if isinstance(x, str) else usable(x) for x in fetch]
             for commands in program.submissions[:-1]:
-                queue.dispatch(encoder, commands)
-                queue.submit(encoder)
-                encoder = queue.encoder()
-            queue.dispatch(encoder, program.submissions[-1])
-            for name, memory in outputs.items():
-                queue.copy(encoder, program.memory(plan.outputs[name]), _on_device(memory))
-            if fetch:
-                return queue.read(
-                    [program.memory(plan.outputs[x]) if isinstance(x, str) else _on_device(x) for x in fetch], encoder
-                )
-            queue.submit(encoder)
-            return []
+                submit(self._backend.device.wgpu, before, commands, ())
+                before = []
+            return queue.read(fetched, before, program.submissions[-1], after)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 from mlgraph.backend import Memory
 from mlgraph.errors import UnknownError
 from mlgraph.gpu import adapter as adapters
-from mlgraph.gpu.api import shader_module, wanted_features, wgpu
+from mlgraph.gpu.api import is_thread_safe, shader_module, wanted_features, wgpu
 from mlgraph.kernels.kernel import Kernel
 from mlgraph.passes.target import Target
 
@@ -28,6 +28,8 @@ class DeviceMemory(Memory):
     def __init__(self, nbytes: int, segments: Sequence[Any]) -> None:
         super().__init__(nbytes)
         self.segments = segments
+        # Whether the user's own code holds the buffer too, and so might destroy it.
+        self.is_shared = False
 
 
 class Pipeline(NamedTuple):
@@ -41,11 +43,12 @@ class Device:
     Both happen on other threads, while the caller goes on planning.
     """
 
-    def __init__(self, adapter: Any, target: Target, opened: Callable[[], Any]) -> None:
+    def __init__(self, adapter: Any, features: set[str], target: Target, opened: Callable[[], Any]) -> None:
         self.description, self.target = adapters.describe(adapter), target
         self.compiled_shaders = 0
         # OpenGL has one context, and wgpu aborts if a thread waits long for it.
-        self.threads = 1 if adapters.is_opengl(adapter) else min(os.cpu_count() or 1, 16)
+        is_threaded = is_thread_safe(features) and not adapters.is_opengl(adapter)
+        self.threads = min(os.cpu_count() or 1, 16) if is_threaded else 1
         self._pool = ThreadPoolExecutor(self.threads, "mlgraph") if self.threads > 1 else None
         self._opened = self.soon(opened)
         self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -54,18 +57,25 @@ class Device:
 
     @classmethod
     def opening(cls, adapter: Any) -> Self:
-        target = adapters.target_of(adapter, adapter.limits, wanted_features(adapter))
-        return cls(adapter, target, functools.partial(adapters.open_device, adapter))
+        features = wanted_features(adapter)
+        target = adapters.target_of(adapter, adapter.limits, features)
+        return cls(adapter, features, target, functools.partial(adapters.open_device, adapter))
 
     @classmethod
     def given(cls, device: Any) -> Self:
         if not isinstance(device, wgpu.GPUDevice):
             raise TypeError(f"create_context: device must be a wgpu.GPUDevice, not {type(device).__name__}")
-        return cls(device.adapter, adapters.target_of(device.adapter, device.limits, device.features), lambda: device)
+        target = adapters.target_of(device.adapter, device.limits, device.features)
+        return cls(device.adapter, device.features, target, lambda: device)
 
     @functools.cached_property
     def wgpu(self) -> Any:
         return self._opened()
+
+    @functools.cached_property
+    def one_buffer_layout(self) -> Any:
+        entry = {"binding": 0, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": "storage"}}
+        return self.wgpu.create_bind_group_layout(entries=[entry])
 
     def soon(self, job: Callable[[], Any]) -> Callable[[], Any]:
         """Start a job on another thread, if there may be one. Gives the function that waits for its result."""

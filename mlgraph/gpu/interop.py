@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from mlgraph.errors import NotSupportedError
 from mlgraph.gpu.api import wgpu
 from mlgraph.gpu.device import STORAGE, Device, DeviceMemory
 from mlgraph.ir import build
@@ -22,13 +23,30 @@ def borrowed(device: Device, buffer: Any, nbytes: int) -> DeviceMemory:
     _check_own(device, buffer, wgpu.GPUBuffer, "buffer")
     if buffer.usage & STORAGE != STORAGE:
         raise TypeError("the buffer's usage must include STORAGE, COPY_SRC and COPY_DST")
+    if buffer.map_state != "unmapped":
+        raise TypeError("the buffer is mapped: unmap it first")
     needed, most = nbytes + -nbytes % 16, device.target.segment_bytes
     if not needed <= buffer.size <= most:
         raise TypeError(
             f"the buffer has {buffer.size} bytes, but must have from {needed} (the tensor's {nbytes}, rounded up "
             f"to a multiple of 16) to {most} (the most that the device binds)"
         )
-    return DeviceMemory(nbytes, [buffer])
+    memory = DeviceMemory(nbytes, [buffer])
+    memory.is_shared = True
+    return memory
+
+
+def sole_buffer(device: Device, memory: DeviceMemory) -> Any:
+    if len(memory.segments) > 1:
+        most = device.target.segment_bytes
+        raise NotSupportedError(f"a tensor of {memory.nbytes} bytes lies in several buffers of at most {most}")
+    return memory.segments[0]
+
+
+def check_alive(device: Device, memory: DeviceMemory) -> None:
+    """Raise if the user has destroyed a shared buffer. Binding it tells; submitting work on it would abort."""
+    entry = {"binding": 0, "resource": {"buffer": memory.segments[0], "size": 4}}
+    device.wgpu.create_bind_group(layout=device.one_buffer_layout, entries=[entry])
 
 
 class Texels(NamedTuple):
@@ -60,12 +78,15 @@ class Texels(NamedTuple):
     def rows(self) -> int:
         return int(self.texture.height)
 
-    def copy(self, encoder: Any, buffer: Any, *, to_texture: bool) -> None:
+    def copy(self, device: Device, memory: DeviceMemory, *, to_texture: bool) -> None:
+        encoder, buffer = device.wgpu.create_command_encoder(), sole_buffer(device, memory)
+        self.texture.create_view()  # raises if the texture is destroyed, where submitting would abort
         linear, image = {"buffer": buffer, "bytes_per_row": self.stride}, {"texture": self.texture}
         if to_texture:
             encoder.copy_buffer_to_texture(linear, image, (self.texture.width, self.rows, 1))
         else:
             encoder.copy_texture_to_buffer(image, linear, (self.texture.width, self.rows, 1))
+        device.wgpu.queue.submit([encoder.finish()])
 
 
 def restriding(rows: int, before: int, after: int) -> Graph:

@@ -18,7 +18,8 @@ import numpy as np
 from mlgraph.gpu.api import IS_DAWN, ffi, lib, wgpu
 from mlgraph.ir.dtypes import Array
 
-_SPIN_SECONDS = 0.002
+# A core that sleeps wakes late and slow, so a short wait for a GPU is spent awake.
+_SPIN_SECONDS = 0.02
 _LONGEST_SLEEP = 0.005
 
 _tickets = itertools.count(1)

@@ -10,6 +10,7 @@ import numpy as np
 from mlgraph.backend import KernelReport
 from mlgraph.errors import NotSupportedError
 from mlgraph.gpu.api import tick_seconds, wgpu
+from mlgraph.gpu.commands import record
 from mlgraph.gpu.device import Device, DeviceMemory
 from mlgraph.gpu.program import Program
 from mlgraph.gpu.queue import Queue
@@ -48,16 +49,19 @@ def _time_launches(program: Program, device: Device, queue: Queue) -> list[float
         batch = commands[first : first + _MAX_QUERIES // 2]
         queries = device.wgpu.create_query_set(type="timestamp", count=2 * len(batch))
         ticks = device.buffer(16 * len(batch), wgpu.BufferUsage.QUERY_RESOLVE | wgpu.BufferUsage.COPY_SRC)
-        encoder = queue.encoder()
+        encoder = device.wgpu.create_command_encoder()
         for k, command in enumerate(batch):
             writes = {
                 "query_set": queries,
                 "beginning_of_pass_write_index": 2 * k,
                 "end_of_pass_write_index": 2 * k + 1,
             }
-            queue.dispatch(encoder, [command], writes)
+            compute = encoder.begin_compute_pass(timestamp_writes=writes)
+            record(compute._internal, [command])
+            compute.end()
         encoder.resolve_query_set(queries, 0, 2 * len(batch), ticks, 0)
-        (data,) = queue.read([DeviceMemory(16 * len(batch), [ticks])], encoder)
+        device.wgpu.queue.submit([encoder.finish()])
+        (data,) = queue.read([DeviceMemory(16 * len(batch), [ticks])])
         start, end = data.view(np.int64).reshape(-1, 2).T
         seconds += ((end - start) * tick_seconds(device.wgpu)).tolist()
     return seconds

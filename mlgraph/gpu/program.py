@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from mlgraph.gpu.api import wgpu
+from mlgraph.gpu.commands import Command, command
 from mlgraph.gpu.device import Device, DeviceMemory
-from mlgraph.gpu.queue import Command, Queue, command
+from mlgraph.gpu.queue import Queue
 from mlgraph.ir import dims
 from mlgraph.ir.dims import Expr
 from mlgraph.ir.nodes import Node
 from mlgraph.plan import PARAMETER_ALIGNMENT, Launches, Plan
 
-# The device starts on the first few dispatches while the rest are encoded, in ever larger submissions.
+# The device starts on the first few dispatches while the rest are encoded, and is never left far behind.
 _FIRST_SUBMISSION = 12
-_LARGEST_SUBMISSION = 2048
+_LARGEST_SUBMISSION = 64
 
 
 class Program:
@@ -59,12 +60,14 @@ class Program:
             ]
         launches, parameters = plan.launches(sizes)
         self._reserve(plan.working_bytes(sizes), parameters.nbytes)
-        self._queue.write(DeviceMemory(parameters.nbytes, [self._uniform]), parameters.view(np.uint8))
+        self._queue.write_buffer(self._uniform, 0, parameters.view(np.uint8))
         self._memories = {
             holder: self._locate(holder, sizes) for holder in (*plan.inputs.values(), *plan.outputs.values())
         }
         if len(states) == len(plan.states):
-            outline: list[object] = [(key, x.workgroups, x.work.bit_length()) for key, own in launches.items() for x in own]
+            outline: list[object] = [
+                (key, x.workgroups, x.work.bit_length()) for key, own in launches.items() for x in own
+            ]
             outline += [dims.evaluate(loop.shape[0], sizes) for loop in plan.loops]
             if None in self._bind_groups or outline != self._outline:
                 self._outline = None

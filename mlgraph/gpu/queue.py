@@ -1,37 +1,26 @@
-"""Everything that goes through a device's queue: uploads, dispatches, copies and read-backs."""
+"""Moves data between the host and a device."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from mlgraph.gpu.api import ffi, lib, wgpu
+from mlgraph.gpu.api import wgpu
+from mlgraph.gpu.commands import Command, Copy, submit
 from mlgraph.gpu.device import Device, DeviceMemory
 from mlgraph.gpu.mapping import mapped
 from mlgraph.ir.dtypes import Array
-
-# A pipeline, a bind group, the offset of its parameters, and a count of workgroups, as wgpu's C interface takes them.
-Command: TypeAlias = tuple[Any, Any, Any, int]
 
 # Uploads and read-backs pass through host-visible memory of at most this size at a time.
 _STAGING_BYTES = 64 << 20
 # One core copies at a fraction of the bus's speed, so a few share each large transfer.
 _COPY_THREADS = 4
 _LEAST_SHARE = 3 << 19
-
-
-def command(pipeline: Any, bind_group: Any, offset: int, workgroups: int) -> Command:
-    """The caller keeps the pipeline and the bind group alive."""
-    return pipeline._internal, bind_group._internal, _pointer_to(offset), workgroups
-
-
-@functools.lru_cache(maxsize=1024)
-def _pointer_to(offset: int) -> Any:
-    return ffi.new("uint32_t[1]", [offset])
+_PAGE_BYTES = 4096
 
 
 class Queue:
@@ -41,32 +30,72 @@ class Queue:
         self._staging: Any = None
         self._staged_bytes = 0
 
-    def encoder(self) -> Any:
-        return self._device.wgpu.create_command_encoder()
-
-    def submit(self, encoder: Any) -> None:
-        self._device.wgpu.queue.submit([encoder.finish()])
-
-    def dispatch(self, encoder: Any, commands: Sequence[Command], timestamps: dict[str, Any] | None = None) -> None:
-        """Straight to the C interface, which is several times cheaper. Errors surface when the encoder finishes."""
-        compute = encoder.begin_compute_pass(timestamp_writes=timestamps)
-        handle, current = compute._internal, None
-        set_pipeline = lib.wgpuComputePassEncoderSetPipeline
-        set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
-        launch = lib.wgpuComputePassEncoderDispatchWorkgroups
-        for pipeline, bind_group, offset, workgroups in commands:
-            if pipeline is not current:
-                set_pipeline(handle, current := pipeline)
-            set_bind_group(handle, 0, bind_group, 1, offset)
-            launch(handle, workgroups, 1, 1)
-        compute.end()
-
     def write(self, memory: DeviceMemory, data: Array) -> None:
-        for buffer, offset, start, length in self._pieces(memory, data.size):
-            if self._staged_bytes + length > 2 * _STAGING_BYTES:
-                self.wait()  # wgpu holds a copy of each upload until the device has taken it
-            self._in_shares(functools.partial(self._write, buffer, offset, data[start : start + length]), length)
+        for buffer, offset, start, length in self._pieces(memory):
+            if self._staged_bytes + length > _STAGING_BYTES:
+                self.read([DeviceMemory(4, memory.segments)])  # wgpu holds each upload until the device has taken it
+            self.write_buffer(buffer, offset, data[start : start + length])
             self._staged_bytes += length
+
+    def write_buffer(self, buffer: Any, offset: int, data: Array) -> None:
+        self._in_shares(functools.partial(self._write, buffer, offset, data), data.size)
+
+    def copies(self, source: DeviceMemory, target: DeviceMemory) -> list[Copy]:
+        most = self._device.target.segment_bytes
+        return [
+            Copy(source.segments[segment], 0, target.segments[segment], 0, min(most, source.nbytes - start))
+            for segment, start in enumerate(range(0, source.nbytes, most))
+        ]
+
+    def read(
+        self,
+        memories: Sequence[DeviceMemory],
+        before: Sequence[Copy] = (),
+        commands: Sequence[Command] = (),
+        after: Sequence[Copy] = (),
+    ) -> list[Array]:
+        """Submit some work, and copy the memories back in as few maps as they fit: nearly always one."""
+        results = [np.empty(memory.nbytes, np.uint8) for memory in memories]
+        batches: list[list[tuple[Any, int, int, Array]]] = [[]]
+        end = 0
+        for memory, result in zip(memories, results, strict=True):
+            for buffer, offset, start, length in self._pieces(memory):
+                if end + length > _STAGING_BYTES:
+                    batches.append([])
+                    end = 0
+                batches[-1].append((buffer, offset, end, result[start : start + length]))
+                end += length + -length % 8
+        if not batches[0]:
+            submit(self._device.wgpu, before, commands, after)
+            return results
+        self._read_batch(batches[0], before, commands, after)
+        for batch in batches[1:]:
+            self._read_batch(batch, (), (), ())
+        return results
+
+    def _read_batch(
+        self,
+        pieces: Sequence[tuple[Any, int, int, Array]],
+        before: Sequence[Copy],
+        commands: Sequence[Command],
+        after: Sequence[Copy],
+    ) -> None:
+        """Each piece is a buffer, an offset in it, an offset in the staging buffer, and the array to fill."""
+        *_, start, last = pieces[-1]
+        size = start + last.size + -last.size % 8
+        # Held only here until it is unmapped again, so an interruption cannot leave a mapped buffer to be submitted.
+        staging, self._staging = self._staging, None
+        if staging is None or staging.size < size:
+            usage = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
+            staging = self._device.buffer(1 << (size - 1).bit_length(), usage)
+        copies = [Copy(buffer, offset, staging, start, target.size) for buffer, offset, start, target in pieces]
+        submit(self._device.wgpu, before, commands, [*after, *copies])
+        for *_, target in pieces:
+            target[::_PAGE_BYTES] = 0  # the system finds the pages while the device works
+        with mapped(self._device.wgpu, staging, size, may_spin=not self._device.target.is_software) as data:
+            for *_, start, target in pieces:
+                self._in_shares(functools.partial(_copy, data[start : start + target.size], target), target.size)
+        self._staging, self._staged_bytes = staging, 0
 
     def _write(self, buffer: Any, offset: int, data: Array, share: slice) -> None:
         part, offset = data[share], offset + share.start
@@ -86,58 +115,12 @@ class Queue:
             for other in others:
                 other.result()
 
-    def copy(self, encoder: Any, source: DeviceMemory, destination: DeviceMemory) -> None:
-        most, nbytes = self._device.target.segment_bytes, source.nbytes + -source.nbytes % 4
-        for segment, start in enumerate(range(0, nbytes, most)):
-            encoder.copy_buffer_to_buffer(
-                source.segments[segment], 0, destination.segments[segment], 0, min(most, nbytes - start)
-            )
-
-    def read(self, memories: Sequence[DeviceMemory], encoder: Any = None) -> list[Array]:
-        """Submit `encoder`, and copy the memories back in as few maps as they fit: nearly always one."""
-        results = [np.empty(memory.nbytes, np.uint8) for memory in memories]
-        batch: list[tuple[Any, int, Array]] = []
-        size = 0
-        for memory, result in zip(memories, results, strict=True):
-            for buffer, offset, start, length in self._pieces(memory, memory.nbytes):
-                if size + length > _STAGING_BYTES:
-                    self._read_batch(encoder or self.encoder(), batch)
-                    encoder, batch, size = None, [], 0
-                batch.append((buffer, offset, result[start : start + length]))
-                size += length + -length % 8
-        self._read_batch(encoder or self.encoder(), batch)
-        return results
-
-    def wait(self) -> None:
-        self.read([])
-
-    def _read_batch(self, encoder: Any, pieces: Sequence[tuple[Any, int, Array]]) -> None:
-        starts = [0]
-        for _, _, target in pieces:
-            starts.append(starts[-1] + target.size + -target.size % 8)
-        size = max(starts[-1], 8)
-        # Held only here until it is unmapped again, so an interruption cannot leave a mapped buffer to be submitted.
-        staging, self._staging = self._staging, None
-        if staging is None or staging.size < size:
-            staging = self._device.buffer(
-                1 << (size - 1).bit_length(), wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
-            )
-        for (buffer, offset, target), start in zip(pieces, starts, strict=False):
-            encoder.copy_buffer_to_buffer(buffer, offset, staging, start, target.size + -target.size % 4)
-        if not pieces:
-            encoder.clear_buffer(staging, 0, size)  # a map waits only for work that touches its buffer
-        self.submit(encoder)
-        with mapped(self._device.wgpu, staging, size, may_spin=not self._device.target.is_software) as data:
-            for (_, _, target), start in zip(pieces, starts, strict=False):
-                self._in_shares(functools.partial(_copy, data[start : start + target.size], target), target.size)
-        self._staging, self._staged_bytes = staging, 0
-
-    def _pieces(self, memory: DeviceMemory, nbytes: int) -> Iterator[tuple[Any, int, int, int]]:
+    def _pieces(self, memory: DeviceMemory) -> Iterator[tuple[Any, int, int, int]]:
         """A buffer, an offset in it, the offset in the whole, and a length."""
         most = self._device.target.segment_bytes
         step = min(most, _STAGING_BYTES)
-        for start in range(0, nbytes, step):
-            yield memory.segments[start // most], start % most, start, min(step, nbytes - start)
+        for start in range(0, memory.nbytes, step):
+            yield memory.segments[start // most], start % most, start, min(step, memory.nbytes - start)
 
 
 def _copy(source: Array, target: Array, share: slice) -> None:

@@ -172,7 +172,9 @@ class Condition(NamedTuple):
         return f"{self.value} {self.relation} 0"
 
     def holds(self, values: Mapping[Any, Any]) -> Any:
-        value = evaluate(self.value, values)
+        return self.is_met_by(evaluate(self.value, values))
+
+    def is_met_by(self, value: Any) -> Any:
         return value >= 0 if self.relation == ">=" else (value == 0) == (self.relation == "==")
 
 

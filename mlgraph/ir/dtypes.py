@@ -44,7 +44,7 @@ class DataType(enum.StrEnum):
     @classmethod
     def of(cls, array: Array) -> DataType:
         try:
-            return cls(array.dtype.name)
+            return _BY_NUMPY.get(array.dtype) or cls(array.dtype.name)
         except ValueError:
             raise TypeError(f"arrays of {array.dtype} are not supported; the types are {', '.join(cls)}") from None
 
@@ -69,6 +69,9 @@ class DataType(enum.StrEnum):
     def byte_length(self, count: Dim) -> Dim: ...
     def byte_length(self, count: Dim) -> Dim:
         return count * (self.bits // 8) if self.bits >= 8 else ceil_div(count, 2)
+
+
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DataType}
 
 
 def to_bytes(array: Array, dtype: DataType) -> Array:

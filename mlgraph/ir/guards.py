@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from mlgraph.ir import dims
+from mlgraph.ir.compiled import Formulas, compiled
 from mlgraph.ir.dims import Condition, Dim, Expr, Truth
 
 
@@ -18,6 +19,7 @@ class Guards:
     def __init__(self, sizes: Mapping[str, int] | None = None) -> None:
         self.sizes = sizes  # not copied: whoever names another dimension adds its size
         self._conditions: dict[Condition, str] = {}
+        self._compiled: tuple[int, Formulas] | None = None
 
     def require(self, truth: Truth, complaint: str) -> None:
         """Raise TypeError(complaint) unless `truth` holds: now if that can be told, or else when the graph runs."""
@@ -59,13 +61,18 @@ class Guards:
         return next((limit for limit in limits[:-1] if self.decide(dim <= limit)), limits[-1])
 
     def hold(self, sizes: Mapping[str, int]) -> bool:
-        # In the order recorded, so that a divisor is known to be positive before anything divides by it.
-        return all(condition.holds(sizes) for condition in self._conditions)
+        if self._compiled is None or self._compiled[0] != len(self._conditions):
+            self._compiled = len(self._conditions), compiled(condition.value for condition in self._conditions)
+        try:
+            values = self._compiled[1](sizes)
+        except ZeroDivisionError:  # that a divisor is positive is a condition too
+            return False
+        return all(map(Condition.is_met_by, self._conditions, values))
 
     def enforce(self, sizes: Mapping[str, int]) -> None:
-        for condition, complaint in self._conditions.items():
-            if not condition.holds(sizes):
-                raise TypeError(_with_sizes(complaint, condition, sizes))
+        if not self.hold(sizes):
+            broken = next(condition for condition in self._conditions if not condition.holds(sizes))
+            raise TypeError(_with_sizes(self._conditions[broken], broken, sizes))
 
     def names(self) -> set[str]:
         return {name for condition in self._conditions for name in dims.names(condition.value)}

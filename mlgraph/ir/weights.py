@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,10 +22,9 @@ class Weights:
         self.dtype = DataType.of(array) if data_type is None else DataType(data_type)
         self.shape = array.shape if shape is None else tuple(map(int, shape))
         self._data = np.ascontiguousarray(array).reshape(-1).view(np.uint8) if self._is_raw else array
-        needed = self.dtype.byte_length(int(np.prod(self.shape, dtype=object)))
         if self.shape != array.shape and not self._is_raw:
             raise TypeError(f"weights of shape {array.shape} cannot have shape {self.shape} without a data_type")
-        if self._is_raw and self._data.size != needed:
+        if self._is_raw and self._data.size != (needed := self.dtype.byte_length(math.prod(self.shape))):
             raise TypeError(f"{self.dtype}{list(self.shape)} takes {needed} bytes, not {self._data.size}")
 
     def array(self) -> Array:

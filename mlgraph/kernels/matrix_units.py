@@ -75,7 +75,7 @@ def on_matrix_units(product: Product) -> None:
                 at = shader.index(subgroup * side * (quads + 1) + column // 4)
                 shader.line(f"subgroupMatrixStore<row_major>(&strips, {at}, {sums[row, column]}, {quads + 1}u);")
             shader.line("workgroupBarrier();")
-            with shader.loop("part", side * quads // lanes) as part:
+            for part in range(side * quads // lanes):  # unrolled, so that the loads of what is fused overlap
                 nth = part * threads + thread
                 quad, line, owner = (
                     nth % quads,

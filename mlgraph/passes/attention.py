@@ -7,7 +7,7 @@ from mlgraph.ir.graph import Graph, walk
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Contract, Map, Node
 from mlgraph.passes.target import Target
-from mlgraph.passes.tiling import FEW_ROWS, attention_tile, max_attention_keys
+from mlgraph.passes.tiling import head_fits, keys_fit
 
 
 def recognise_attention(graph: Graph, target: Target, guards: Guards) -> Graph:
@@ -22,10 +22,9 @@ def recognise_attention(graph: Graph, target: Target, guards: Guards) -> Graph:
         ):
             return None
         width = columns[0]
-        if not isinstance(width, int) or attention_tile(target, width, width) is None:
+        if not isinstance(width, int) or not head_fits(target, width, width):
             return None
-        # One token's scores are tiny, and separate kernels spread its keys over the whole device.
-        if guards.decide(dims.product(rows) <= FEW_ROWS) or not guards.decide(depth[0] <= max_attention_keys(target)):
+        if not keys_fit(target, guards, dims.product(rows), depth[0]):
             return None
         logits, nan_is_zero = found
         inputs = (build.reshape(logits, node.inputs[0].shape), node.inputs[1])

@@ -163,7 +163,7 @@ class _Fusion:
             return False
         heads, _, keys, depth = map(dims.product, node.extents)
         *batch, count, width = group.anchor.inputs[1].shape
-        fits = isinstance(depth, int) and tiling.attention_tile(self._target, depth, typical(width)) is not None
+        fits = isinstance(depth, int) and tiling.head_fits(self._target, depth, typical(width))
         return fits and (heads, keys) == (dims.product(batch), count)
 
     # Joining

@@ -6,6 +6,7 @@ than a shader can bind.
 
 from __future__ import annotations
 
+from mlgraph.errors import NotSupportedError
 from mlgraph.ir import build, dims, functions, nodes
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
@@ -13,7 +14,7 @@ from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Concat, Contract, Node, Reduce
 from mlgraph.passes import tiling
-from mlgraph.passes.target import Target
+from mlgraph.passes.target import MAX_INDEX, Target
 
 # The sizes that stand for all named ones up to them. Each is another set of shaders, so there are few.
 _ROW_BUCKETS = (128, 1024, 8192)
@@ -64,6 +65,7 @@ def _sum_in_parts(node: Contract, length: Dim, tile: nodes.Tile | None, target: 
     (a, b), (batch, rows, columns, depth) = node.inputs, node.extents
     first, whole = len(batch), dims.product(depth)
     parts = dims.ceil_div(whole, length)
+    _check_countable(node, "partial sums", parts * node.count, guards)
     a = build.reindex(
         build.reshape(a, (*batch, *rows, whole)),
         (parts, *batch, *rows, length),
@@ -104,6 +106,8 @@ def _split_reduce(node: Reduce, target: Target, guards: Guards) -> Node:
     if not target.is_software and guards.decide(length <= 65_536) and guards.decide(node.count >= target.cores):
         return node
     chunk = 2048
+    _check_countable(node, "elements in one reduction", length, guards)
+    _check_countable(node, "partial results", dims.ceil_div(length, chunk) * node.count, guards)
     lines = build.transpose(x, [*(axis for axis in range(x.rank) if axis not in node.axes), *node.axes])
     lines = build.cast(build.reshape(lines, (*node.shape, length)), x.dtype.wide)
     shape = (dims.ceil_div(length, chunk), *node.shape, chunk)
@@ -111,6 +115,11 @@ def _split_reduce(node: Reduce, target: Target, guards: Guards) -> Node:
     chunks = build.reindex(lines, shape, lambda part, *i: (*i[:-1], part * chunk + i[-1]), padding)
     partial = build.reduce(node.combiner, chunks, [len(shape) - 1])
     return build.relabel(_reduce(node.combiner, partial, [0], target, guards), node.dtype)
+
+
+def _check_countable(node: Node, what: str, count: Dim, guards: Guards) -> None:
+    if not guards.decide(count <= MAX_INDEX):
+        raise NotSupportedError(f"{node.origin} needs {guards.hint(count)} {what}, but the limit is {MAX_INDEX}")
 
 
 def _split_concat(node: Concat, most: int) -> Node:

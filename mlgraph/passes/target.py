@@ -7,6 +7,8 @@ from attrs import frozen
 # llvmpipe silently ends all loops once an invocation has made 65,535 iterations in total.
 MAX_ITERATIONS = 60_000
 MAX_WORKGROUPS = 65_535
+# Shaders index with 32 bits, and compare indices as signed.
+MAX_INDEX = 2**31 - 1
 
 
 @frozen

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
+from mlgraph.ir.dims import Dim
+from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Tile
 from mlgraph.passes.target import MAX_ITERATIONS, Target
 
@@ -116,24 +118,42 @@ _ATTENTION_TILES = (
     AttentionTile(16, 16, 8),
     AttentionTile(8, 8, 8),
 )
-MAX_HEAD_SIZE = 160
+_MAX_HEAD_SIZE = 160
+# As many as one token has for a head of keys that its query heads share.
+_FEW_QUERIES = 8
 
 
-def attention_tile(
-    target: Target, depth: int, width: int, heads: int = 1, queries: int = 1 << 20
-) -> AttentionTile | None:
-    """The largest tile that fits in workgroup memory and still gives every core work, if any fits."""
-    fitting = [tile for tile in _ATTENTION_TILES if 16 * sum(tile.quads(depth, width)) <= target.workgroup_bytes]
-    if not fitting or max(depth, width) > MAX_HEAD_SIZE:
-        return None
+def _fitting_attention_tiles(target: Target, depth: int, width: int) -> list[AttentionTile]:
+    return [tile for tile in _ATTENTION_TILES if 16 * sum(tile.quads(depth, width)) <= target.workgroup_bytes]
+
+
+def head_fits(target: Target, depth: int, width: int) -> bool:
+    return max(depth, width) <= _MAX_HEAD_SIZE and bool(_fitting_attention_tiles(target, depth, width))
+
+
+def keys_fit(target: Target, guards: Guards, queries: Dim, keys: Dim) -> bool:
+    """A software kernel loops once a key, and a tiled one at most eight times.
+
+    For a few queries, very many keys are better spread over the whole device by separate kernels.
+    """
+    if target.is_software:
+        return guards.decide(keys <= MAX_ITERATIONS)
+    return guards.decide(keys <= (4096 if guards.decide(queries <= _FEW_QUERIES) else MAX_ITERATIONS // 8))
+
+
+def choose_attention_tile(
+    target: Target, guards: Guards, heads: Dim, queries: Dim, depth: int, width: int
+) -> AttentionTile:
+    """The largest tile that fits in workgroup memory and still gives every core work."""
+    if target.is_software:
+        return AttentionTile(queries=8, keys=1, across=1)
+    if guards.decide(queries <= _FEW_QUERIES):
+        return AttentionTile(queries=1, keys=128, across=1)
+    many_heads, many_queries = guards.bucket(heads, (16,)), guards.bucket(queries, (512, 4096))
 
     def suits(tile: AttentionTile) -> bool:
-        count = math.ceil(queries / tile.queries)
-        return tile.queries <= 32 or (heads * count >= 2 * target.cores and count * tile.queries <= 1.2 * queries)
+        count = math.ceil(many_queries / tile.queries)
+        is_worthwhile = many_heads * count >= 2 * target.cores and count * tile.queries <= 1.2 * many_queries
+        return tile.queries <= 32 or is_worthwhile
 
-    return next(filter(suits, fitting))
-
-
-def max_attention_keys(target: Target) -> int:
-    """A software kernel loops once a key. A tiled one makes at most eight iterations a key, counting inner loops."""
-    return MAX_ITERATIONS if target.is_software else MAX_ITERATIONS // 8
+    return next(filter(suits, _fitting_attention_tiles(target, depth, width)))

@@ -144,6 +144,25 @@ def attention_named(b, q, k, v):
     return attend(b, q, k, v, b.where(causal, b.constant("float32", -np.inf), b.constant("float32", 0)))
 
 
+@case(q=[1, 2, 3, 36], k=[1, 2, "n=300", 36], v=[1, 2, "n=300", 36])
+def attention_of_few_queries(b, q, k, v):
+    return attend(b, q, k, v)
+
+
+@case(scores=[1, 20, 12], few=[1, 3, 12], v=[1, 12, 8])
+def attention_with_nan_as_zero(b, scores, few, v):
+    """Rows with a NaN, an infinity, or all keys masked, against values with an infinity."""
+    values = v + b.constant(np.where(np.arange(96) == 21, np.inf, 0).reshape(12, 8).astype("f4"))
+
+    def attended(logits):
+        bias = np.zeros(logits.shape[1:], "f4")
+        bias[0, 3], bias[1, 5], bias[2] = np.nan, np.inf, -np.inf
+        weights = b.softmax(logits + b.constant(bias), 2)
+        return b.where(b.is_nan(weights), b.constant("float32", 0), weights) @ values
+
+    return attended(scores), attended(few)
+
+
 @case(x=[1, 16, 260, 40])
 def attention_many_tiles(b, x):
     return attend(b, x, x, x)
@@ -194,6 +213,7 @@ def test_kernels_agree_with_the_interpreter(gpu, host, profile, name):
         assert (actual.dtype, actual.shape) == (expected[key].dtype, expected[key].shape)
         if actual.dtype.kind == "f":
             tolerance = 2e-3 if actual.dtype == np.float16 else 1e-5
-            np.testing.assert_allclose(actual, expected[key], rtol=tolerance, atol=tolerance * abs(expected[key]).max())
+            scale = abs(expected[key]).max(initial=0, where=np.isfinite(expected[key]))
+            np.testing.assert_allclose(actual, expected[key], rtol=tolerance, atol=tolerance * scale)
         else:
             np.testing.assert_array_equal(actual, expected[key])

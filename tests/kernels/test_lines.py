@@ -79,7 +79,9 @@ def test_scatter_of_rows(gpu, dtype, combiner):
     actual = run(
         gpu,
         lambda b, x, u, at: b.ext.scatter(x, u, lambda _, j: (at, j), combiner=combiner),
-        x=x, u=updates, at=at[:, None],
+        x=x,
+        u=updates,
+        at=at[:, None],
     )
     np.testing.assert_array_equal(actual, scattered(x, at.clip(0, 6), updates, combiner), strict=True)
 
@@ -150,7 +152,9 @@ def test_lines_longer_than_a_software_loop(gpu):
     onto_one = run(
         gpu,
         lambda b, base, x, at: b.ext.scatter(base, x, lambda _: [at], combiner="add"),
-        base=np.int32([1, 2, 3]), x=x, at=np.ones_like(x),
+        base=np.int32([1, 2, 3]),
+        x=x,
+        at=np.ones_like(x),
     )
     np.testing.assert_array_equal(onto_one, [1, x.sum(dtype=x.dtype) + 2, 3])
 

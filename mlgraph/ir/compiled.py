@@ -1,0 +1,38 @@
+"""Dimensions as Python functions, for those that are evaluated on every run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from mlgraph.ir.dims import Atom, Dim, terms
+
+Formulas: TypeAlias = Callable[[Mapping[str, int]], list[int]]
+
+_OPERATIONS = {"//": "({}) // ({})", "%": "({}) % ({})", "min": "min({}, {})", "max": "max({}, {})"}
+
+
+def compiled(expressions: Iterable[Dim]) -> Formulas:
+    """The function from sizes to the expressions' values. It computes each shared part once."""
+    lines, names, locals_ = ["def evaluate(sizes):"], [], dict[Atom, str]()
+
+    def of_atom(atom: Atom) -> str:
+        if atom not in locals_:
+            if atom.kind == "name":
+                value = f"sizes[names[{len(names)}]]"  # a name is the user's text, so it stays out of the code
+                names.append(atom.name)
+            else:
+                value = _OPERATIONS[atom.kind].format(*map(of_dim, atom.operands))
+            locals_[atom] = f"x{len(locals_)}"
+            lines.append(f"    {locals_[atom]} = {value}")
+        return locals_[atom]
+
+    def of_dim(dim: Dim) -> str:
+        products = (" * ".join([f"{scale:d}", *map(of_atom, monomial)]) for monomial, scale in terms(dim).items())
+        return " + ".join(products) or "0"
+
+    results = ", ".join(map(of_dim, expressions))
+    scope: dict[str, Any] = {"names": names}
+    exec("\n".join([*lines, f"    return [{results}]"]), scope)
+    function: Formulas = scope["evaluate"]
+    return function
