@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from mlgraph.gpu.api import checked, ffi, lib
+from mlgraph.ir.dtypes import Array
 
 # A pipeline, a bind group, the offset of its parameters, and a count of workgroups.
 Command: TypeAlias = tuple[Any, Any, Any, int]
@@ -32,6 +33,11 @@ def command(pipeline: Any, bind_group: Any, offset: int, workgroups: int) -> Com
 @functools.lru_cache(maxsize=1024)
 def _pointer_to(offset: int) -> Any:
     return ffi.new("uint32_t[1]", [offset])
+
+
+def upload(device: Any, buffer: Any, offset: int, data: Array) -> None:
+    """`data` is contiguous bytes, in whole words."""
+    checked().wgpuQueueWriteBuffer(device.queue._internal, buffer._internal, offset, ffi.from_buffer(data), data.size)
 
 
 def submit(device: Any, before: Iterable[Copy], commands: Sequence[Command], after: Iterable[Copy]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mlgraph.gpu.api import wgpu
-from mlgraph.gpu.commands import Command, Copy, submit
+from mlgraph.gpu.commands import Command, Copy, submit, upload
 from mlgraph.gpu.device import Device, DeviceMemory
 from mlgraph.gpu.mapping import mapped
 from mlgraph.ir.dtypes import Array
@@ -101,9 +101,9 @@ class Queue:
         part, offset = data[share], offset + share.start
         whole = part.size - part.size % 4
         if whole:
-            self._device.wgpu.queue.write_buffer(buffer, offset, part[:whole])
+            upload(self._device.wgpu, buffer, offset, part[:whole])
         if whole < part.size:
-            self._device.wgpu.queue.write_buffer(buffer, offset + whole, part[whole:].tobytes().ljust(4, b"\0"))
+            upload(self._device.wgpu, buffer, offset + whole, np.append(part[whole:], np.zeros(3, np.uint8))[:4])
 
     def _in_shares(self, copy: Callable[[slice], None], nbytes: int) -> None:
         count = max(min(nbytes // _LEAST_SHARE, _COPY_THREADS, self._device.threads), 1)
