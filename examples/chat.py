@@ -17,6 +17,7 @@ from huggingface_hub import cached_assets_path, constants
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
+from mlgraph import MLError
 from onnx_frontend import InferenceSession
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -125,4 +126,7 @@ def main(arguments=None):
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (MLError, OSError) as error:
+        sys.exit(f"\n{error}")

@@ -43,7 +43,7 @@ class Transcriber:
         """The text of up to 30 seconds of sound."""
         features = self.processor(samples, sampling_rate=SAMPLE_RATE, return_tensors="np").input_features
         tokens = list(self._tokens(features, language))
-        return self.processor.decode(tokens, skip_special_tokens=True).strip()
+        return self.processor.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
 
     def _tokens(self, features, language):
         config = self.config

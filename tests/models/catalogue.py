@@ -42,6 +42,13 @@ KOKORO = Download(
     ),
 )
 
+# Quantised, Kokoro's twelve text layers turn one activation that rounds the other way into a difference of a tenth.
+_ALBERT = "/encoder/bert/encoder/albert_layer_groups.0/albert_layers.0"
+_ALBERT_LAYERS = [
+    f"{_ALBERT}/full_layer_layer_norm{suffix}/LayerNormalization_output_0"
+    for suffix in ["", *(f"_{layer}" for layer in range(1, 12))]
+]
+
 _IMAGE = {"pixel_values": normal(1, 3, 224, 224)}
 _PROMPTS = [{"batch": 2, "tokens": 7}, {"batch": 3, "tokens": 12}]
 
@@ -73,7 +80,7 @@ MODELS = {
     "minilm-quantized": MINILM.quantized("onnx/model_quantized.onnx"),
     "piper": PIPER,
     "kokoro": KOKORO,
-    "kokoro-quantized": KOKORO.quantized("onnx/model_quantized.onnx"),
+    "kokoro-quantized": KOKORO.quantized("onnx/model_quantized.onnx", *_ALBERT_LAYERS),
     "resnet50": Export(networks.resnet50, _IMAGE, ["logits"]),
     "vit": Export(networks.vit, _IMAGE, ["logits"]),
     "detr": Export(networks.detr, {"pixel_values": normal(1, 3, 192, 256)}, ["logits", "pred_boxes"]),

@@ -35,6 +35,6 @@ def check(name, source, folder, offline, optimize):
         except Exception:
             is_right, outcome = False, traceback.format_exc(limit=-3)[-2000:]
         failures += not is_right
-        heading = f"{'ok' if is_right else 'FAILED':7}{name:18}{source:13}optimisation {setting:4}"
+        heading = f"{'ok' if is_right else 'FAILED':7}{name:23}{source:13}optimisation {setting:4}"
         print(f"{heading}{time.perf_counter() - started:5.0f} s  {outcome}", flush=True)
     return failures

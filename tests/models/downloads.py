@@ -21,8 +21,8 @@ class Download:
     # The float32 file, if this one was quantised from it.
     original: str | None = None
 
-    def quantized(self, file):
-        return evolve(self, file=file, original=self.file)
+    def quantized(self, file, *cuts):
+        return evolve(self, file=file, original=self.file, cuts=(*self.cuts, *cuts))
 
     def fetch(self, file=None):
         import huggingface_hub

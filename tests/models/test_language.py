@@ -11,6 +11,8 @@ from tests.onnx.models import graphs_built
 
 pytestmark = pytest.mark.integration
 
+PROMPT = [5, 90, 17, 200, 31, 8]
+
 
 @pytest.fixture(scope="module")
 def example():
@@ -66,7 +68,7 @@ def plain(tmp_path_factory):
 
 def test_a_plain_export_keeps_its_growing_cache_on_the_device(gpu, example, plain):
     decoder = example.Decoder(InferenceSession(plain, context=gpu))
-    assert_decodes_steadily(decoder, ReferenceDecoder(plain, heads=2, width=16), [5, 90, 17, 200, 31, 8], 256)
+    assert_decodes_steadily(decoder, ReferenceDecoder(plain, heads=2, width=16), PROMPT, 256)
 
 
 def merged(path):
@@ -92,4 +94,16 @@ def merged(path):
 def test_a_merged_decoder_takes_its_branch_without_a_round_trip(gpu, example, plain):
     model = merged(plain)
     decoder = example.Decoder(InferenceSession(model, context=gpu))
-    assert_decodes_steadily(decoder, ReferenceDecoder(model, heads=2, width=16), [5, 90, 17, 200, 31, 8], 256)
+    assert_decodes_steadily(decoder, ReferenceDecoder(model, heads=2, width=16), PROMPT, 256)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_plain_export_quantised_by_onnxruntime(gpu, example, plain, bits):
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(onnx.load(plain), bits=bits, block_size=32)
+    quantizer.process()
+    assert any(node.op_type == "MatMulNBits" for node in quantizer.model.model.graph.node)
+    model = quantizer.model.model.SerializeToString()
+    decoder = example.Decoder(InferenceSession(model, context=gpu))
+    assert_decodes_steadily(decoder, ReferenceDecoder(model, heads=2, width=16), PROMPT, 256)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from onnx_frontend import InferenceSession
+from onnx_frontend import InferenceSession, shared_context
 from tests.models.catalogue import PIPER
 from tests.models.decoding import transfers
 from tests.models.references import TOLERANCE, onnxruntime_session, relative_error
@@ -40,12 +40,11 @@ def test_whisper_hears_what_piper_said(spoken, capsys):
     import soundfile
 
     from examples import transcribe
-    from onnx_frontend.session import default_context
 
     samples, rate = soundfile.read(spoken)
     stereo = spoken.with_name("stereo.wav")
     soundfile.write(stereo, np.stack([samples, samples], axis=1), rate, subtype="PCM_24")
-    with transfers(default_context()) as moved:
+    with transfers(shared_context()) as moved:
         transcribe.main([str(stereo)])
     assert capsys.readouterr().out.lower().startswith("good morning")
     assert set(moved) == {(1, 80, 3000), (1, 4), (1, 1), (1, 51865)}  # the spectrogram, ids and logits
