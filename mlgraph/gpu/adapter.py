@@ -57,7 +57,7 @@ def target_of(adapter: Any, limits: dict[str, int], features: set[str]) -> Targe
     matrix_side, subgroup_size = api.matrix_unit(adapter, features) or (0, 0)
     return Target(
         is_software=is_software(adapter),
-        cores={"DiscreteGPU": 128, "CPU": 4}.get(kind_of(adapter), 16),
+        cores={"DiscreteGPU": 132, "CPU": 4}.get(kind_of(adapter), 16),
         storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 28),
         segment_bytes=1 << largest.bit_length() - 1,
         workgroup_bytes=limits["max-compute-workgroup-storage-size"],

@@ -63,7 +63,7 @@ class GpuBackend(Backend):
     def close(self, reason: str) -> None:
         super().close(reason)
         self._restriding.cache_clear()
-        self.queue = Queue(self.device)  # which drops the staging buffer
+        self.queue.release_staging()
 
     def compile(self, graph: Graph, optimize: bool) -> Executable:
         return GpuExecutable(self, canonicalise(graph, optimize), optimize)
@@ -124,6 +124,8 @@ class GpuBackend(Backend):
                     constants[node] = self.device.memory(data.size)
                     self.queue.write(constants[node], data)
                     self._constants[node] = constants[node]
+        if missing:
+            self.queue.release_staging()
         pipelines = [self.device.pipeline(dispatch.kernel) for dispatch in plan.dispatches]
         return Program(plan, self.device, self.queue, pipelines, constants)
 

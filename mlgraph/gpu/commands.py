@@ -10,6 +10,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from mlgraph.gpu.api import checked, ffi, lib
 from mlgraph.ir.dtypes import Array
 
@@ -36,8 +38,9 @@ def _pointer_to(offset: int) -> Any:
 
 
 def upload(device: Any, buffer: Any, offset: int, data: Array) -> None:
-    """`data` is contiguous bytes, in whole words."""
-    checked().wgpuQueueWriteBuffer(device.queue._internal, buffer._internal, offset, ffi.from_buffer(data), data.size)
+    """Queue a write of contiguous bytes, with zeros to complete their last word."""
+    words = np.append(data, np.zeros(-data.size % 4, np.uint8)) if data.size % 4 else data
+    checked().wgpuQueueWriteBuffer(device.queue._internal, buffer._internal, offset, ffi.from_buffer(words), words.size)
 
 
 def submit(device: Any, before: Iterable[Copy], commands: Sequence[Command], after: Iterable[Copy]) -> None:

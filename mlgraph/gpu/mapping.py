@@ -1,4 +1,4 @@
-"""Waiting for a buffer to become readable.
+"""Waiting for a buffer to be mapped.
 
 wgpu would hand the wait to another thread and back, which costs more than a small model's last kernels. Polling
 from the calling thread is quicker, and Ctrl-C can end it.
@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from mlgraph.gpu.api import IS_DAWN, ffi, lib, wgpu
+from mlgraph.gpu.api import IS_DAWN, checked, ffi, lib, wgpu
 from mlgraph.ir.dtypes import Array
 
 # A core that sleeps wakes late and slow, so a short wait for a GPU is spent awake.
@@ -42,27 +42,31 @@ _CALLBACK = None if IS_DAWN else ffi.callback("WGPUBufferMapCallback", _note_sta
 
 @contextlib.contextmanager
 def mapped(device: Any, buffer: Any, size: int, *, may_spin: bool) -> Iterator[Array]:
-    """The buffer's first bytes, once the work that writes them has ended. They must not outlive the block."""
+    """A staging buffer's first bytes, once the work that uses them has ended. They must not outlive the block."""
+    is_read = buffer.usage & wgpu.BufferUsage.MAP_READ
+    mode = wgpu.MapMode.READ if is_read else wgpu.MapMode.WRITE
     if IS_DAWN:
         try:
-            buffer.map_sync("READ", 0, size)
+            buffer.map_sync(mode, 0, size)
         except RuntimeError as error:
             raise wgpu.GPUError(f"the device is lost: {error}") from error
-        yield np.frombuffer(buffer.read_mapped(0, size, copy=False), np.uint8)
+    else:
+        _wait(device, buffer, mode, size, may_spin)
+    locate = lib.wgpuBufferGetConstMappedRange if is_read else lib.wgpuBufferGetMappedRange
+    yield np.frombuffer(ffi.buffer(ffi.cast("char *", locate(buffer._internal, 0, size)), size), np.uint8)
+    if IS_DAWN:
         buffer.unmap()
     else:
-        _wait(device, buffer, size, may_spin)
-        yield np.frombuffer(ffi.buffer(lib.wgpuBufferGetConstMappedRange(buffer._internal, 0, size), size), np.uint8)
-        lib.wgpuBufferUnmap(buffer._internal)
+        checked().wgpuBufferUnmap(buffer._internal)
 
 
-def _wait(device: Any, buffer: Any, size: int, may_spin: bool) -> None:
+def _wait(device: Any, buffer: Any, mode: int, size: int, may_spin: bool) -> None:
     ticket, thread, start = next(_tickets), threading.get_ident(), time.perf_counter()
     answer = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": _CALLBACK}
     _statuses[ticket] = None
     try:
-        lib.wgpuBufferMapAsync(
-            buffer._internal, wgpu.MapMode.READ, 0, size, answer | {"userdata1": ffi.cast("void *", ticket)}
+        checked().wgpuBufferMapAsync(
+            buffer._internal, mode, 0, size, answer | {"userdata1": ffi.cast("void *", ticket)}
         )
         while (status := _statuses[ticket]) is None:
             if (waited := time.perf_counter() - start) > _SPIN_SECONDS or not may_spin:
@@ -73,4 +77,4 @@ def _wait(device: Any, buffer: Any, size: int, may_spin: bool) -> None:
     finally:
         del _statuses[ticket]
     if status != lib.WGPUMapAsyncStatus_Success:
-        raise wgpu.GPUError("the device is lost: a result could not be read back")
+        raise wgpu.GPUError("the device is lost: a buffer could not be mapped")

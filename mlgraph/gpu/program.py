@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlgraph.gpu.api import wgpu
-from mlgraph.gpu.commands import Command, command
+from mlgraph.gpu.commands import Command, command, upload
 from mlgraph.gpu.device import Device, DeviceMemory
 from mlgraph.gpu.queue import Queue
 from mlgraph.ir import dims
@@ -60,7 +60,7 @@ class Program:
             ]
         launches, parameters = plan.launches(sizes)
         self._reserve(plan.working_bytes(sizes), parameters.nbytes)
-        self._queue.write_buffer(self._uniform, 0, parameters.view(np.uint8))
+        upload(self._device.wgpu, self._uniform, 0, parameters.view(np.uint8))
         self._memories = {
             holder: self._locate(holder, sizes) for holder in (*plan.inputs.values(), *plan.outputs.values())
         }

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,29 +16,34 @@ from mlgraph.gpu.mapping import mapped
 from mlgraph.ir.dtypes import Array
 
 # Uploads and read-backs pass through host-visible memory of at most this size at a time.
-_STAGING_BYTES = 64 << 20
+_STAGING_BYTES = 32 << 20
 # One core copies at a fraction of the bus's speed, so a few share each large transfer.
 _COPY_THREADS = 4
 _LEAST_SHARE = 3 << 19
 _PAGE_BYTES = 4096
+_FOR_READING = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
+_FOR_WRITING = wgpu.BufferUsage.MAP_WRITE | wgpu.BufferUsage.COPY_SRC
 
 
 class Queue:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._copiers = ThreadPoolExecutor(_COPY_THREADS - 1, "mlgraph")
-        self._staging: Any = None
-        self._staged_bytes = 0
+        self._staging: dict[int, Any] = {}
+        self._queued_bytes = 0
+
+    def release_staging(self) -> None:
+        self._staging.clear()
 
     def write(self, memory: DeviceMemory, data: Array) -> None:
         for buffer, offset, start, length in self._pieces(memory):
-            if self._staged_bytes + length > _STAGING_BYTES:
+            if length >= 2 * _LEAST_SHARE:
+                self._write_through_staging(buffer, offset, data[start : start + length])
+                continue
+            if self._queued_bytes > _STAGING_BYTES:
                 self.read([DeviceMemory(4, memory.segments)])  # wgpu holds each upload until the device has taken it
-            self.write_buffer(buffer, offset, data[start : start + length])
-            self._staged_bytes += length
-
-    def write_buffer(self, buffer: Any, offset: int, data: Array) -> None:
-        self._in_shares(functools.partial(self._write, buffer, offset, data), data.size)
+            upload(self._device.wgpu, buffer, offset, data[start : start + length])
+            self._queued_bytes += length
 
     def copies(self, source: DeviceMemory, target: DeviceMemory) -> list[Copy]:
         most = self._device.target.segment_bytes
@@ -82,35 +87,43 @@ class Queue:
     ) -> None:
         """Each piece is a buffer, an offset in it, an offset in the staging buffer, and the array to fill."""
         *_, start, last = pieces[-1]
-        size = start + last.size + -last.size % 8
-        # Held only here until it is unmapped again, so an interruption cannot leave a mapped buffer to be submitted.
-        staging, self._staging = self._staging, None
-        if staging is None or staging.size < size:
-            usage = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
-            staging = self._device.buffer(1 << (size - 1).bit_length(), usage)
-        copies = [Copy(buffer, offset, staging, start, target.size) for buffer, offset, start, target in pieces]
-        submit(self._device.wgpu, before, commands, [*after, *copies])
-        for *_, target in pieces:
-            target[::_PAGE_BYTES] = 0  # the system finds the pages while the device works
-        with mapped(self._device.wgpu, staging, size, may_spin=not self._device.target.is_software) as data:
-            for *_, start, target in pieces:
-                self._in_shares(functools.partial(_copy, data[start : start + target.size], target), target.size)
-        self._staging, self._staged_bytes = staging, 0
+        size = start + last.size
+        with self._staged(_FOR_READING, size) as staging:
+            copies = [Copy(buffer, offset, staging, start, target.size) for buffer, offset, start, target in pieces]
+            submit(self._device.wgpu, before, commands, [*after, *copies])
+            for *_, target in pieces:
+                target[::_PAGE_BYTES] = 0  # the system finds the pages while the device works
+            with self._mapped(staging, size) as data:
+                for *_, start, target in pieces:
+                    self._copy(target, data[start : start + target.size])
+        self._queued_bytes = 0
 
-    def _write(self, buffer: Any, offset: int, data: Array, share: slice) -> None:
-        part, offset = data[share], offset + share.start
-        whole = part.size - part.size % 4
-        if whole:
-            upload(self._device.wgpu, buffer, offset, part[:whole])
-        if whole < part.size:
-            upload(self._device.wgpu, buffer, offset + whole, np.append(part[whole:], np.zeros(3, np.uint8))[:4])
+    def _write_through_staging(self, buffer: Any, offset: int, data: Array) -> None:
+        with self._staged(_FOR_WRITING, data.size) as staging:
+            with self._mapped(staging, data.size) as target:
+                self._copy(target[: data.size], data)
+            submit(self._device.wgpu, [Copy(staging, 0, buffer, offset, data.size)], (), ())
 
-    def _in_shares(self, copy: Callable[[slice], None], nbytes: int) -> None:
-        count = max(min(nbytes // _LEAST_SHARE, _COPY_THREADS, self._device.threads), 1)
-        step = nbytes // count // 64 * 64 + 64
-        others = [self._copiers.submit(copy, slice(start, start + step)) for start in range(step, nbytes, step)]
+    @contextlib.contextmanager
+    def _staged(self, usage: int, nbytes: int) -> Iterator[Any]:
+        """A staging buffer. It is kept only if the block ends well, since submitting one that is mapped would abort."""
+        staging = self._staging.pop(usage, None)
+        if staging is None or staging.size < nbytes:
+            staging = self._device.buffer(1 << (nbytes - 1).bit_length(), usage)
+        yield staging
+        self._staging[usage] = staging
+
+    def _mapped(self, staging: Any, nbytes: int) -> contextlib.AbstractContextManager[Array]:
+        return mapped(self._device.wgpu, staging, nbytes + -nbytes % 4, may_spin=not self._device.target.is_software)
+
+    def _copy(self, target: Array, source: Array) -> None:
+        step = -(-source.size // min(max(source.size // _LEAST_SHARE, 1), _COPY_THREADS))
+        others = [
+            self._copiers.submit(np.copyto, target[start : start + step], source[start : start + step])
+            for start in range(step, source.size, step)
+        ]
         try:
-            copy(slice(0, step))
+            target[:step] = source[:step]
         finally:
             for other in others:
                 other.result()
@@ -121,7 +134,3 @@ class Queue:
         step = min(most, _STAGING_BYTES)
         for start in range(0, memory.nbytes, step):
             yield memory.segments[start // most], start % most, start, min(step, memory.nbytes - start)
-
-
-def _copy(source: Array, target: Array, share: slice) -> None:
-    target[share] = source[share]

@@ -106,12 +106,19 @@ class Expr:
         return " + ".join(parts).replace("+ -", "- ").replace("- 1*", "- ")
 
     def __add__(self, other: Dim) -> Dim:
-        return total((self, other))
+        if isinstance(other, Expr):
+            return total((self, other))
+        if not (number := operator.index(other)):
+            return self
+        shifted = self.terms.copy()
+        if constant := shifted.pop((), 0) + number:
+            shifted[()] = constant
+        return Expr(shifted)
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, Expr):
             factor = operator.index(other)
-            return self if factor == 1 else _from_terms({m: c * factor for m, c in self.terms.items()})
+            return self if factor == 1 else factor and Expr({m: c * factor for m, c in self.terms.items()})
         result: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
@@ -252,7 +259,8 @@ def alignment(dim: Dim) -> int:
     return math.gcd(*terms(dim).values())
 
 
-def by_index(dim: Dim) -> dict[Monomial, Dim]:
+@_cached
+def by_index(dim: Dim) -> Mapping[Monomial, Dim]:
     """`dim` as a sum of products of indices, each with a coefficient that depends on sizes alone."""
     groups: dict[Monomial, dict[Monomial, int]] = {}
     for monomial, coefficient in terms(dim).items():
@@ -411,6 +419,7 @@ def _never_negative(dim: Dim) -> bool:
     return all(coefficient >= 0 for coefficient in terms(shifted).values())
 
 
+@_cached
 def nonnegative(dim: Dim) -> Truth:
     if not isinstance(dim, Expr):
         return dim >= 0

@@ -47,6 +47,15 @@ def unflatten(offset: Dim, shape: Shape) -> Index:
 
 def recombine(dim: Dim) -> Dim:
     """Undo `unflatten` where a sum puts its pieces together again: x // n * n + x % n is x."""
+    if not isinstance(dim, Expr):
+        return dim
+    # Neighbouring lanes differ only in the constant, so they share the work.
+    body, constant = dims.split_constant(dim)
+    return _recombined(body) + constant
+
+
+@_cached
+def _recombined(dim: Dim) -> Dim:
     while (shorter := _recombine_once(dim)) is not None:
         dim = shorter
     return dim

@@ -41,6 +41,8 @@ class Evaluator:
         return values
 
     def apply(self, function: str, source: DataType, result: DataType, *operands: str) -> str:
+        if source.is_float and function in ("sub", "div"):
+            operands = operands[0], self._shader.opaque(operands[1])
         text = scalar.apply(function, source, result, operands)
         return text if text in operands else self._shader.let(text, function)
 

@@ -102,5 +102,6 @@ class Heads:
         return fade
 
     def finish(self, query: Dim, quad: Dim, sums: str, total: str, peak: str) -> None:
+        total = self.shader.opaque(self.shader.snapshot(total, "whole"))
         result = f"weighted({sums}, {total}, {peak})" if self._nan_is_zero else f"{sums} / {total}"
         self.shader.line(self.call("finish", query, quad, result) + ";")

@@ -55,7 +55,9 @@ class _Reduction:
         else:
             chunks = guards.bucket(self._chunks, (128, 1024))
             enough = writer.target.cores * 1024 // guards.bucket(self._row_chunks, (1024,))
-            wanted = min(max(enough, 1 if self._is_across else 32, chunks // 256), chunks if lanes > 4 else chunks // 2)
+            # Enough to read whole cache lines, but so few that each has several loads in flight.
+            least = 1 if self._is_across else min(max(chunks // 6, 8), 32)
+            wanted = min(max(enough, least, chunks // 256), chunks if lanes > 4 else chunks // 2)
             self._team = min(1 << max(wanted - 1, 0).bit_length(), 64 if self._is_across else _MAX_THREADS)
             self._teams = max((_MAX_THREADS if self._is_across else 128) // self._team, 1)
 

@@ -13,9 +13,9 @@ from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import FUNCTIONS
 from mlgraph.ir.nodes import Combiner, Input, Node
 from mlgraph.ops import matrix
-from mlgraph.ops.declare import FLOATS, INTEGERS, MAX_COUNT, NIBBLES, NUMBERS, Call, Takes, operator
+from mlgraph.ops.declare import ANY, FLOATS, INTEGERS, MAX_COUNT, Call, Takes, operator
 
-_ANY = Takes(NUMBERS | NIBBLES)
+_ANY = Takes(ANY)
 _NUMBERS = Takes()
 _LINES = Takes(min_rank=1)
 _IMAGES = Takes(min_rank=3)

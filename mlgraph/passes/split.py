@@ -6,6 +6,8 @@ than a shader can bind.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from mlgraph.errors import NotSupportedError
 from mlgraph.ir import build, dims, functions, nodes
 from mlgraph.ir.dims import Dim
@@ -23,8 +25,12 @@ _MAX_CONCAT_INPUTS = 24
 
 
 def split(graph: Graph, target: Target, guards: Guards) -> Graph:
-    def rule(node: Node, _: Node) -> Node | None:
+    scores = {x for node in graph.nodes if isinstance(node, nodes.Attention) for x in _products_behind(node.inputs[0])}
+
+    def rule(node: Node, original: Node) -> Node | None:
         match node:
+            case Contract() if original in scores:  # it stays whole, so that it can fuse with its Attention
+                return node.evolve(tile=tiling.plain_tile(target))
             case Contract():
                 return _split_contract(node, target, guards)
             case Reduce():
@@ -37,6 +43,20 @@ def split(graph: Graph, target: Target, guards: Guards) -> Graph:
         return None
 
     return graph.rewrite(rule)
+
+
+def _products_behind(logits: Node) -> Iterator[Node]:
+    """The products of a head's depth that have an element for each logit."""
+    pending, seen = [logits], set()
+    while pending:
+        if (node := pending.pop()) in seen or node.count != logits.count:
+            continue
+        seen.add(node)
+        if isinstance(node, nodes.Map | nodes.Reindex):
+            pending += node.inputs
+        elif isinstance(node, Contract) and node.dtype.is_float:
+            if (dims.product(node.extents[3]) <= tiling.MAX_HEAD_SIZE) is True:
+                yield node
 
 
 def _split_contract(node: Contract, target: Target, guards: Guards) -> Node:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator
 
 from attrs import frozen
 
@@ -18,41 +18,24 @@ FEW_ROWS = 4
 MAX_DEPTH = 32_768
 
 
-@frozen
-class _Candidate:
-    tile: Tile
-    # The share of a core's peak that the inner loop reaches, and how many workgroups it takes to reach it.
-    efficiency: float
-    residents: int
-
-
-_CANDIDATES = (
-    _Candidate(Tile(128, 128, 16, 8, 8), 1.0, 1),
-    _Candidate(Tile(128, 128, 8, 8, 8), 0.9, 1),
-    _Candidate(Tile(128, 64, 16, 8, 8), 0.92, 2),
-    _Candidate(Tile(64, 64, 16, 8, 4), 0.8, 2),
-    _Candidate(Tile(64, 32, 16, 4, 4), 0.6, 2),
-    _Candidate(Tile(32, 64, 16, 4, 4), 0.6, 2),
-    _Candidate(Tile(32, 32, 16, 4, 4), 0.5, 4),
-)
-_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-# In units of the time that one core takes for one multiply-add at its peak.
-_STEP_LATENCY = 60_000
-_WORKGROUP_LATENCY = 200_000
-_DISPATCH_LATENCY = 400_000
-_TRANSFER = 10
-
-
-def _matrix_candidates(side: int) -> Iterator[_Candidate]:
-    for rows, columns, own_rows, own_columns, efficiency in (
-        (8, 8, 4, 2, 4.0),
-        (8, 4, 2, 2, 3.0),
-        (4, 4, 2, 2, 2.2),
-        (2, 2, 1, 1, 1.0),
-    ):
-        yield _Candidate(
-            Tile(rows * side, columns * side, 32, own_rows * side, own_columns * side, side), efficiency, 2
-        )
+# Each tile, and the multiply-adds a microsecond that one core makes with it. All the figures here were fitted to
+# timings of a thousand products on an H100, where the choice is on average 3% slower than the best one.
+_RATES = {
+    Tile(128, 128, 16, 8, 8): 178_000,
+    Tile(64, 128, 16, 8, 8): 182_000,
+    Tile(128, 64, 16, 8, 8): 174_000,
+    Tile(64, 64, 16, 8, 4): 169_000,
+    Tile(64, 32, 16, 4, 4): 150_000,
+    Tile(32, 64, 32, 4, 4): 141_000,
+    Tile(32, 32, 32, 4, 4): 122_000,
+}
+# The same for matrix units, with a tile's rows and columns, and a subgroup's, counted in matrices.
+_MATRIX_RATES = {(8, 8, 4, 2): 736_000, (8, 4, 4, 2): 638_000, (4, 4, 2, 2): 537_000, (4, 2, 1, 2): 400_000}
+# Starting and finishing a workgroup costs as much as this much more depth.
+_OVERHEAD_DEPTH, _MATRIX_OVERHEAD_DEPTH = 21, 320
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
+# In microseconds: waiting for a step's loads, one more dispatch, and one core storing and reloading a partial sum.
+_STEP_LATENCY, _DISPATCH, _PARTIAL_SUM = 0.44, 4.0, 9e-5
 
 
 def workgroup_bytes(tile: Tile) -> int:
@@ -68,32 +51,37 @@ def contraction_tile(
 ) -> tuple[Tile, int]:
     """The tile, and the number of parts in which to sum the depth."""
     if target.is_software:
-        thread_rows = 16 if rows >= 12 else 4
-        return Tile(thread_rows, 32, 4, thread_rows, 4), 1
+        return _software_tile(batch * rows * columns * depth, rows, columns), 1
+    rates, overhead = _RATES, _OVERHEAD_DEPTH
+    if is_float16 and (side := target.matrix_side):
+        rates = {
+            Tile(down * side, across * side, 32, own_down * side, own_across * side, side): rate
+            for (down, across, own_down, own_across), rate in _MATRIX_RATES.items()
+        }
+        overhead = _MATRIX_OVERHEAD_DEPTH
 
-    candidates: tuple[_Candidate, ...] = _CANDIDATES
-    if is_float16 and target.matrix_side:
-        candidates = tuple(_matrix_candidates(target.matrix_side))
-
-    def cost(candidate: _Candidate, splits: int) -> float:
-        tile = candidate.tile
+    def microseconds(tile: Tile, splits: int) -> float:
         workgroups = batch * splits * math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns)
-        each_core = math.ceil(workgroups / target.cores)
         steps = math.ceil(depth / splits / tile.depth)
-        arithmetic = tile.rows * tile.columns * tile.depth / candidate.efficiency
-        step = max(each_core * arithmetic, arithmetic * candidate.residents * 0.7, _STEP_LATENCY)
-        partial_sums = batch * splits * rows * columns * _TRANSFER * 2 / target.cores
-        return steps * step + _WORKGROUP_LATENCY + (_DISPATCH_LATENCY + partial_sums if splits > 1 else 0)
+        each = tile.rows * tile.columns * (steps * tile.depth + overhead) / rates[tile]
+        summing = _DISPATCH + _PARTIAL_SUM * batch * splits * rows * columns / target.cores if splits > 1 else 0
+        return math.hypot(math.ceil(workgroups / target.cores) * each, steps * _STEP_LATENCY) + summing
 
-    options = [
-        (candidate, splits)
-        for candidate in candidates
-        for splits in _SPLITS
-        if workgroup_bytes(candidate.tile) <= target.workgroup_bytes
-        and (splits == 1 or (may_split and depth >= splits * 32))
-    ]
-    candidate, splits = min(options, key=lambda option: cost(*option))
-    return candidate.tile, splits
+    tiles = [tile for tile in rates if workgroup_bytes(tile) <= target.workgroup_bytes]
+    splits = [count for count in _SPLITS if count == 1 or (may_split and depth >= count * 48)]
+    return min(itertools.product(tiles, splits), key=lambda option: microseconds(*option))
+
+
+def plain_tile(target: Target) -> Tile:
+    """One that is fair for any shape."""
+    return Tile(4, 32, 4, 4, 4) if target.is_software else Tile(64, 64, 16, 8, 4)
+
+
+def _software_tile(work: int, rows: int, columns: int) -> Tile:
+    """Loads are what is slow, so large tiles pay, unless the product is quicker than compiling them."""
+    thread_rows = 16 if rows >= 12 and work >= 1 << 20 else 4
+    thread_columns = 8 if columns >= 64 and work >= 1 << 24 else 4
+    return Tile(thread_rows, 8 * thread_columns, 4, thread_rows, thread_columns)
 
 
 @frozen
@@ -112,13 +100,13 @@ class AttentionTile:
 
 
 _ATTENTION_TILES = (
-    AttentionTile(64, 64, 8),
+    AttentionTile(64, 64, 16),
     AttentionTile(32, 64, 16),
     AttentionTile(32, 32, 8),
     AttentionTile(16, 16, 8),
     AttentionTile(8, 8, 8),
 )
-_MAX_HEAD_SIZE = 160
+MAX_HEAD_SIZE = 160
 # As many as one token has for a head of keys that its query heads share.
 _FEW_QUERIES = 8
 
@@ -128,7 +116,7 @@ def _fitting_attention_tiles(target: Target, depth: int, width: int) -> list[Att
 
 
 def head_fits(target: Target, depth: int, width: int) -> bool:
-    return max(depth, width) <= _MAX_HEAD_SIZE and bool(_fitting_attention_tiles(target, depth, width))
+    return max(depth, width) <= MAX_HEAD_SIZE and bool(_fitting_attention_tiles(target, depth, width))
 
 
 def keys_fit(target: Target, guards: Guards, queries: Dim, keys: Dim) -> bool:
@@ -153,7 +141,9 @@ def choose_attention_tile(
 
     def suits(tile: AttentionTile) -> bool:
         count = math.ceil(many_queries / tile.queries)
-        is_worthwhile = many_heads * count >= 2 * target.cores and count * tile.queries <= 1.2 * many_queries
-        return tile.queries <= 32 or is_worthwhile
+        fills_device = many_heads * count >= 2 * target.cores
+        if tile.queries > 32:
+            return fills_device and count * tile.queries <= 1.2 * many_queries
+        return tile.keys <= 32 or not fills_device
 
     return next(filter(suits, _fitting_attention_tiles(target, depth, width)))

@@ -66,12 +66,9 @@ def _prefix(dtype: DataType) -> str:
 def _call(function: str, dtype: DataType, operands: Sequence[str]) -> str:
     if function in ("abs", "relu") and not dtype.is_signed:
         return operands[0]
-    if dtype.is_float:
-        # Compilers fold x * 0, 0 / x, x - x and x / x as if x were an ordinary number, and x / 0 to anything.
-        if function in ("mul", "div") and any(map(_FLOAT_ZERO.fullmatch, operands)):
-            function += "_with_zero"
-        elif function in ("sub", "div") and operands[0] == operands[1]:
-            function, operands = f"{function}_itself", operands[:1]
+    # Compilers fold x * 0 and 0 / x as if x were an ordinary number, and x / 0 to anything.
+    if dtype.is_float and function in ("mul", "div") and any(map(_FLOAT_ZERO.fullmatch, operands)):
+        function += "_with_zero"
     # Where signedness makes no difference, int64 shares the function of uint64.
     for prefix in (_prefix(dtype), "u64") if dtype.bits == 64 else (_prefix(dtype),):
         if library.defines(f"{prefix}_{function}"):

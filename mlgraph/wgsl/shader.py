@@ -145,6 +145,10 @@ class Shader:
         word = self.parameter(int.from_bytes(scalar.bits, "little") if kind == "f32" else value & 0xFFFFFFFF)
         return word if kind == "u32" else self.let(f"bitcast<{kind}>({word})", "constant")
 
+    def opaque(self, value: str) -> str:
+        """The same f32, which the driver cannot tell is the same. It would cancel x in (x + y) - x or x * y / x."""
+        return self.let(f"bitcast<f32>(bitcast<u32>({value}) ^ (p.first >> 31u))", "opaque")
+
     def parameter(self, word: Dim) -> str:
         return "p." + self.parameters.setdefault(word, f"n{len(self.parameters)}")
 

@@ -11,7 +11,7 @@ import pytest
 import mlgraph
 
 PRELUDE = """
-import os, signal, sys, threading, time
+import gc, os, signal, sys, threading, time
 import numpy as np, pytest, mlgraph
 
 def doubling(context):
@@ -94,6 +94,7 @@ def test_ctrl_c_ends_a_run_at_any_point_and_the_context_still_works(gpu):
     in_a_process("""
         long_graph, feeds = slow(context)
         context.compute(graph, {"x": np.ones(3000, "f4")})
+        gc.collect()  # Python drops an interruption that lands in a finaliser
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         for run, delay in [
             (lambda: context.compute(long_graph, feeds), 0.02),

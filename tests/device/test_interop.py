@@ -119,5 +119,5 @@ def test_unsuitable_textures_are_refused(gpu):
         with pytest.raises(TypeError, match=complaint):
             gpu.copy_from_texture(tensor, image)
     (image := texture(gpu, "rgba8unorm", 3, 2)).destroy()
-    with pytest.raises(mlgraph.OperationError, match="destroyed"):
+    with pytest.raises(mlgraph.OperationError, match=r"(?i)destroyed"):
         gpu.copy_to_texture(tensor, image)

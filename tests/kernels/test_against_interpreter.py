@@ -176,6 +176,17 @@ def recurrence(b, x):
     return b.ext.repeat(b.constant(np.zeros((2, 6), np.float32)), x.shape[0], advance)
 
 
+@case(x=[40], y=[40])
+def sums_that_a_driver_would_cancel(b, x, y):
+    infinite = b.exp(y * 200.0)
+    return (
+        (x + 12582912.0) - 12582912.0,
+        x - (x + infinite) + infinite,
+        infinite - (infinite + x),
+        x * infinite / infinite,
+    )
+
+
 @case("uint8", x=[7, 9, 5])
 def packed_bytes(b, x):
     return b.transpose(x) + 200, b.gather(x, b.cast(b.slice(x, [0, 0, 0], [1, 1, 3]), "int32") - 120, axis=1)

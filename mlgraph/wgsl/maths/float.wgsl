@@ -120,14 +120,6 @@ fn f32_div_with_zero(a: f32, b: f32) -> f32 {
     return bitcast<f32>(select(quotient, F32_NAN, f32_either_nan(a, b) | f32_equal(a, b)));
 }
 
-fn f32_sub_itself(x: f32) -> f32 {
-    return f32_unless(0.0, !f32_is_finite(x), F32_NAN);
-}
-
-fn f32_div_itself(x: f32) -> f32 {
-    return f32_unless(1.0, !f32_is_finite(x) | (f32_abs_bits(x) == 0u), F32_NAN);
-}
-
 // GPUs multiply by an approximate reciprocal, which underflows for a huge divisor. One Newton step then rounds the
 // quotient correctly. The step is kept only if it shrinks the residual, which rules it out for special values and
 // where fma rounds twice. (There a dividend that is a power of two can show a false residual of zero.)
