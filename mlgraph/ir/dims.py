@@ -21,7 +21,7 @@ Shape: TypeAlias = tuple[Dim, ...]
 Monomial: TypeAlias = tuple["Atom", ...]
 Bounds: TypeAlias = tuple[Dim, Dim]
 
-_cached = functools.lru_cache(maxsize=1 << 14)
+_cached = functools.lru_cache(maxsize=1 << 14, typed=True)
 _by_key = operator.attrgetter("key")
 
 

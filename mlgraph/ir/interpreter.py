@@ -186,7 +186,7 @@ def _strided(view: views.View, x: Array, sizes: Mapping[str, int]) -> Array | No
     strides = [0] * len(view.shape)
     corner: list[Any] = []
     for expression, stride in zip(view.index, x.strides, strict=True):
-        parts = dims.by_index(expression)
+        parts = dict(dims.by_index(expression))
         corner.append(slice(dims.evaluate(parts.pop((), 0), sizes), None))
         for monomial, step in parts.items():
             if len(monomial) > 1 or monomial[0] not in position:
