@@ -54,13 +54,9 @@ class _Survey:
     def _type(self, value: Value | None) -> ElementType | None:
         if value is None:
             return None
-        return (
-            value.declared.element
-            if value.declared
-            else value.constant.type
-            if value.constant
-            else self._types.get(value)
-        )
+        if value.declared:
+            return value.declared.element
+        return value.constant.type if value.constant else self._types.get(value)
 
     def _is_known(self, node: Node) -> bool:
         is_random = node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial")

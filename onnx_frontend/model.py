@@ -54,8 +54,16 @@ class Node:
     caller: Node | None = None
 
     def __str__(self) -> str:
-        kind = f"{self.domain}.{self.op_type}" if self.domain else self.op_type
-        return f"node {self.name!r} ({kind}, opset {self.opset})"
+        return f"node {self.name!r} ({self.kind}, opset {self.opset})"
+
+    @property
+    def kind(self) -> str:
+        return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def is_alias(self) -> bool:
+        """Whether `alias` made the node, to give a value a second name."""
+        return not self.proto.output
 
     @property
     def subgraphs(self) -> list[Graph]:

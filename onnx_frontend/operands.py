@@ -62,6 +62,15 @@ def channels_first(
     return move_axis(call, compute(move_axis(call, x, channels, 1)), 1, channels)
 
 
+def is_float(x: MLOperand) -> bool:
+    return x.data_type.startswith("float")
+
+
+def fractional(call: NodeCall, x: MLOperand) -> MLOperand:
+    """Floats as they are, and integers as float64, the only float type that can hold them."""
+    return x if is_float(x) else call.in_float64(x)
+
+
 def widened(call: NodeCall, x: MLOperand) -> MLOperand:
     """float16 as float32, for arithmetic with numbers that float16 cannot hold."""
     return call.builder.cast(x, "float32") if x.data_type == "float16" else x
@@ -69,6 +78,11 @@ def widened(call: NodeCall, x: MLOperand) -> MLOperand:
 
 def biased(x: MLOperand, bias: MLOperand | None) -> MLOperand:
     return x if bias is None else x + bias
+
+
+def biased_along(call: NodeCall, name: str, bias: MLOperand | None, x: MLOperand, axis: int) -> MLOperand:
+    """`x` plus an optional input that has one value for each position along an axis."""
+    return x if bias is None else x + along(call, name, bias, x, axis)
 
 
 def check_range(call: NodeCall, x: MLOperand, low: Dim, high: Dim, what: str) -> None:

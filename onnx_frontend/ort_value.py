@@ -112,8 +112,7 @@ class OrtValue:
         return self._element.code
 
     def tensor_size_in_bytes(self) -> int:
-        count = math.prod(self._data.shape)
-        return -(-count // 2) if self._element in (types.INT4, types.UINT4) else count * self._element.numpy.itemsize
+        return -(-math.prod(self._data.shape) * self._element.bits // 8)
 
     def has_value(self) -> bool:
         return True

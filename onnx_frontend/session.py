@@ -19,10 +19,11 @@ from mlgraph import InvalidStateError, KernelReport, MLContext
 from onnx_frontend.binding import IOBinding
 from onnx_frontend.engine import Engine
 from onnx_frontend.errors import Fail, InvalidArgument
-from onnx_frontend.interface import ModelMetadata, NodeArg, described, metadata, override_sizes
+from onnx_frontend.interface import ModelMetadata, NodeArg, described, metadata
 from onnx_frontend.loading import Model, Source, load
 from onnx_frontend.options import Defaults, GraphOptimizationLevel, RunOptions, SessionOptions
 from onnx_frontend.ort_value import OrtValue, as_feeds, as_values
+from onnx_frontend.overrides import override_sizes
 from onnx_frontend.providers import CPU, GPU, ProviderOptions, Providers, device_id_of, shared_context
 from onnx_frontend.recording import Recording
 from onnx_frontend.running import Watcher

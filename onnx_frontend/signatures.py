@@ -65,15 +65,13 @@ def output_types(
             raise ModelError(
                 f"input {first[0]} is {first[1]} and input {formal.name} is {element}, but they must match"
             )
-    formals = [schema.outputs[min(position, len(schema.outputs) - 1)] for position in range(count)]
-    return tuple(
-        bound[formal.type_str][1]
-        if formal.type_str in bound
-        else _elements(formal)[0]
-        if len(formal.types) == 1
-        else None
-        for formal in formals
-    )
+
+    def follows(formal: onnx.defs.OpSchema.FormalParameter) -> ElementType | None:
+        if formal.type_str in bound:
+            return bound[formal.type_str][1]
+        return _elements(formal)[0] if len(formal.types) == 1 else None
+
+    return tuple(follows(schema.outputs[min(position, len(schema.outputs) - 1)]) for position in range(count))
 
 
 def check_sequences(schema: onnx.defs.OpSchema, are_sequences: Sequence[bool | None]) -> None:

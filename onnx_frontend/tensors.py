@@ -39,7 +39,7 @@ class TensorReader:
     def dense(self, proto: onnx.TensorProto) -> Tensor:
         element, shape = _element(proto), tuple(proto.dims)
         described = f"the tensor {proto.name!r} ({element}{list(shape[: limits.MAX_RANK + 1])})"
-        length = limits.byte_length(described, shape, _bits(element))
+        length = limits.byte_length(described, shape, element.bits)
         try:
             return self._dense(proto, element, shape, length)
         except ModelError as error:
@@ -88,10 +88,6 @@ def _element(proto: onnx.TensorProto) -> ElementType:
         raise type(error)(f"the tensor {proto.name!r}: {error}") from None
 
 
-def _bits(element: ElementType) -> int:
-    return 4 if element in (types.INT4, types.UINT4) else 8 * element.numpy.itemsize
-
-
 def _external(entries: dict[str, str], length: int) -> Extent:
     location, offset, stated = entries.get("location", ""), entries.get("offset", "0"), entries.get("length", "0")
     if not isinstance(location, str):
@@ -107,7 +103,7 @@ def _external(entries: dict[str, str], length: int) -> Extent:
 def _from_bytes(data: Array, element: ElementType, shape: tuple[int, ...], length: int) -> Tensor:
     if data.size != length:
         raise ModelError(f"takes {length} bytes, but has {data.size}")
-    if _bits(element) == 4:
+    if element.bits == 4:
         return Tensor(Weights(data, element.carrier, shape), element)
     return constant((data != 0 if element is types.BOOL else data.view(element.numpy)).reshape(shape), element)
 

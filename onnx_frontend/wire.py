@@ -71,6 +71,11 @@ def skim(file: BinaryIO) -> tuple[onnx.ModelProto, dict[str, Span]]:
     return onnx.ModelProto.FromString(bytes(skimmed(onnx.ModelProto.DESCRIPTOR, size, 0))), spans
 
 
+def text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8, as some exporters write on Windows."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
 def delimited(number: int, payload: bytes | bytearray) -> bytes:
     return _encode(number << 3 | _DELIMITED) + _encode(len(payload)) + payload
 

@@ -162,7 +162,11 @@ class BuilderCore(EitherSpelling):
             call.fail(f"{argument} belongs to another builder")
         return operand._node
 
-    def _lower(self, operator: Operator, label: str, arguments: dict[str, Any]) -> list[MLOperand]:
+    def _apply(self, operator: Operator, label: str, /, **arguments: Any) -> MLOperand:
+        (result,) = self._apply_many(operator, label, **arguments)
+        return result
+
+    def _apply_many(self, operator: Operator, label: str, /, **arguments: Any) -> list[MLOperand]:
         call = self._call(operator.name, label)
         inputs: set[str] = set()
 
@@ -196,13 +200,6 @@ class BuilderCore(EitherSpelling):
             return node
         shape = [0 if self._guards.equal(size, 0) else size for size in node.shape]
         return build.fill(0, node.dtype, shape) if 0 in shape else node
-
-    def _apply(self, operator: Operator, label: str, /, **arguments: Any) -> MLOperand:
-        (result,) = self._lower(operator, label, arguments)
-        return result
-
-    def _apply_many(self, operator: Operator, label: str, /, **arguments: Any) -> list[MLOperand]:
-        return self._lower(operator, label, arguments)
 
 
 def _copied(call: Call, data: Any, data_type: str | None, shape: Sequence[int] | None) -> Weights:

@@ -11,7 +11,7 @@ import typer
 
 from mlgraph import profiling
 from onnx_frontend import loading
-from onnx_frontend.cli import files, inputs, measuring, terminal
+from onnx_frontend.cli import destinations, inputs, measuring, terminal
 from onnx_frontend.cli.inspection import listed_kernels
 from onnx_frontend.cli.measuring import Figures, Task, in_new_process
 from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
@@ -52,7 +52,7 @@ def bench(
         raise UsageError(f"--seconds must be a number from 0 up, not {seconds}")
     if device.numpy and (profile or trace):
         raise UsageError("--numpy has no kernels to profile or trace")
-    files.check_destination(trace, model)
+    destinations.check_destination(trace, model)
     task = Task(model, inputs.gather(loading.load(model).graph, given), runs, seconds)
     with terminal.working("Timing mlgraph"):
         ours, kernels = in_new_process(measuring.mlgraph_figures, task, device, given.seed, profile or bool(trace))
@@ -64,7 +64,7 @@ def bench(
         except PeerError as error:
             terminal.note(f"Nothing to compare with: {error}")
     if trace is not None:
-        files.write_text(trace, json.dumps(profiling.chrome_trace(kernels)))
+        destinations.write_text(trace, json.dumps(profiling.chrome_trace(kernels)))
         terminal.note(f"Saved {trace}")
     if as_json:
         terminal.print_json({"results": results, "kernels": listed_kernels(kernels) if profile else None})

@@ -36,7 +36,7 @@ def boxes(
     for node in nodes:
         if node in unsupported or node in on_host:
             inner.append(Box("unsupported" if node in unsupported else "host", [node]))
-        elif not kernels and not is_alias(node):
+        elif not kernels and not node.is_alias:
             inner.append(Box("node", [node]))
     inner.sort(key=lambda box: order[box.nodes[-1]] if box.nodes else len(nodes))
     entries = [Box("input", value=value) for value in graph.inputs if value.constant is None]
@@ -56,7 +56,7 @@ def boxes(
             elif value in parents:
                 pending += (earlier := [x for x in parents[value] if x not in seen])
                 seen.update(earlier)
-                if box.role == "kernel" and value in producers and not is_alias(producers[value]):
+                if box.role == "kernel" and value in producers and not producers[value].is_alias:
                     members.add(producers[value])
         box.nodes, box.sources = sorted(members, key=order.__getitem__), list(sources)
         # Siblings that were merged into the kernel, such as Q, K and V, are stored with it.
@@ -76,11 +76,6 @@ def _parents(graph: Graph, nodes: Sequence[Node], computed: Collection[Value | N
     return parents
 
 
-def is_alias(node: Node) -> bool:
-    """Whether the loader made the node, to give a value a second name."""
-    return not node.proto.output
-
-
 def _reads(node: Node) -> list[Value]:
     return [*node.reads, *(value for body in node.subgraphs for value in body.outputs)]
 
@@ -96,7 +91,7 @@ def _fused(order: Mapping[Node, int], kernels: Sequence[KernelReport]) -> list[B
     """Kernels that end in the same node share a box."""
     by_name = collections.defaultdict(list)
     for node in order:
-        if not is_alias(node):
+        if not node.is_alias:
             by_name[node.name].append(node)
 
     def find(operator: str) -> list[Node]:

@@ -15,7 +15,7 @@ import typer
 
 import mlgraph
 from onnx_frontend import loading
-from onnx_frontend.cli import files, inputs, parts, terminal
+from onnx_frontend.cli import destinations, files, inputs, parts, terminal
 from onnx_frontend.cli.comparison import TOLERANCES, Difference, compare
 from onnx_frontend.cli.diagnosis import Diagnosis, Finding, name_of, run_and_compare
 from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
@@ -57,7 +57,7 @@ def check(
         raise UsageError(f"--tolerance must be a number from 0 up, not {tolerance}")
     if save is not None and save.exists():
         raise UsageError(f"cannot save to {save}: it exists already")
-    files.check_destination(save, model)
+    destinations.check_destination(save, model)
     reference = reference or (Reference.ONNXRUNTIME if Reference.ONNXRUNTIME.is_installed else Reference.ONNX)
     with terminal.working("Loading"):
         graph = loading.load(model).graph
@@ -144,7 +144,7 @@ def _free_folder(model: Path) -> Path:
 
 def _save(finding: Finding, report: dict[str, Any], folder: Path) -> Path:
     """In the layout of ONNX's own test cases."""
-    with files.replacing(folder) as draft:
+    with destinations.replacing(folder) as draft:
         (data := draft / _DATA_FOLDER).mkdir(parents=True)
         onnx.save(model := parts.typed(finding.part, finding.expected), draft / "model.onnx")
         values = {**finding.part.feeds, **dict(zip(finding.part.outputs, finding.expected, strict=True))}

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-import os
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -19,6 +17,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from onnx_frontend import types
+from onnx_frontend.cli.destinations import replacing
 from onnx_frontend.cli.status import UsageError
 from onnx_frontend.model import ValueType
 from onnx_frontend.types import Array
@@ -132,32 +131,3 @@ def save(path: Path, named: Named) -> None:
                 for name, array in tensors(named).items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.lib.format.write_array(member, widened(array))
-
-
-def check_destination(path: Path | None, model: Path) -> None:
-    """Refuse before the work what could not be saved after it."""
-    if path is None:
-        return
-    if not path.parent.is_dir():
-        raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
-    if path.exists() and not path.is_file():
-        raise UsageError(f"cannot write {path}: it is not a regular file")
-    if path.resolve() == model.resolve():
-        raise UsageError(f"cannot write {path}: it is the model")
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Where to make a file or a folder that takes the place of `path` only once it is whole."""
-    target = path.resolve()
-    try:
-        with tempfile.TemporaryDirectory(prefix=".mlgraph-", dir=target.parent) as folder:
-            yield (draft := Path(folder, target.name))
-            os.replace(draft, target)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror or error}") from None

@@ -8,16 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from onnx_frontend import feeds, types
 from onnx_frontend.cli import files, pictures, terminal
+from onnx_frontend.cli.conversion import converted
 from onnx_frontend.cli.files import Data
 from onnx_frontend.cli.options import Inputs
 from onnx_frontend.cli.status import UsageError
 from onnx_frontend.model import Graph, Value, ValueType
-from onnx_frontend.types import Array, ElementType
 
 _MAX_RANDOM_ITEMS = 2**31
 _LITERAL = re.compile(r"\s*(\[.*|true|false|NaN|-?Infinity|[-+.\d][-+.,\deE\s]*)", re.DOTALL)
@@ -79,9 +78,9 @@ class _Gatherer:
         if raw is None and value.declared and value.declared.is_optional:
             data = None
         elif value.declared and value.declared.is_sequence and isinstance(raw, list | np.ndarray):
-            data = [_converted(item, element, what) for item in raw]
+            data = [converted(item, element, what) for item in raw]
         else:
-            data = _converted(raw, element, what)
+            data = converted(raw, element, what)
         feeds.accept(value, data)
         self._given[value.name] = data
         if isinstance(data, np.ndarray):
@@ -201,42 +200,3 @@ def _settings(flag: str, texts: Sequence[str] | None, kind: str, known: Sequence
             raise UsageError(f"{flag} {name} is given twice")
         settings[name] = tuple(map(int, numbers))
     return settings
-
-
-def _converted(raw: Any, element: ElementType | None, what: str) -> Array:
-    """In the input's type. Floats may be rounded, but nothing else may change."""
-    array = raw if isinstance(raw, np.ndarray) else _from_json(raw, what)
-    array = files.widened(array)
-    if array.dtype.kind not in "biufO":
-        raise UsageError(f"{what} must hold real numbers, not {array.dtype.name}")
-    if element is None:
-        return np.array(array.tolist()) if array.dtype == object else array
-    if element.is_float:
-        limit = float(ml_dtypes.finfo(element.numpy).max)
-        with np.errstate(over="ignore", invalid="ignore"):
-            unfit = (abs(array) > np.float64(limit)) & (abs(array) != math.inf)
-    else:
-        limits = ml_dtypes.iinfo(types.UINT8.numpy if element is types.BOOL else element.numpy)
-        with np.errstate(invalid="ignore"):
-            unfit = (array < limits.min) | (array >= (2 if element is types.BOOL else limits.max + 1))
-            unfit |= array % 1 != 0
-    if np.any(unfit):
-        index = tuple(np.argwhere(unfit)[0].tolist())
-        raise UsageError(f"{what} is {element.numpy.name}, which cannot hold the {array[index]} at {list(index)}")
-    return array.astype(element.numpy, copy=False)
-
-
-def _from_json(raw: Any, what: str) -> Array:
-    """Python's own numbers, so that a 64-bit integer beside a float stays exact."""
-    with files.reading(what, "an array"):
-        array = np.array(raw, object)
-    for position, item in enumerate(flat := array.reshape(-1)):
-        if isinstance(item, str) and item in files.NON_FINITE:
-            flat[position] = files.NON_FINITE[item]
-        elif isinstance(item, list):
-            raise UsageError(f"{what} has lists of different lengths at depth {array.ndim + 1}")
-        elif not isinstance(item, int | float):
-            index = [int(i) for i in np.unravel_index(position, array.shape)]
-            shown = "null" if item is None else "an object" if isinstance(item, dict) else f"the string {item!r}"
-            raise UsageError(f"{what} must hold numbers, but has {shown} at {index}")
-    return array

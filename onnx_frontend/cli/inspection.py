@@ -11,9 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from mlgraph import KernelReport, MLError, NotSupportedError, profiling
-from onnx_frontend import InferenceSession, hosting, loading, types
-from onnx_frontend.cli import files, inputs, page, terminal
-from onnx_frontend.cli.boxes import is_alias
+from onnx_frontend import InferenceSession, hosting, loading
+from onnx_frontend.cli import destinations, files, inputs, page, terminal
 from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
 from onnx_frontend.cli.status import Status, UsageError, status_of
 from onnx_frontend.loading import Model
@@ -42,7 +41,7 @@ def inspect(
     if (wgsl or every_kernel) and (device.numpy or not run):
         raise UsageError("--wgsl and --kernels need a run on an adapter, so neither --numpy nor --no-run")
     for path in (wgsl, html):
-        files.check_destination(path, model)
+        destinations.check_destination(path, model)
     with terminal.working("Loading"):
         loaded = loading.read(model)
     unsupported, on_host = loading.unsupported(loaded), hosting.host_nodes(loaded.graph)
@@ -55,10 +54,10 @@ def inspect(
         except (MLError, UsageError) as error:  # what is known without a run is still worth showing
             status, report["error"] = status_of(error), str(error)
     if html is not None:
-        files.write_text(html, page.render(report, loaded.graph, kernels, unsupported, on_host))
+        destinations.write_text(html, page.render(report, loaded.graph, kernels, unsupported, on_host))
         terminal.note(f"Saved {html}")
     if wgsl is not None and report["run"]:
-        files.write_text(wgsl, profiling.wgsl(kernels))
+        destinations.write_text(wgsl, profiling.wgsl(kernels))
         terminal.note(f"Saved {wgsl}")
     if as_json:
         terminal.print_json(report)
@@ -80,7 +79,7 @@ def listed_kernels(kernels: Iterable[KernelReport]) -> list[dict[str, Any]]:
 
 def _survey(path: Path, model: Model, unsupported: Sequence[Node], on_host: Sequence[Node]) -> dict[str, Any]:
     graph, proto = model.graph, model.proto
-    nodes = [node for node in graph.all_nodes() if not is_alias(node)]
+    nodes = [node for node in graph.all_nodes() if not node.is_alias]
     constants = {value: value.constant for node in graph.all_nodes() for value in node.reads if value.constant}
     return {
         "model": path.name,
@@ -88,7 +87,7 @@ def _survey(path: Path, model: Model, unsupported: Sequence[Node], on_host: Sequ
         "opsets": {entry.domain or "ai.onnx": entry.version for entry in proto.opset_import},
         "inputs": [_declared(value) for value in graph.inputs if value.constant is None],
         "outputs": [_declared(value) for value in graph.outputs],
-        "operators": dict(collections.Counter(map(_kind, nodes)).most_common()),
+        "operators": dict(collections.Counter(node.kind for node in nodes).most_common()),
         "unsupported": _by_kind(unsupported),
         "on_host": _by_kind(on_host),
         "weight_bytes": sum(map(_stored_bytes, constants.values())),
@@ -124,20 +123,15 @@ def _declared(value: Value) -> dict[str, Any]:
     return {"name": value.name, "type": declared and str(declared), "shape": shape}
 
 
-def _kind(node: Node) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-
-
 def _by_kind(nodes: Iterable[Node]) -> dict[str, list[str]]:
     names = collections.defaultdict(list)
     for node in nodes:
-        names[_kind(node)].append(node.name)
+        names[node.kind].append(node.name)
     return dict(names)
 
 
 def _stored_bytes(tensor: Tensor) -> int:
-    bits = 4 if tensor.type in (types.INT4, types.UINT4) else 8 * tensor.type.numpy.itemsize
-    return math.ceil(math.prod(tensor.data.shape) * bits / 8)
+    return math.ceil(math.prod(tensor.data.shape) * tensor.type.bits / 8)
 
 
 def _show(report: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx_frontend.cli import files
+from onnx_frontend.cli import destinations, files
 from onnx_frontend.cli.options import Inputs
 from onnx_frontend.cli.status import UsageError
 from onnx_frontend.model import Value
@@ -53,7 +53,7 @@ def save(path: Path, name: str, array: Array, options: Inputs) -> None:
         image = images.to_image(array, **settings)
     except ValueError as error:
         raise UsageError(f"output {name!r} cannot be saved as an image: {error}") from None
-    with files.replacing(path) as draft:
+    with destinations.replacing(path) as draft:
         image.save(draft)
 
 

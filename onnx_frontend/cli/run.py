@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from onnx_frontend import InferenceSession, loading
-from onnx_frontend.cli import files, inputs, pictures, terminal
+from onnx_frontend.cli import destinations, files, inputs, pictures, terminal
 from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
 from onnx_frontend.cli.status import Status, UsageError
 from onnx_frontend.types import Array
@@ -42,7 +42,7 @@ def run(
     names = list(dict.fromkeys(only or [value.name for value in graph.outputs]))
     if save is not None:
         _check_format(save, names)
-        files.check_destination(save, model)
+        destinations.check_destination(save, model)
     feeds = inputs.gather(graph, given)
     del graph
     context = device.context()

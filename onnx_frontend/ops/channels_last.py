@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.contrib import microsoft, refuse_attributes
-from onnx_frontend.operands import along, channels_first, move_axis, ranked, shaped
+from onnx_frontend.operands import along, biased_along, channels_first, move_axis, ranked, shaped
 from onnx_frontend.ops.convolution import conv
 from onnx_frontend.ops.normalization import normalized_groups
 from onnx_frontend.ops.pooling import max_pool
@@ -43,5 +43,5 @@ def skip_group_norm(
     if skip.rank == 2:
         skip = call.builder.reshape(shaped(call, "skip", skip, [batch, channels]), [batch, 1, 1, channels])
     total = shaped(call, "X, broadcast with skip,", x + skip, x.shape)
-    total = total if bias is None else total + along(call, "bias", bias, x, -1)
+    total = biased_along(call, "bias", bias, total, -1)
     return [group_norm(call, total, gamma, beta), total]

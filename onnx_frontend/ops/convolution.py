@@ -1,4 +1,4 @@
-"""Convolution and its transpose, in any number of dimensions, and the geometry of sliding windows."""
+"""Convolution and its transpose, in any number of dimensions."""
 
 from __future__ import annotations
 
@@ -8,61 +8,9 @@ from collections.abc import Sequence
 import mlgraph
 from mlgraph import Dim, MLOperand, Sliding
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import along, filled, narrow, ranked, shaped
+from onnx_frontend.operands import biased_along, filled, narrow, ranked, shaped
+from onnx_frontend.ops.windows import leading_share, padding, per_axis, slidings, steps
 from onnx_frontend.registry import translation
-
-_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-
-
-def per_axis(call: NodeCall, name: str, count: int, default: int | None, least: int) -> list[int]:
-    """An attribute that lists `count` integers. It is required if there is no `default`."""
-    values: list[int] = call.attribute(name) if default is None else call.attribute(name, None) or [default] * count
-    call.require(len(values) == count, f"{name} is {values}, but must have {count} items")
-    call.require(all(value >= least for value in values), f"{name} is {values}, but each must be at least {least}")
-    return values
-
-
-def steps(call: NodeCall, rank: int) -> list[tuple[int, int]]:
-    """The stride and dilation of each axis."""
-    return list(zip(per_axis(call, "strides", rank, 1, 1), per_axis(call, "dilations", rank, 1, 1), strict=True))
-
-
-def _padding(call: NodeCall, rank: int) -> tuple[str, list[int]]:
-    mode, pads = call.choice("auto_pad", _AUTO_PADS, "NOTSET"), per_axis(call, "pads", 2 * rank, 0, 0)
-    call.require(mode == "NOTSET" or not any(pads), f"pads is {pads}, but auto_pad is {mode}")
-    return mode, pads
-
-
-def _leading_share(mode: str, total: Dim) -> Dim:
-    total = mlgraph.maximum(total, 0)
-    return total // 2 if mode == "SAME_UPPER" else (total + 1) // 2
-
-
-def slidings(
-    call: NodeCall, space: Sequence[Dim], window: Sequence[Dim], *, ceil_mode: bool = False
-) -> tuple[list[Sliding], list[Dim]]:
-    """How the node's window moves over `space`, and the padding at the end of each axis."""
-    rank = len(space)
-    mode, pads = _padding(call, rank)
-    result, trailing = [], []
-    for axis, (stride, dilation) in enumerate(steps(call, rank)):
-        size, span = space[axis], (window[axis] - 1) * dilation + 1
-        before: Dim = pads[axis]
-        after: Dim = pads[rank + axis]
-        if mode.startswith("SAME"):
-            count = (size + stride - 1) // stride
-            total = mlgraph.maximum((count - 1) * stride + span - size, 0)
-            before = _leading_share(mode, total)
-            after = total - before
-        elif ceil_mode:  # a last window may overhang, but may not start in the padding
-            count = mlgraph.minimum(size + before + after - span + stride - 1 + stride, size + before + stride - 1)
-            count = count // stride
-        else:
-            count = (size + before + after - span) // stride + 1
-        call.require(count >= 1, f"a window of {list(window)} does not fit in an input of {list(space)}")
-        result.append(Sliding(window[axis], count, stride, dilation, before))
-        trailing.append(after)
-    return result, trailing
 
 
 def filter_window(call: NodeCall, x: MLOperand, w: MLOperand) -> Sequence[Dim]:
@@ -78,7 +26,7 @@ def convolve(call: NodeCall, x: MLOperand, w: MLOperand) -> MLOperand:
 
 
 def with_bias(call: NodeCall, y: MLOperand, bias: MLOperand | None) -> MLOperand:
-    return y if bias is None else y + along(call, "B", bias, y, 1)
+    return biased_along(call, "B", bias, y, 1)
 
 
 @translation("Conv")
@@ -90,7 +38,7 @@ def conv(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand | None = No
 def conv_transpose(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand | None = None) -> MLOperand:
     window = filter_window(call, x, w)
     rank = len(window)
-    mode, pads = _padding(call, rank)
+    mode, pads = padding(call, rank)
     extra = per_axis(call, "output_padding", rank, 0, 0)
     # Some exporters include the batch and channels.
     wanted = call.attribute("output_shape", [])
@@ -102,7 +50,7 @@ def conv_transpose(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand |
         whole = (size - 1) * stride + (window[axis] - 1) * dilation + 1 + extra[axis]
         if wanted or mode.startswith("SAME"):
             count = wanted[axis - rank] if wanted else size * stride
-            before = _leading_share(mode, whole - count)
+            before = leading_share(mode, whole - count)
         else:
             count, before = whole - pads[axis] - pads[rank + axis], pads[axis]
         call.require(count >= 1, f"the output would have size {count} on axis {2 + axis}")

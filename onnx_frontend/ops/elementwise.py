@@ -9,7 +9,7 @@ import numpy as np
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import widened
+from onnx_frontend.operands import fractional, is_float, widened
 from onnx_frontend.registry import translation
 
 # The operators that are one of `builder.ext.apply`'s functions.
@@ -24,15 +24,6 @@ _FUNCTIONS = {
 @translation(*_FUNCTIONS)
 def function(call: NodeCall, *operands: MLOperand) -> MLOperand:
     return call.builder.ext.apply(_FUNCTIONS[call.op_type], *operands)
-
-
-def is_float(x: MLOperand) -> bool:
-    return x.data_type.startswith("float")
-
-
-def fractional(call: NodeCall, x: MLOperand) -> MLOperand:
-    """Floats as they are, and integers as float64, the only float type that can hold them."""
-    return x if is_float(x) else call.in_float64(x)
 
 
 @translation("Sum", "Max", "Min")

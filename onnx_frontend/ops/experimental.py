@@ -8,8 +8,8 @@ from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.contrib import without_schema
 from onnx_frontend.operands import along, ranked, widened
-from onnx_frontend.ops.convolution import per_axis
 from onnx_frontend.ops.slicing import sliced
+from onnx_frontend.ops.windows import per_axis
 
 
 @without_schema("ImageScaler", until=9)

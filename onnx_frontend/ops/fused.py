@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.contrib import microsoft
-from onnx_frontend.operands import along, as_matrices, biased, move_axis, ranked, shaped
+from onnx_frontend.operands import as_matrices, biased_along, move_axis, ranked, shaped
 from onnx_frontend.ops.activation import named_activation, tanh_gelu
 from onnx_frontend.ops.convolution import conv
 from onnx_frontend.ops.matrix import gemm, oriented
@@ -38,18 +38,14 @@ def fused_matmul(call: NodeCall, a: MLOperand, b: MLOperand) -> MLOperand:
     return call.builder.linear(y, alpha=call.attribute("alpha", 1.0))
 
 
-def _with_bias(call: NodeCall, x: MLOperand, bias: MLOperand | None) -> MLOperand:
-    return biased(x, None if bias is None else along(call, "the bias", bias, x, -1))
-
-
 @microsoft("Gelu", "BiasGelu")
 def gelu(call: NodeCall, x: MLOperand, bias: MLOperand | None) -> MLOperand:
-    return call.builder.gelu(_with_bias(call, x, bias))
+    return call.builder.gelu(biased_along(call, "the bias", bias, x, -1))
 
 
 @microsoft("FastGelu")
 def fast_gelu(call: NodeCall, x: MLOperand, bias: MLOperand | None) -> MLOperand:
-    return tanh_gelu(call, _with_bias(call, x, bias))
+    return tanh_gelu(call, biased_along(call, "the bias", bias, x, -1))
 
 
 @microsoft("QuickGelu")
@@ -59,10 +55,10 @@ def quick_gelu(call: NodeCall, x: MLOperand) -> MLOperand:
 
 @microsoft("BiasSplitGelu")
 def bias_split_gelu(call: NodeCall, x: MLOperand, bias: MLOperand) -> MLOperand:
-    values, gates = call.builder.split(_with_bias(call, x, bias), 2, axis=x.rank - 1)
+    values, gates = call.builder.split(biased_along(call, "the bias", bias, x, -1), 2, axis=x.rank - 1)
     return values * call.builder.gelu(gates)
 
 
 @microsoft("BiasAdd")
 def bias_add(call: NodeCall, x: MLOperand, bias: MLOperand, skip: MLOperand) -> MLOperand:
-    return _with_bias(call, x, bias) + shaped(call, "skip", skip, x.shape)
+    return biased_along(call, "the bias", bias, x, -1) + shaped(call, "skip", skip, x.shape)

@@ -7,7 +7,7 @@ import numpy as np
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import check_range, narrow, ranked, replaced, shaped
+from onnx_frontend.operands import check_range, narrow, ramp, ranked, replaced, shaped
 from onnx_frontend.ops.indices import positions, require_inside
 from onnx_frontend.registry import translation
 from onnx_frontend.types import Array
@@ -89,6 +89,6 @@ def reverse_sequence(call: NodeCall, x: MLOperand, lengths: MLOperand) -> MLOper
     lengths = shaped(call, "sequence_lens", lengths, [x.shape[batch]])
     check_range(call, lengths, 0, x.shape[time], "sequence_lens")
     lengths = builder.reshape(builder.cast(lengths, "int32"), replaced(ones, batch, x.shape[batch]))
-    steps = builder.ext.iota(replaced(ones, time, x.shape[time]), lambda *index: index[time])
+    steps = ramp(call, x.shape[time], time, x.rank)
     at = builder.where(steps < lengths, lengths - 1 - steps, steps)
     return builder.ext.gather(x, x.shape, lambda *index: (*index[:time], at, *index[time + 1 :]))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import as_matrices, move_axis, ranked, shaped
-from onnx_frontend.ops.elementwise import is_float
+from onnx_frontend.operands import as_matrices, is_float, move_axis, ranked, shaped
 from onnx_frontend.registry import translation
 
 

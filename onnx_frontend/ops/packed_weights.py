@@ -9,7 +9,16 @@ from mlgraph import Dim, MLOperand, Weights
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.contrib import microsoft, refuse_attributes
 from onnx_frontend.model import Value
-from onnx_frontend.operands import along, as_matrices, biased, check_range, filled, narrow, ranked, replaced, shaped
+from onnx_frontend.operands import (
+    as_matrices,
+    biased_along,
+    check_range,
+    filled,
+    narrow,
+    ranked,
+    replaced,
+    shaped,
+)
 from onnx_frontend.ops.indices import positions
 from onnx_frontend.ops.quantization import dequantize, in_blocks
 
@@ -74,7 +83,7 @@ def matmul_n_bits(
         zero_points = narrow(call, _unpacked(call, 3, packed, bits), 1, 0, blocks)
     zero = filled(call, 2 ** (bits - 1), scales) if zero_points is None else spread("zero_points", zero_points)
     y = as_matrices(call, a, dequantize(call, levels, spread("scales", scales), zero), builder.matmul)
-    return biased(y, None if bias is None else along(call, "bias", bias, y, -1))
+    return biased_along(call, "bias", bias, y, -1)
 
 
 @microsoft("GatherBlockQuantized")

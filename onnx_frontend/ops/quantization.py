@@ -52,6 +52,16 @@ def is_single(call: NodeCall, x: MLOperand) -> bool:
     return call.guards.equal(math.prod(x.shape), 1)
 
 
+def per_tensor(call: NodeCall, name: str, parameter: MLOperand) -> MLOperand:
+    call.require(is_single(call, parameter), f"{name} has shape {list(parameter.shape)}, but must be a single value")
+    return widened(call, call.builder.reshape(parameter, []))
+
+
+def output_levels(call: NodeCall, steps: MLOperand, zero: MLOperand | None, like: MLOperand) -> Typed:
+    element = types.BY_NUMPY[(like if zero is None else zero).data_type]
+    return to_levels(call, steps, None if zero is None else per_tensor(call, "the output's zero point", zero), element)
+
+
 def in_blocks(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand, axis: int, block: int) -> MLOperand:
     """A parameter with one value for each `block` elements along an axis of `x`, as a view of the shape of `x`."""
     call.require(block > 0, f"block_size is {block}, but must be positive")

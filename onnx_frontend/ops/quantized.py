@@ -1,20 +1,20 @@
-"""Operators on 8-bit levels. Products are summed exactly, in int32."""
+"""Products and convolutions of 8-bit levels. They are summed exactly, in int32."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
 from mlgraph import MLOperand
-from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.contrib import microsoft
 from onnx_frontend.operands import along, as_matrices, biased, channels_first, filled, ranked, shaped, widened
-from onnx_frontend.ops import pooling
 from onnx_frontend.ops.convolution import convolve, with_bias
 from onnx_frontend.ops.matrix import oriented
-from onnx_frontend.ops.quantization import dequantize, is_single, quantize_dynamically, to_levels
-from onnx_frontend.ops.reduction import softmax_rows
-from onnx_frontend.ops.transformers import attend_to_self, embed_layer_normalization
+from onnx_frontend.ops.quantization import (
+    is_single,
+    output_levels,
+    per_tensor,
+    quantize_dynamically,
+)
+from onnx_frontend.ops.transformers import attend_to_self
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 
@@ -60,16 +60,6 @@ def _floats(call: NodeCall, sums: MLOperand) -> MLOperand:
     return call.builder.cast(sums, "float32")
 
 
-def _whole(call: NodeCall, name: str, parameter: MLOperand) -> MLOperand:
-    call.require(is_single(call, parameter), f"{name} has shape {list(parameter.shape)}, but must be a single value")
-    return widened(call, call.builder.reshape(parameter, []))
-
-
-def _levels(call: NodeCall, steps: MLOperand, zero: MLOperand | None, like: MLOperand) -> Typed:
-    element = types.BY_NUMPY[(like if zero is None else zero).data_type]
-    return to_levels(call, steps, None if zero is None else _whole(call, "the output's zero point", zero), element)
-
-
 @translation("MatMulInteger")
 def matmul_integer(
     call: NodeCall, a: MLOperand, b: MLOperand, a_zero: MLOperand | None = None, b_zero: MLOperand | None = None
@@ -82,10 +72,10 @@ def qlinear_matmul(call: NodeCall, *inputs: MLOperand) -> Typed:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
 
     def steps(a: MLOperand, b: MLOperand) -> MLOperand:
-        step = _step(call, a, a_scale, b, b_scale) / _whole(call, "y_scale", y_scale)
+        step = _step(call, a, a_scale, b, b_scale) / per_tensor(call, "y_scale", y_scale)
         return _floats(call, _sums(call, a, a_zero, b, b_zero)) * step
 
-    return _levels(call, as_matrices(call, a, b, steps), y_zero, a)
+    return output_levels(call, as_matrices(call, a, b, steps), y_zero, a)
 
 
 @microsoft("MatMulIntegerToFloat")
@@ -158,11 +148,11 @@ def quantized_gemm(
     step = _step(call, a, a_scale, b, b_scale) * float(call.attribute("alpha", 1.0))
     if y_scale is None:
         return sums * step
-    return _levels(call, sums * (step / _whole(call, "y_scale", y_scale)), y_zero_point, a)
+    return output_levels(call, sums * (step / per_tensor(call, "y_scale", y_scale)), y_zero_point, a)
 
 
 def _per_filter(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand, axis: int) -> MLOperand:
-    return _whole(call, name, parameter) if is_single(call, parameter) else along(call, name, parameter, x, axis)
+    return per_tensor(call, name, parameter) if is_single(call, parameter) else along(call, name, parameter, x, axis)
 
 
 @translation("ConvInteger")
@@ -172,7 +162,7 @@ def conv_integer(
     # Padding stands for the zero point, so that is subtracted first.
     builder = call.builder
     x, w = builder.cast(x, "int32"), builder.cast(w, "int32")
-    x = x if x_zero is None else x - builder.cast(_whole(call, "x_zero_point", x_zero), "int32")
+    x = x if x_zero is None else x - builder.cast(per_tensor(call, "x_zero_point", x_zero), "int32")
     w = w if w_zero is None else w - builder.cast(_per_filter(call, "w_zero_point", w_zero, w, 0), "int32")
     return convolve(call, x, w)
 
@@ -193,84 +183,8 @@ def qlinear_conv(
 ) -> Typed:
     def steps(x: MLOperand) -> MLOperand:
         sums = with_bias(call, conv_integer(call, x, w, x_zero_point, w_zero_point), bias)
-        step = _whole(call, "x_scale", x_scale) * _per_filter(call, "w_scale", w_scale, sums, 1)
-        return _floats(call, sums) * (step / _whole(call, "y_scale", y_scale))
+        step = per_tensor(call, "x_scale", x_scale) * _per_filter(call, "w_scale", w_scale, sums, 1)
+        return _floats(call, sums) * (step / per_tensor(call, "y_scale", y_scale))
 
-    return _levels(call, channels_first(call, x, steps, is_last=call.attribute("channels_last", 0)), y_zero_point, x)
-
-
-# The rest dequantise, compute in float32, and quantise again.
-
-
-def _real(call: NodeCall, x: MLOperand | None, scale: MLOperand | None, zero: MLOperand | None = None) -> MLOperand:
-    if x is None or scale is None:
-        call.fail("an input or its scale is missing")
-    return dequantize(
-        call, x, _whole(call, "a scale", scale), None if zero is None else _whole(call, "a zero point", zero)
-    )
-
-
-def _reals(call: NodeCall, triples: Sequence[MLOperand | None]) -> list[MLOperand]:
-    return [_real(call, *triples[start : start + 3]) for start in range(0, len(triples), 3)]
-
-
-def _requantized(op_type: str, arity: int, compute: Callable[..., MLOperand]) -> None:
-    """Register an operator whose inputs are each followed by a scale and a zero point, and then come the output's."""
-
-    @microsoft(op_type)
-    def translate(call: NodeCall, x: MLOperand, *rest: MLOperand | None) -> Typed:
-        inputs = [x, *rest, *[None] * (3 * arity + 1 - len(rest))]
-        *triples, scale, zero = inputs
-        if scale is None or len(triples) != 3 * arity:
-            call.fail(f"it must have {3 * arity + 1} or {3 * arity + 2} inputs")
-        return _levels(call, compute(call, *_reals(call, triples)) / _whole(call, "the output's scale", scale), zero, x)
-
-
-def _in_either_layout(call: NodeCall, x: MLOperand, pool: Callable[[NodeCall, MLOperand], MLOperand]) -> MLOperand:
-    return channels_first(call, x, lambda x: pool(call, x), is_last=call.attribute("channels_last", 0))
-
-
-def _softmax(call: NodeCall, x: MLOperand) -> MLOperand:
-    axis = call.axis(call.attribute("axis", -1), x.rank)
-    rows = softmax_rows(call, x, axis, call.attribute("opset"))
-    return call.builder.reshape(call.builder.softmax(rows, axis), x.shape)
-
-
-_requantized("QLinearAdd", 2, lambda _, a, b: a + b)
-_requantized("QLinearMul", 2, lambda _, a, b: a * b)
-_requantized("QLinearSigmoid", 1, lambda call, x: call.builder.sigmoid(x))
-_requantized("QLinearLeakyRelu", 1, lambda call, x: call.builder.leaky_relu(x, alpha=call.attribute("alpha", 0.01)))
-_requantized("QLinearSoftmax", 1, _softmax)
-_requantized("QLinearAveragePool", 1, lambda call, x: _in_either_layout(call, x, pooling.average_pool))
-_requantized("QLinearGlobalAveragePool", 1, lambda call, x: _in_either_layout(call, x, pooling.global_average_pool))
-
-
-@microsoft("QEmbedLayerNormalization")
-def quantized_embed_layer_normalization(
-    call: NodeCall, input_ids: MLOperand, segment_ids: MLOperand | None, *rest: MLOperand | None
-) -> list[MLOperand]:
-    """After the ids come three embeddings, gamma and beta, the mask, and then those five's scales and zero points."""
-    call.require(len(rest) == 16, f"it has {2 + len(rest)} inputs, but must have 18")
-    words, positions, segments, gamma, beta = zip(rest[:5], rest[6:11], rest[11:], strict=True)
-    tables = _real(call, *words), _real(call, *positions), None if segments[0] is None else _real(call, *segments)
-    affine = _real(call, *gamma), _real(call, *beta)
-    return embed_layer_normalization(call, input_ids, segment_ids, *tables, *affine, rest[5], None)
-
-
-@microsoft("QLinearConcat")
-def qlinear_concat(call: NodeCall, y_scale: MLOperand, y_zero_point: MLOperand, *triples: MLOperand | None) -> Typed:
-    scale = _whole(call, "Y_scale", y_scale)
-    parts = [_levels(call, part / scale, y_zero_point, y_zero_point) for part in _reals(call, triples)]
-    call.require(parts, "there is nothing to join")
-    axis = call.axis(call.attribute("axis"), parts[0].operand.rank)
-    return Typed(call.builder.concat([part.operand for part in parts], axis), parts[0].type)
-
-
-@microsoft("QLinearWhere")
-def qlinear_where(call: NodeCall, condition: MLOperand, *inputs: MLOperand | None) -> Typed:
-    call.require(len(inputs) == 8, f"it has {1 + len(inputs)} inputs, but must have 9")
-    *triples, scale, zero = inputs
-    if scale is None or zero is None:
-        call.fail("the output's scale or zero point is missing")
-    chosen = call.builder.where(condition, *_reals(call, triples))
-    return _levels(call, chosen / _whole(call, "z_scale", scale), zero, zero)
+    y = channels_first(call, x, steps, is_last=call.attribute("channels_last", 0))
+    return output_levels(call, y, y_zero_point, x)

@@ -18,8 +18,8 @@ from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import Inline, NodeCall
 from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.operands import check_range, filled, masked, narrow, ramp, ranked, shaped, widened
-from onnx_frontend.ops.convolution import per_axis
 from onnx_frontend.ops.sampling import taps, weighted_corners
+from onnx_frontend.ops.windows import per_axis
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 

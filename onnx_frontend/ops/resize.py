@@ -15,7 +15,7 @@ import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import filled, masked, narrow, ramp, replaced, shaped, widened
+from onnx_frontend.operands import filled, is_float, masked, narrow, ramp, replaced, shaped, widened
 from onnx_frontend.registry import translation
 
 _TRANSFORMS = (
@@ -170,7 +170,7 @@ def _resample(
     shape = [stretches[axis].length if axis in stretches else size for axis, size in enumerate(x.shape)]
     if any(call.guards.equal(size, 0) for size in shape):
         return builder.expand(filled(call, 0, x), shape)
-    is_rounded = method.mode != "nearest" and not x.data_type.startswith("float")
+    is_rounded = method.mode != "nearest" and not is_float(x)
     x = as_real(call, x) if is_rounded else x
     inside = []
     for position, (axis, stretch) in enumerate(stretches.items()):

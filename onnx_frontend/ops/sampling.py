@@ -13,9 +13,10 @@ import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.contrib import microsoft
-from onnx_frontend.operands import filled, masked, narrow, ramp, ranked, shaped, widened
-from onnx_frontend.ops.convolution import filter_window, slidings, with_bias
+from onnx_frontend.operands import filled, is_float, masked, narrow, ramp, ranked, shaped, widened
+from onnx_frontend.ops.convolution import filter_window, with_bias
 from onnx_frontend.ops.resize import RADIUS, as_real, filter_weights, saturated
+from onnx_frontend.ops.windows import slidings
 from onnx_frontend.registry import translation
 
 _FAR = 2**30
@@ -80,7 +81,7 @@ def grid_sample(call: NodeCall, x: MLOperand, grid: MLOperand) -> MLOperand:
     mode = call.choice("mode", modes, modes[1]).removeprefix("bi")
     padding = call.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
     aligned = bool(call.attribute("align_corners", 0))
-    is_truncated = mode != "nearest" and not x.data_type.startswith("float")
+    is_truncated = mode != "nearest" and not is_float(x)
     x = as_real(call, x) if is_truncated else x
     points = ranked(call, "grid", grid, x.rank, x.rank)[1:-1]
     grid = widened(call, shaped(call, "grid", grid, [batch, *points, len(space)]))

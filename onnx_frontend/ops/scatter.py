@@ -8,8 +8,8 @@ from typing import Any
 from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import check_range, ranked, replaced, shaped, widened
-from onnx_frontend.ops.elementwise import floored_remainder, is_float
+from onnx_frontend.operands import check_range, is_float, ranked, replaced, shaped, widened
+from onnx_frontend.ops.elementwise import floored_remainder
 from onnx_frontend.ops.gather import elements, slices
 from onnx_frontend.registry import translation
 

@@ -7,15 +7,23 @@ import math
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.contrib import microsoft, refuse_attributes
-from onnx_frontend.operands import along, biased, check_range, filled, narrow, ramp, ranked, replaced, shaped, widened
+from onnx_frontend.operands import (
+    along,
+    biased,
+    biased_along,
+    check_range,
+    filled,
+    narrow,
+    ramp,
+    ranked,
+    replaced,
+    shaped,
+    widened,
+)
 from onnx_frontend.ops.attention import attend, lookahead, merge_heads, per_batch, split_heads, swap_heads, with_past
 from onnx_frontend.ops.normalization import root_mean_square, statistics
 
 _EPSILON = 1e-12
-
-
-def _per_feature(call: NodeCall, name: str, vector: MLOperand | None, x: MLOperand) -> MLOperand | None:
-    return None if vector is None else along(call, name, vector, x, -1)
 
 
 def _layer_normalized(call: NodeCall, x: MLOperand, gamma: MLOperand, beta: MLOperand | None) -> MLOperand:
@@ -25,7 +33,7 @@ def _layer_normalized(call: NodeCall, x: MLOperand, gamma: MLOperand, beta: MLOp
 
 def _with_skip(call: NodeCall, x: MLOperand, skip: MLOperand, bias: MLOperand | None) -> MLOperand:
     total = shaped(call, "input, broadcast with skip,", x + skip, ranked(call, "input", x, 1))
-    return biased(total, _per_feature(call, "bias", bias, x))
+    return biased_along(call, "bias", bias, total, -1)
 
 
 @microsoft("SkipLayerNormalization")
@@ -142,10 +150,8 @@ def self_attention(
     attention_bias: MLOperand | None,
 ) -> list[MLOperand]:
     ranked(call, "input", x, 3, 3)
-    packed = x @ weights
-    return attend_to_self(
-        call, biased(packed, _per_feature(call, "bias", bias, packed)), mask_index, past, attention_bias
-    )
+    packed = biased_along(call, "bias", bias, x @ weights, -1)
+    return attend_to_self(call, packed, mask_index, past, attention_bias)
 
 
 @microsoft("MultiHeadAttention")
