@@ -1,7 +1,7 @@
 """Runs ONNX's node tests and the field cases, and prints the totals.
 
-The two scripts that hold them, onnx_node_suite.py and field_cases.py, are not part of the project. They are looked
-for in the folder that MLGRAPH_SUITES names, or else in `../shared`.
+The two scripts that hold them, onnx_node_suite.py and field_cases.py, are not part of the project. MLGRAPH_SUITES
+names their folder.
 """
 
 import argparse
@@ -9,11 +9,9 @@ import collections
 import functools
 import importlib.util
 import multiprocessing
-import os
 import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +19,7 @@ import numpy as np
 import mlgraph
 from onnx_frontend import InferenceSession
 from tests.onnx.models import graphs_built, reference
-
-SUITES = Path(os.environ.get("MLGRAPH_SUITES") or Path(__file__).parents[3] / "shared")
+from tests.suites import SUITES
 
 IN_GRAPHS = "passed with all arithmetic in shaders"
 FOLDED = "passed with nothing to dispatch (shapes, constants and empty tensors)"

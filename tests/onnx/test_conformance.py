@@ -3,7 +3,8 @@
 import onnx
 import pytest
 
-from tests.onnx.conformance import REFUSED, SUITES, WRONG, check_field_case, node_outcome, suite
+from tests.onnx.conformance import REFUSED, WRONG, check_field_case, node_outcome, suite
+from tests.suites import SUITES
 
 if not (SUITES / "onnx_node_suite.py").exists():
     pytest.skip(f"the ONNX suites are not in {SUITES}", allow_module_level=True)

@@ -12,9 +12,10 @@ from spec import runner
 from spec.checks import check_conformance
 from spec.pages import ROOT
 from spec.values import distance
+from tests.suites import SUITES
 
 OWN = ROOT / "spec" / "cases"
-WPT = ROOT.parent / "shared" / "wpt"
+WPT = SUITES / "wpt"
 ABSENT = pytest.param(None, marks=pytest.mark.skip(reason=f"the web-platform-tests' data is not in {WPT}"))
 
 
