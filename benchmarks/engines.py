@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,7 +16,8 @@ _CAPTURE_OPTIONS = {"enableGraphCapture": "1", "enableInt64": "1", "validationMo
 
 
 def open_session(engine: str, path: Path) -> Any:
-    if engine == "mlgraph":
+    if engine.startswith("mlgraph"):
+        os.environ["MLGRAPH_WEBGPU"] = "dawn" if engine == "mlgraph-dawn" else "wgpu"
         import onnx_frontend
 
         return onnx_frontend.InferenceSession(path)
@@ -36,7 +38,9 @@ def open_session(engine: str, path: Path) -> Any:
 
 def device_value(session: Any, engine: str, like: np.ndarray) -> Any:
     """An OrtValue on the engine's device, with the shape and type of an array."""
-    return session.create_ortvalue_from_shape_and_type(like.shape, like.dtype, "cpu" if engine == "ort-cpu" else "webgpu")
+    return session.create_ortvalue_from_shape_and_type(
+        like.shape, like.dtype, "cpu" if engine == "ort-cpu" else "webgpu"
+    )
 
 
 def runner(session: Any, engine: str, feeds: Feeds, outputs: Sequence[np.ndarray]) -> Runner:

@@ -12,50 +12,80 @@ import numpy as np
 from benchmarks.engines import Feeds, device_value
 
 _CACHE_CAPACITY = 512
-_PROMPT_TOKENS = 32
+_WARM_UP = 20
+_PROMPT = range(1000, 33_000, 1000)
 _NEW_TOKENS = 256
 _HEAD_SIZE = 64
 _SAMPLE_RATE = 22_050
 
 
-class Outcome(NamedTuple):
-    rate: float
-    # Results for the engines to agree on.
-    sample: np.ndarray
-
-
-def _throughput(session: Any, calls: Sequence[Feeds], warm_up: int, amount: Callable[[np.ndarray], float]) -> Outcome:
-    for feeds in calls[:warm_up]:
-        sample = session.run(None, feeds)[0]
-    start = time.perf_counter()
-    total = sum(amount(session.run(None, feeds)[0]) for feeds in calls[warm_up:])
-    return Outcome(total / (time.perf_counter() - start), sample)
-
-
-def embed(session: Any, engine: str) -> Outcome:
+def _sentences() -> list[Feeds]:
     """Batches of 1 to 16 sentences, padded to between 8 and 128 tokens."""
     random = np.random.default_rng(0)
     calls = []
-    for batch, length in random.integers((1, 8), (17, 129), (220, 2)):
+    for batch, length in random.integers((1, 8), (17, 129), (_WARM_UP + 200, 2)):
         mask = np.arange(length) < random.integers(length // 2, length + 1, (batch, 1))
         ids = random.integers(1000, 30_000, (batch, length)) * mask
         calls.append({"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": np.zeros_like(ids)})
-    return _throughput(session, calls, 20, len)
+    return calls
 
 
-def speak(session: Any, engine: str) -> Outcome:
+def _utterances() -> list[Feeds]:
     """Sentences of 20 to 120 phonemes, with the voice's noise turned off."""
     random = np.random.default_rng(0)
     calls = []
-    for count in random.integers(20, 121, 60):
+    for count in random.integers(20, 121, _WARM_UP + 40):
         ids = np.zeros((1, 2 * count + 3), np.int64)
         ids[0, ::2] = [1, *random.integers(14, 39, count), 2]
         calls.append({"input": ids, "input_lengths": np.array([ids.size]), "scales": np.float32([0, 1, 0])})
-    return _throughput(session, calls, 20, lambda wave: wave.size / _SAMPLE_RATE)
+    return calls
 
 
-def decode(session: Any, engine: str) -> Outcome:
+class Calls(NamedTuple):
+    """Independent calls. `amount` says how much of `unit` an output is."""
+
+    make: Callable[[Path], None]
+    feeds: Callable[[], Sequence[Feeds]]
+    amount: Callable[[np.ndarray], float]
+    unit: str
+    is_quantised: bool = False
+
+    def measure(self, session: Any, engine: str) -> float:
+        calls = self.feeds()
+        for feeds in calls[:_WARM_UP]:
+            session.run(None, feeds)
+        start = time.perf_counter()
+        total = sum(self.amount(session.run(None, feeds)[0]) for feeds in calls[_WARM_UP:])
+        return total / (time.perf_counter() - start)
+
+    def sample(self, session: Any, engine: str) -> np.ndarray:
+        return np.asarray(session.run(None, self.feeds()[0])[0])
+
+
+class Decoding(NamedTuple):
     """Greedy tokens after a short prompt, with the cache bound on the device and updated in place."""
+
+    make: Callable[[Path], None]
+    unit: str = "tokens/s"
+    is_quantised: bool = True
+
+    def measure(self, session: Any, engine: str) -> float:
+        step = _stepper(session, engine)
+        for count in (_WARM_UP, _NEW_TOKENS):
+            logits = step(_PROMPT, len(_PROMPT))
+            start = time.perf_counter()
+            for total in range(len(_PROMPT) + 1, len(_PROMPT) + 1 + count):
+                logits = step([int(logits.argmax())], total)
+        return _NEW_TOKENS / (time.perf_counter() - start)
+
+    def sample(self, session: Any, engine: str) -> np.ndarray:
+        step = _stepper(session, engine)
+        step(_PROMPT, len(_PROMPT))
+        return step(_PROMPT[:1], len(_PROMPT) + 1)
+
+
+def _stepper(session: Any, engine: str) -> Callable[[Sequence[int], int], np.ndarray]:
+    """The function from new tokens, and the count of all tokens, to the last logits."""
     binding = session.io_binding()
     binding.bind_output("logits")
     for past in session.get_inputs():
@@ -71,21 +101,7 @@ def decode(session: Any, engine: str) -> Outcome:
         session.run_with_iobinding(binding)
         return np.asarray(binding.get_outputs()[0].numpy()[0, -1])
 
-    random = np.random.default_rng(0)
-    for count in (_NEW_TOKENS // 8, _NEW_TOKENS):
-        prompt = random.integers(100, 40_000, _PROMPT_TOKENS).tolist()
-        sample = logits = step(prompt, len(prompt))
-        start = time.perf_counter()
-        for total in range(len(prompt) + 1, len(prompt) + 1 + count):
-            logits = step([int(logits.argmax())], total)
-            sample = logits if total == len(prompt) + 1 else sample
-    return Outcome(_NEW_TOKENS / (time.perf_counter() - start), sample)
-
-
-class Stream(NamedTuple):
-    measure: Callable[[Any, str], Outcome]
-    unit: str
-    make: Callable[[Path], None]
+    return step
 
 
 def _download(repository: str, file: str) -> Callable[[Path], None]:
@@ -105,12 +121,10 @@ def _quantised_smollm2(path: Path) -> None:
     onnx.save(onnx.load(built("int4") / "model.onnx"), path)
 
 
-STREAMS = {
-    "smollm2-int4": Stream(decode, "tokens/s", _quantised_smollm2),
-    "minilm": Stream(embed, "sentences/s", _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")),
-    "piper": Stream(
-        speak,
-        "s of speech/s",
-        _download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
-    ),
+_MINILM = _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+_PIPER = _download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+STREAMS: dict[str, Calls | Decoding] = {
+    "smollm2-int4": Decoding(_quantised_smollm2),
+    "minilm": Calls(_MINILM, _sentences, len, "sentences/s"),
+    "piper": Calls(_PIPER, _utterances, lambda wave: wave.size / _SAMPLE_RATE, "s of speech/s"),
 }

@@ -79,7 +79,7 @@ class Backend(abc.ABC):
 
     @property
     def usage(self) -> dict[str, int]:
-        return {"bytes": 0, "shaders": 0}
+        return {"bytes": 0, "staging_bytes": 0, "shaders": 0}
 
     @abc.abstractmethod
     def compile(self, graph: Graph, optimize: bool) -> Executable: ...

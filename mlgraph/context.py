@@ -79,7 +79,7 @@ class MLContext(EitherSpelling):
 
     @property
     def usage(self) -> dict[str, int]:
-        """The "bytes" of device memory that the context holds now, and the "shaders" that it has compiled so far."""
+        """What the context holds now, as device "bytes" and host "staging_bytes", and the "shaders" it has compiled."""
         return self._backend.usage
 
     def op_support_limits(self) -> dict[str, Any]:

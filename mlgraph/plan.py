@@ -7,7 +7,7 @@ import collections
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -222,23 +222,30 @@ def _lifetimes(dispatches: Sequence[Dispatch], inputs: Sequence[Node], outputs: 
 def _assign_buffers(
     lifetimes: Mapping[Node, range], stored: Mapping[Node, Stored], target: Target, guards: Guards
 ) -> tuple[dict[Segment, int], list[tuple[Dim, ...]]]:
-    """Largest first, each segment takes the first buffer that is free for all of its life."""
+    """Which of equal tensors is placed first can cost a whole buffer, so it is tried from both ends of the plan."""
     sizes: dict[Segment, Dim] = {}
     for holder in lifetimes:
-        nbytes = stored[holder].nbytes
+        nbytes, most = stored[holder].nbytes, target.segment_bytes
         count = segment_count(nbytes, target, guards)
-        for segment in range(count):
-            sizes[holder, segment] = (
-                target.segment_bytes if segment < count - 1 else nbytes - segment * target.segment_bytes
-            )
-    slots: dict[Segment, int] = {}
+        sizes.update({(holder, k): most if k < count - 1 else nbytes - k * most for k in range(count)})
+    hints = {segment: guards.hint(nbytes) for segment, nbytes in sizes.items()}
+    orders = (sorted(segments, key=lambda segment: -hints[segment]) for segments in (sizes, reversed(sizes)))
+    buffers = min((_first_fit(order, lifetimes) for order in orders), key=lambda x: sum(hints[own[0]] for own in x))
+    slots = {segment: slot for slot, own in enumerate(buffers) for segment in own}
+    return slots, [tuple({sizes[segment] for segment in own}) for own in buffers]
+
+
+def _first_fit(segments: Iterable[Segment], lifetimes: Mapping[Node, range]) -> list[list[Segment]]:
+    """Each segment takes the first buffer that is free for all of its life."""
+    buffers: list[list[Segment]] = []
     busy: list[int] = []  # for each buffer, a bit for each dispatch
-    held: dict[int, set[Dim]] = collections.defaultdict(set)
-    for segment in sorted(sizes, key=lambda segment: -guards.hint(sizes[segment])):
+    for segment in segments:
         life = lifetimes[segment[0]]
         bits = (1 << life.stop) - (1 << life.start)
-        slot = slots[segment] = next((slot for slot, taken in enumerate(busy) if not taken & bits), len(busy))
-        busy += [0] * (slot == len(busy))
+        slot = next((slot for slot, taken in enumerate(busy) if not taken & bits), len(busy))
+        if slot == len(busy):
+            buffers.append([])
+            busy.append(0)
+        buffers[slot].append(segment)
         busy[slot] |= bits
-        held[slot].add(sizes[segment])
-    return slots, [tuple(held[slot]) for slot in range(len(busy))]
+    return buffers

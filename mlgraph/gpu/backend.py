@@ -47,7 +47,9 @@ class GpuBackend(Backend):
 
     @property
     def usage(self) -> dict[str, int]:
-        return {"bytes": self.device.allocated_bytes, "shaders": self.device.compiled_shaders}
+        device = self.device
+        staging_bytes = device.allocated_bytes(staging=True)
+        return {"bytes": device.allocated_bytes(), "staging_bytes": staging_bytes, "shaders": device.compiled_shaders}
 
     @contextlib.contextmanager
     def raising(self, kind: type[MLError], doing: str) -> Iterator[None]:

@@ -7,7 +7,7 @@ import functools
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 from mlgraph.backend import Memory
@@ -79,12 +79,12 @@ class Device:
 
     def soon(self, job: Callable[[], Any]) -> Callable[[], Any]:
         """Start a job on another thread, if there may be one. Gives the function that waits for its result."""
-        future: Future[Any] | None = self._pool and self._pool.submit(job)
-        return future.result if future else functools.cache(job)
+        return self._pool.submit(job).result if self._pool else functools.cache(job)
 
-    @property
-    def allocated_bytes(self) -> int:
-        return sum(buffer.size for buffer in list(self._buffers))
+    def allocated_bytes(self, *, staging: bool = False) -> int:
+        """In the device's own memory, or else in the host's memory through which data crosses."""
+        mappable = _USAGE.MAP_READ | _USAGE.MAP_WRITE
+        return sum(buffer.size for buffer in list(self._buffers) if bool(buffer.usage & mappable) == staging)
 
     def buffer(self, nbytes: int, usage: int = STORAGE) -> Any:
         """A buffer of zeros, padded so that a vector access to its last element stays inside."""
@@ -94,7 +94,7 @@ class Device:
         except wgpu.GPUError as error:
             if is_loss(error):
                 raise
-            held = self.allocated_bytes
+            held = self.allocated_bytes()
             raise UnknownError(f"out of device memory: no room for {size} bytes beside the {held} in use") from error
         self._buffers.add(buffer)
         return buffer

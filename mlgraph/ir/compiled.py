@@ -14,7 +14,9 @@ _OPERATIONS = {"//": "({}) // ({})", "%": "({}) % ({})", "min": "min({}, {})", "
 
 def compiled(expressions: Iterable[Dim]) -> Formulas:
     """The function from sizes to the expressions' values. It computes each shared part once."""
-    lines, names, locals_ = ["def evaluate(sizes):"], [], dict[Atom, str]()
+    lines = ["def evaluate(sizes):"]
+    names: list[str] = []
+    locals_: dict[Atom, str] = {}
 
     def of_atom(atom: Atom) -> str:
         if atom not in locals_:

@@ -68,7 +68,7 @@ class Evaluator:
             if not isinstance(node, nodes.Reindex) or (node.padding is not None and any(node.padding.bits)):
                 return None
             conditions += node.view.valid_at(index)
-            node, index = node.inputs[0], node.view.at(index)
+            index, node = node.view.at(index), node.inputs[0]
         stored = self._stored[node]
         return self._buffers[stored.holder], stored.offset(index), conditions
 

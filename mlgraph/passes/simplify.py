@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from mlgraph.ir import build, functions, nodes
+from mlgraph.ir import build, dims, functions, nodes
 from mlgraph.ir.graph import Graph, walk
 from mlgraph.ir.nodes import Fill, Map, Node, Scalar
 
@@ -48,15 +48,15 @@ def _simplify_map(node: Map) -> Node | None:
 
 def _gather_as_view(node: nodes.Gather) -> Node | None:
     source, *positions = node.inputs
-    numbers = [_number(x) for x in positions]
-    if None in numbers or not source.is_static:
+    numbers = [int(number) for x in positions if (number := _number(x)) is not None]
+    if len(numbers) < len(positions) or not source.is_static:
         return None
     taken = iter(numbers)
     index = [
-        min(max(next(taken), 0), size - 1) if i is None else i
+        dims.minimum(max(next(taken), 0), size - 1) if i is None else i
         for i, size in zip(node.lookup, source.shape, strict=True)
-    ]  # type: ignore[type-var]
-    return build.reindex(source, node.shape, lambda *_: index)  # type: ignore[arg-type, return-value]
+    ]
+    return build.reindex(source, node.shape, lambda *_: index)
 
 
 def recognise_gelu(graph: Graph) -> Graph:

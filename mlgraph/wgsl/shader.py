@@ -158,7 +158,8 @@ class Shader:
         """A u32 expression, in parentheses if it is a sum."""
         if not isinstance(dim, Expr):
             return f"{dim & 0xFFFFFFFF}u"
-        added, subtracted = [], []
+        added: list[str] = []
+        subtracted: list[str] = []
         for indices, scale in sorted(
             dims.by_index(dim).items(), key=lambda term: (not term[0], [a.key for a in term[0]])
         ):

@@ -152,7 +152,7 @@ def test_memory_goes_with_destroy_with_and_the_last_reference(gpu):
             assert context.usage["bytes"] == 0
     with context:
         context.compute(graph := weighty(context), {"x": np.ones((1, 512), np.float32)})
-    assert context.usage["bytes"] == 0 and graph
+    assert context.usage["bytes"] == context.usage["staging_bytes"] == 0 and graph
 
 
 def resident_bytes():

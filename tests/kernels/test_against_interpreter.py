@@ -178,7 +178,7 @@ def recurrence(b, x):
 
 @case(x=[40], y=[40])
 def sums_that_a_driver_would_cancel(b, x, y):
-    infinite = b.exp(y * 200.0)
+    infinite = b.exp(b.relu(y) * 200.0)
     return (
         (x + 12582912.0) - 12582912.0,
         x - (x + infinite) + infinite,

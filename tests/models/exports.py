@@ -7,6 +7,7 @@ import numpy as np
 from attrs import frozen
 
 from tests.models.inputs import Input, feeds
+from tests.models.networks import positional
 from tests.models.references import Reference, Run, exact_run, onnxruntime_session, relative_error
 
 EXPORTERS = ("torchscript", "dynamo")
@@ -25,7 +26,7 @@ class Export:
         import torch
 
         torch.manual_seed(0)
-        module = _positional(self.network(not offline), list(self.inputs), self.outputs)
+        module = positional(self.network(not offline), list(self.inputs), self.outputs)
         inputs = [feeds(self.inputs, sizes) for sizes in self.sizes]
         path = f"{stem}.onnx"
         if self.is_half:
@@ -48,23 +49,6 @@ class Export:
         names = {"input_names": list(self.inputs), "output_names": outputs}
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             torch.onnx.export(module, _tensors(module, example), path, verbose=False, **names, **options)
-
-
-def _positional(network, inputs, outputs):
-    import torch
-
-    class Positional(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.network = network
-
-        def forward(self, *tensors):
-            results = self.network(**dict(zip(inputs, tensors, strict=True)))
-            return tuple(results[name] for name in outputs)
-
-    if hasattr(network.config, "use_cache"):
-        network.config.use_cache = False
-    return Positional().eval()
 
 
 def _tensors(module, arrays):

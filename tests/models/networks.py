@@ -4,7 +4,7 @@ The libraries take seconds to import, so each is imported where it is used.
 """
 
 
-def _transformer(kind, repository=None, **settings):
+def transformer(kind, repository=None, **settings):
     """From the hub or, with no repository, from the class's default configuration and `settings`."""
     import transformers
 
@@ -12,6 +12,24 @@ def _transformer(kind, repository=None, **settings):
     if repository:
         return network.from_pretrained(repository, dtype="float32")
     return _unsettled(network(network.config_class(**settings)))
+
+
+def positional(network, inputs, outputs):
+    """A module that takes the named inputs in order, and gives the named outputs."""
+    import torch
+
+    class Positional(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = network
+
+        def forward(self, *tensors):
+            results = self.network(**dict(zip(inputs, tensors, strict=True)))
+            return tuple(results[name] for name in outputs)
+
+    if hasattr(network.config, "use_cache"):
+        network.config.use_cache = False
+    return Positional().eval()
 
 
 def _unsettled(network):
@@ -30,11 +48,11 @@ def _unsettled(network):
 
 
 def resnet50(trained):
-    return _transformer("ResNetForImageClassification", trained and "microsoft/resnet-50", num_labels=1000)
+    return transformer("ResNetForImageClassification", trained and "microsoft/resnet-50", num_labels=1000)
 
 
 def vit(trained):
-    return _transformer("ViTForImageClassification", trained and "google/vit-base-patch16-224", num_labels=1000)
+    return transformer("ViTForImageClassification", trained and "google/vit-base-patch16-224", num_labels=1000)
 
 
 def detr(trained):
@@ -43,7 +61,7 @@ def detr(trained):
 
     backbone = transformers.ResNetConfig(out_features=["stage4"])
     if not trained:
-        return _transformer("DetrForObjectDetection", backbone_config=backbone, num_labels=91)
+        return transformer("DetrForObjectDetection", backbone_config=backbone, num_labels=91)
     renaming = {
         "model.conv1": "model.embedder.embedder.convolution",
         "model.bn1": "model.embedder.embedder.normalization",
@@ -61,27 +79,27 @@ def detr(trained):
 
 
 def whisper(trained):
-    return _transformer("WhisperForConditionalGeneration", trained and "openai/whisper-tiny")
+    return transformer("WhisperForConditionalGeneration", trained and "openai/whisper-tiny")
 
 
 def t5(trained):
-    return _transformer("T5ForConditionalGeneration", trained and "google-t5/t5-small")
+    return transformer("T5ForConditionalGeneration", trained and "google-t5/t5-small")
 
 
 def distilgpt2(trained):
-    return _transformer("GPT2LMHeadModel", trained and "distilbert/distilgpt2", n_layer=6)
+    return transformer("GPT2LMHeadModel", trained and "distilbert/distilgpt2", n_layer=6)
 
 
 def smollm2(trained):
     sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
     settings = {"vocab_size": 49152, "num_hidden_layers": 30, "tie_word_embeddings": True, **sizes}
-    return _with_past(_transformer("LlamaForCausalLM", trained and "HuggingFaceTB/SmolLM2-135M-Instruct", **settings))
+    return _with_past(transformer("LlamaForCausalLM", trained and "HuggingFaceTB/SmolLM2-135M-Instruct", **settings))
 
 
 def llama_small(_):
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
     return _with_past(
-        _transformer("LlamaForCausalLM", vocab_size=256, num_hidden_layers=2, initializer_range=0.2, **sizes)
+        transformer("LlamaForCausalLM", vocab_size=256, num_hidden_layers=2, initializer_range=0.2, **sizes)
     )
 
 
@@ -104,17 +122,17 @@ def _with_past(network):
 
 
 def sam_encoder(_):
-    return _transformer("SamVisionModel", initializer_range=0.02)
+    return transformer("SamVisionModel", initializer_range=0.02)
 
 
 def sam(_):
-    return _transformer("SamModel")
+    return transformer("SamModel")
 
 
 def sd_text_encoder(_):
     # This end token makes it pool with ArgMax.
     settings = {"hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12, "eos_token_id": 2}
-    return _transformer("CLIPTextModel", **settings)
+    return transformer("CLIPTextModel", **settings)
 
 
 def sd_vae_decoder(_):

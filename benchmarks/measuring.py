@@ -1,0 +1,108 @@
+"""One workload on one engine. Each of these is meant to have a process to itself."""
+
+from __future__ import annotations
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import engines
+from benchmarks.models import MODELS
+from benchmarks.streams import STREAMS
+
+_SECONDS = 1.0
+_MATMUL_SIDE = 4096
+
+
+class Result(NamedTuple):
+    # Calls a second or, for a stream, its own unit.
+    rate: float
+    # Against PyTorch in float32 or, for a stream, against ONNX Runtime's CPU provider; in relative norm.
+    error: float
+    cold_seconds: float | None = None
+    host_bytes: int | None = None
+    device_bytes: int | None = None
+
+
+def make(name: str, path: Path) -> None:
+    (MODELS[name].make if name in MODELS else STREAMS[name].make)(path)
+
+
+def measure(name: str, engine: str, path: Path) -> Result:
+    return (_measure_model if name in MODELS else _measure_stream)(name, engine, path)
+
+
+def _measure_model(name: str, engine: str, path: Path) -> Result:
+    model, expected = MODELS[name], np.load(path.with_suffix(".npy"))
+    feeds = [model.feeds(seed) for seed in (0, 1)]
+    start = time.perf_counter()
+    if engine == "torch":
+        session, run = model.in_pytorch(half=model.is_half)
+    else:
+        session = engines.open_session(engine, path)
+        run = engines.runner(session, engine, feeds[0], [expected.astype(np.float16 if model.is_half else np.float32)])
+    run(feeds[1])
+    cold = time.perf_counter() - start
+    rate = 1 / _median_seconds(lambda turn: run(feeds[turn % 2]))
+    error = _error(run(feeds[0])[0], expected)
+    if engine == "torch":
+        return Result(rate, error)
+    return Result(
+        rate, error, cold, _peak_host_bytes(), session.context.usage["bytes"] if engine == "mlgraph" else None
+    )
+
+
+def _measure_stream(name: str, engine: str, path: Path) -> Result:
+    stream = STREAMS[name]
+    session = engines.open_session(engine, path)
+    rate = stream.measure(session, engine)
+    expected = stream.sample(engines.open_session("ort-cpu", path), "ort-cpu")
+    return Result(rate, _error(stream.sample(session, engine), expected))
+
+
+def matmul_flops() -> float:
+    """The rate of a large float32 product through the builder, on tensors that stay on the device."""
+    import mlgraph
+
+    context, shape = mlgraph.create_context(), [_MATMUL_SIDE] * 2
+    builder = mlgraph.MLGraphBuilder(context)
+    a, b = (builder.input(name, data_type="float32", shape=shape) for name in "ab")
+    graph = builder.build({"c": a @ b})
+    tensors = {name: context.create_tensor(data_type="float32", shape=shape, writable=True) for name in "abc"}
+    for seed, name in enumerate("ab"):
+        context.write_tensor(tensors[name], np.random.default_rng(seed).standard_normal(shape, np.float32))
+    marker = context.create_tensor(data_type="uint8", shape=[1], readable=True)
+
+    def multiply(_: int) -> None:
+        context.dispatch(graph, {"a": tensors["a"], "b": tensors["b"]}, {"c": tensors["c"]})
+        context.read_tensor(marker)
+
+    return 2 * _MATMUL_SIDE**3 / _median_seconds(multiply)
+
+
+def _median_seconds(action: Callable[[int], object]) -> float:
+    """Of the later half of the calls: an idle GPU takes a moment to reach its full clock rate."""
+    times: list[float] = []
+    while len(times) < 6 or sum(times) < _SECONDS:
+        start = time.perf_counter()
+        action(len(times))
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[len(times) // 2 :])
+
+
+def _error(actual: np.ndarray, expected: np.ndarray) -> float:
+    if actual.shape != expected.shape:
+        return float("inf")
+    return float(np.linalg.norm(actual.astype(np.float64) - expected) / np.linalg.norm(expected))
+
+
+def _peak_host_bytes() -> int | None:
+    if sys.platform != "linux":
+        return None
+    (line,) = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return 1024 * int(line.split()[1])
