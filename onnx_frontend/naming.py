@@ -36,7 +36,7 @@ def as_declared(value: Value, held: Concrete) -> Concrete:
     return held._replace(axis_names=fitted(value.declared.shape, held.data.shape))
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=64)
 def fitted(declared: Declared | None, shape: tuple[int, ...]) -> Names | None:
     """The names of a shape's axes, if it fits the declared one."""
     if declared is None or len(declared) != len(shape):
