@@ -155,7 +155,7 @@ class MLContext(EitherSpelling):
             return self._adopt(MLTensor(self, dtype, sizes, memory, readable=True, writable=True))
 
     def buffer_of(self, tensor: MLTensor) -> Any:
-        """The wgpu buffer that holds a tensor's data. It lasts while either is referred to, and is not to be destroyed."""
+        """The wgpu buffer that holds a tensor's data. It lasts while either is referred to; do not destroy it."""
         with self._backend.lock:
             return self._backend.lend(self._checked_memory(tensor, "buffer_of: the tensor"))
 

@@ -53,7 +53,8 @@ class _Reduction:
         if writer.target.is_software:
             self._team, self._teams = 1, 8 if isinstance(rows, int) and rows <= 1024 else 32
         else:
-            chunks = guards.bucket(self._chunks, (128, 1024))
+            # One team serves all named lengths that a decoder is likely to meet, so that it never waits for a compiler.
+            chunks = self._chunks if isinstance(self._chunks, int) else 128 if guards.decide(length <= 4096) else 1024
             enough = writer.target.cores * 1024 // guards.bucket(self._row_chunks, (1024,))
             # Enough to read whole cache lines, but so few that each has several loads in flight.
             least = 1 if self._is_across else min(max(chunks // 6, 8), 32)

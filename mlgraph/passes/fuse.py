@@ -106,9 +106,9 @@ class _Fusion:
     def _is_worth_inlining(self, node: Node, uses: list[_Use]) -> bool:
         if not isinstance(node, _INLINABLE) or _is_anchor(node) or not uses:
             return False
-        if node in self._traits.light and len(uses) <= _MAX_COPIES:
-            if node in self._traits.constant or not any(use.is_repeated for use in uses):
-                return True
+        is_light = node in self._traits.light and len(uses) <= _MAX_COPIES
+        if is_light and (node in self._traits.constant or not any(use.is_repeated for use in uses)):
+            return True
         use = uses[0]
         if len(uses) > 1 or use.zone is _Zone.OPERAND:
             return False

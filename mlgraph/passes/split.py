@@ -49,14 +49,13 @@ def _products_behind(logits: Node) -> Iterator[Node]:
     """The products of a head's depth that have an element for each logit."""
     pending, seen = [logits], set()
     while pending:
-        if (node := pending.pop()) in seen or node.count != logits.count:
+        if (node := pending.pop()) in seen or node.count != logits.count or not node.dtype.is_float:
             continue
         seen.add(node)
         if isinstance(node, nodes.Map | nodes.Reindex):
             pending += node.inputs
-        elif isinstance(node, Contract) and node.dtype.is_float:
-            if (dims.product(node.extents[3]) <= tiling.MAX_HEAD_SIZE) is True:
-                yield node
+        elif isinstance(node, Contract) and (dims.product(node.extents[3]) <= tiling.MAX_HEAD_SIZE) is True:
+            yield node
 
 
 def _split_contract(node: Contract, target: Target, guards: Guards) -> Node:

@@ -102,8 +102,9 @@ class Buffer:
         # A vector's components share a memory location, so the array's element is exactly what one store writes.
         element = self._store_width or max(self._load_widths)
         access = "read_write" if self.is_written else "read"
+        array = f"array<{self._type(element)}>"
         lines = [
-            f"@group(0) @binding({first_binding + k}) var<storage, {access}> {self._array(segment)}: array<{self._type(element)}>;"
+            f"@group(0) @binding({first_binding + k}) var<storage, {access}> {self._array(segment)}: {array};"
             for k, segment in enumerate(sorted(self.reached))
         ]
         for width in sorted(self._load_widths):
@@ -113,9 +114,8 @@ class Buffer:
                 value = f"{{array}}[{{i}} / {element}u][{{i}} % {element}u]"
             else:
                 value = "select({array}[{i} / 2u].xy, {array}[{i} / 2u].zw, {i} % 2u == 1u)"
-            lines.append(
-                f"fn load_{self.name}_{width}(i: u32) -> {self._type(width)} {{ {' '.join(self._cases(width, f'return {value};'))} }}"
-            )
+            cases = " ".join(self._cases(width, f"return {value};"))
+            lines.append(f"fn load_{self.name}_{width}(i: u32) -> {self._type(width)} {{ {cases} }}")
         if self.is_written:
             cases = " ".join(self._cases(element, "{array}[{i}] = value; return;"))
             lines.append(
