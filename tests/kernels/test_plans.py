@@ -1,0 +1,80 @@
+"""What graphs become, with no device: dispatch counts, planned bytes and launches."""
+
+import numpy as np
+import pytest
+
+import mlgraph
+from mlgraph.ir.graph import Graph
+from mlgraph.passes import canonicalise
+from mlgraph.passes.target import MAX_WORKGROUPS, Target
+from mlgraph.plan import make_plan
+
+LARGE_GPU = Target(cores=132, workgroup_bytes=48 << 10, segment_bytes=1 << 30, storage_buffers=28)
+
+
+@pytest.fixture
+def b(host):
+    return mlgraph.MLGraphBuilder(host)
+
+
+def planned(output, target=LARGE_GPU, **sizes):
+    return make_plan(canonicalise(Graph({"y": output._node}), True), target, sizes)
+
+
+def kinds(plan):
+    return [dispatch.kernel.kind.split()[0] for dispatch in plan.dispatches]
+
+
+def floats(b, *shape):
+    return b.input(f"x{len(b._inputs)}", data_type="float32", shape=shape)
+
+
+def weights(b, *shape):
+    return b.constant(np.zeros(shape, np.float32))
+
+
+def attend(b, q, k, v):
+    return b.softmax(q @ b.transpose(k, permutation=[0, 1, 3, 2]) * 0.125, 3) @ v
+
+
+def test_a_transformer_layer_is_seven_dispatches_in_little_more_than_its_live_tensors(b):
+    x = floats(b, 32, 128, 768)
+    q, k, v = (
+        b.transpose(b.reshape(x @ weights(b, 768, 768) + weights(b, 768), [32, 128, 12, 64]), permutation=[0, 2, 1, 3])
+        for _ in "qkv"
+    )
+    mixed = b.reshape(b.transpose(attend(b, q, k, v), permutation=[0, 2, 1, 3]), x.shape)
+    x = b.layer_normalization(x + mixed @ weights(b, 768, 768), axes=[2])
+    plan = planned(b.layer_normalization(x + b.gelu(x @ weights(b, 768, 3072)) @ weights(b, 3072, 768), axes=[2]))
+    assert kinds(plan) == ["matmul", "attention", "matmul", "rows", "matmul", "matmul", "rows"]
+    assert sum(plan.working_bytes({})) <= 1.25 * 6 * 32 * 128 * 768 * 4
+
+
+def test_a_residual_block_is_a_dispatch_a_convolution_once_its_input_is_channels_last(b):
+    def convolved(x, channels, side):
+        y = b.conv2d(x, weights(b, channels, x.shape[1], side, side), padding=[side // 2] * 4)
+        return b.batch_normalization(y, weights(b, channels), weights(b, channels))
+
+    x = convolved(floats(b, 32, 3, 56, 56), 256, 3)
+    y = b.relu(x + convolved(b.relu(convolved(b.relu(convolved(x, 64, 1)), 64, 3)), 256, 1))
+    assert kinds(planned(b.reduce_mean(y, axes=[2, 3]))) == ["elementwise", *["matmul"] * 4, "reduction"]
+
+
+def test_a_small_batch_splits_its_depth_over_the_device(b):
+    plan = planned(floats(b, 128, 3072) @ weights(b, 3072, 768))
+    assert kinds(plan) == ["matmul", "elementwise"]
+    assert plan.dispatches[0].kernel.end >= LARGE_GPU.cores
+
+
+def test_one_plan_of_one_dispatch_serves_a_decoders_token_at_any_length(b):
+    plan = planned(attend(b, floats(b, 1, 3, 3, 64), floats(b, 1, 3, "n", 64), floats(b, 1, 3, "n", 64)), n=20)
+    assert kinds(plan) == ["attention"]
+    assert all(plan.guards.hold({"n": n}) for n in (1, 129, 1025, 4096))
+
+
+@pytest.mark.parametrize("target", [Target(), LARGE_GPU])
+def test_long_work_is_cut_short_of_the_watchdog_and_covers_every_workgroup(b, target):
+    plan = planned(floats(b, 8192, 4096) @ floats(b, 4096, 8192), target)
+    launches = [launch for _, launch in plan.in_order(plan.launches({})[0], {})]
+    assert all(x.work <= target.work_per_submission and x.workgroups <= MAX_WORKGROUPS for x in launches)
+    assert sum(x.work for x in launches) >= 2 * 8192 * 4096 * 8192
