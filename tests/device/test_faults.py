@@ -11,7 +11,7 @@ import pytest
 import mlgraph
 
 PRELUDE = """
-import gc, os, signal, sys, threading, time
+import os, signal, sys, threading, time
 import numpy as np, pytest, mlgraph
 
 def doubling(context):
@@ -94,7 +94,6 @@ def test_ctrl_c_ends_a_run_at_any_point_and_the_context_still_works(gpu):
     in_a_process("""
         long_graph, feeds = slow(context)
         context.compute(graph, {"x": np.ones(3000, "f4")})
-        gc.collect()  # Python drops an interruption that lands in a finaliser
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         for run, delay in [
             (lambda: context.compute(long_graph, feeds), 0.02),
@@ -102,9 +101,10 @@ def test_ctrl_c_ends_a_run_at_any_point_and_the_context_still_works(gpu):
               for k in range(1, 200)),
         ]:
             with pytest.raises(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, delay)
-                for _ in range(1000):
+                signal.setitimer(signal.ITIMER_REAL, delay, 5)  # Python drops one that lands in a finaliser
+                while True:
                     run()
+            signal.setitimer(signal.ITIMER_REAL, 0)
             works(context, graph)
     """)
 
