@@ -10,6 +10,7 @@ import os
 from typing import Any
 
 from mlgraph.errors import InvalidStateError, NotSupportedError
+from mlgraph.gpu import type_names
 
 _NAME = os.environ.get("MLGRAPH_WEBGPU", "").strip().lower() or "wgpu"
 if _NAME not in ("wgpu", "dawn"):
@@ -38,6 +39,8 @@ else:
     from wgpu.backends.wgpu_native import _api
     from wgpu.backends.wgpu_native._ffi import ffi, lib
     from wgpu.backends.wgpu_native._mappings import native_flags
+
+    type_names.read_quickly(ffi)
 
 __all__ = ["ffi", "lib", "wgpu"]
 

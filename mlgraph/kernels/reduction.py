@@ -16,7 +16,7 @@ from mlgraph.ir.views import Index
 from mlgraph.kernels.evaluator import interleave
 from mlgraph.kernels.kernel import Writer
 from mlgraph.wgsl import scalar
-from mlgraph.wgsl.types import per_word, value_type
+from mlgraph.wgsl.types import value_type
 
 _MAX_THREADS = 256
 # Elements that a thread handles without a loop.
@@ -44,9 +44,10 @@ class _Reduction:
             not stores_packed_rows and rows != 1 and writer.evaluator.are_neighbours(source, origin, self._index(1, 0))
         )
         access = writer.evaluator.main_access(source, origin)
-        widest = 4 if access is None or self._is_across or group.row_statistics else 4 * per_word(access[1])
+        # With more lanes of packed weights, the threads' reads of the vector that they multiply would lie far apart.
+        is_packed = access is not None and access[1].bits < 32 and not (self._is_across or group.row_statistics)
         run = dims.alignment(rows if self._is_across else length)
-        lanes = next(n for n in (32, 16, 8, 4, 2, 1) if n <= widest and run % n == 0)
+        lanes = next(n for n in (8, 4, 2, 1) if run % n == 0 and (n < 8 or is_packed))
         self._row_lanes, self._column_lanes = (lanes, 1) if self._is_across else (1, lanes)
         self._row_chunks, self._chunks = rows // self._row_lanes, length // self._column_lanes
 
@@ -58,7 +59,7 @@ class _Reduction:
             enough = writer.target.cores * 1024 // guards.bucket(self._row_chunks, (1024,))
             # Enough to read whole cache lines, but so few that each has several loads in flight.
             least = 1 if self._is_across else min(max(chunks // 6, 8), 32)
-            wanted = min(max(enough, least, chunks // 256), chunks if lanes > 4 else chunks // 2)
+            wanted = min(max(enough, least, chunks // 256), chunks // 2)
             self._team = min(1 << max(wanted - 1, 0).bit_length(), 64 if self._is_across else _MAX_THREADS)
             self._teams = max((_MAX_THREADS if self._is_across else 128) // self._team, 1)
 

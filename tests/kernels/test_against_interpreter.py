@@ -219,6 +219,10 @@ SEGMENTED = {"matmul_aligned", "reductions_int64", "larger_than_a_segment", "sel
     ("profile", "name"), [(p, name) for p in PROFILES for name in CASES if name in SEGMENTED or "segments" not in p]
 )
 def test_kernels_agree_with_the_interpreter(gpu, host, profile, name):
+    check(host, profile, name)
+
+
+def check(host, profile, name):
     expected = run(host, name)
     for key, actual in run(context_like(profile), name).items():
         assert (actual.dtype, actual.shape) == (expected[key].dtype, expected[key].shape)
