@@ -71,8 +71,11 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     paths = {name: options.folder / f"{name}.onnx" for name in options.names if name != "matmul"}
     with _processes(options.jobs) as pool:
-        missing = [name for name, path in paths.items() if not path.exists()]
-        list(pool.map(measuring.make, missing, map(paths.get, missing)))
+        making = {name: pool.submit(measuring.make, name, path) for name, path in paths.items() if not path.exists()}
+    for name, made in making.items():
+        if made.exception() is not None:
+            print(f"{name:18}could not be made: {made.exception()!r:.200}")
+            paths.pop(name).unlink(missing_ok=True)
 
     results: dict[str, dict[str, Result]] = {name: {} for name in paths}
     for engine in options.engines:

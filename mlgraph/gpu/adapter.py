@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,9 +16,20 @@ _BY_PERFORMANCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 
 def all_adapters() -> Iterator[Any]:
     """Fastest first. Starting OpenGL is slow, so it waits until the GPUs of modern interfaces have been passed over."""
-    modern = _fastest_first(api.adapters(opengl=False))
+    modern = _fastest_first(_listed(opengl=False))
     yield from (adapter for adapter in modern if not is_software(adapter))
-    yield from _fastest_first([*filter(is_software, modern), *api.adapters(opengl=True)])
+    yield from _fastest_first([*filter(is_software, modern), *_listed(opengl=True)])
+
+
+def _listed(*, opengl: bool) -> list[Any]:
+    """Mesa looks for a Wayland display, whose library prints an error if it has no folder to look in."""
+    if sys.platform != "linux" or "XDG_RUNTIME_DIR" in os.environ:
+        return api.adapters(opengl=opengl)
+    os.environ["XDG_RUNTIME_DIR"] = "/nonexistent"
+    try:
+        return api.adapters(opengl=opengl)
+    finally:
+        os.environ.pop("XDG_RUNTIME_DIR", None)
 
 
 def _fastest_first(adapters: list[Any]) -> list[Any]:
