@@ -11,11 +11,12 @@ import numpy as np
 def fastembed():
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
-    from huggingface_hub.constants import HF_HUB_CACHE
+    from huggingface_hub import cached_assets_path
 
     name = "Xenova/all-MiniLM-L6-v2"
     TextEmbedding.add_custom_model(name, PoolingType.MEAN, normalization=True, sources=ModelSource(hf=name), dim=384)
-    model = TextEmbedding(name, cache_dir=HF_HUB_CACHE)
+    # Not the hub's own cache, in which fastembed takes the few files that other tests fetched for the whole model.
+    model = TextEmbedding(name, cache_dir=str(cached_assets_path("mlgraph", "fastembed")))
     texts = ["Hello.", "A shader is a small program.", "Où est la gare ?", "", "The quick brown fox jumps. " * 4]
     return [*model.embed(texts, batch_size=2), *model.query_embed("What is a shader?")], model.model.model
 
