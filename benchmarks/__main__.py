@@ -32,7 +32,7 @@ def _applies(engine: str, name: str) -> bool:
 
 
 def _is_right(name: str, result: Result) -> bool:
-    """float16 rounds at every layer, and ONNX Runtime's 4-bit kernels round their activations to 8 bits."""
+    """float16 rounds at every layer, and the reference for 4-bit weights rounds its activations to 8 bits."""
     is_rounded = MODELS[name].is_half if name in MODELS else STREAMS[name].is_quantised
     return result.error < (0.1 if is_rounded else 1e-4)
 

@@ -14,7 +14,8 @@ def chart(title: str, speedups: Mapping[str, Mapping[str, float]]) -> str:
     """`speedups` has, for each workload, each engine's speed as a multiple of the baseline's."""
     scale = (_WIDTH - _LEFT - _RIGHT) / max(1, *(x for row in speedups.values() for x in row.values()))
     parts = [_text(12, 22, title, 'font-weight="bold"')]
-    for position, (engine, label) in enumerate(_LABELS.items()):
+    labels = {engine: label for engine, label in _LABELS.items() if any(engine in row for row in speedups.values())}
+    for position, (engine, label) in enumerate(labels.items()):
         parts += [_bar(_LEFT + 160 * position, 34, _BAR, engine), _text(_LEFT + 160 * position + 18, 45, label)]
     y = _TOP
     for workload, row in speedups.items():

@@ -44,6 +44,8 @@ class Model(NamedTuple):
 
         module, run = self.in_pytorch(half=False)
         np.save(path.with_suffix(".npy"), run(self.feeds(0))[0])
+        # Exported as it comes, attention has a node that ONNX Runtime's WebGPU provider leaves to the CPU.
+        module.network.set_attn_implementation("eager")
         device = next(module.parameters()).device
         example = tuple(torch.from_numpy(x).to(device) for x in self.feeds(0).values())
         with torch.no_grad():

@@ -136,7 +136,7 @@ def define_store(writer: Writer, result: Matrices, spans: Sequence[Bounds]) -> N
             else:
                 for lane, value in enumerate(values):
                     with shader.only_if(quad * 4 + lane < columns):
-                        writer.output.store(offset + lane, [value], width=1)
+                        writer.output.store(offset + lane, [value])
 
 
 def _quad(index: Sequence[Dim], axis: int) -> list[Index]:

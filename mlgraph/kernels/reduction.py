@@ -7,6 +7,7 @@ contiguous in the largest tensor read. A short row is unrolled, so it is loaded 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 from mlgraph.ir import dims, functions, views
@@ -85,19 +86,21 @@ class _Reduction:
                 for indices, inside in self._visit():
                     values = writer.root_values(indices)
                     with shader.only_if(exists, inside):
-                        self._store([views.flatten(index, writer.group.space) for index in indices], values)
+                        self._store_in_rows(indices, values)
             else:
                 with shader.only_if(exists, dims.equal(self._member, 0)):
-                    self._store(
-                        self._rows, writer.root_values([views.unflatten(row, self._kept) for row in self._rows])
-                    )
+                    results = writer.root_values([views.unflatten(row, self._kept) for row in self._rows])
+                    writer.output.store(first_row, results)
 
-    def _store(self, offsets: Sequence[Dim], values: Sequence[str]) -> None:
-        if all(offset - offsets[0] == lane for lane, offset in enumerate(offsets)):
-            self._writer.output.store(offsets[0], values)
+    def _store_in_rows(self, indices: Sequence[Index], values: Sequence[str]) -> None:
+        """As vectors if all chunks lie within the last axes, where a row, or else a run of rows, is contiguous."""
+        space, output = self._writer.group.space, self._writer.output
+        last = itertools.takewhile(lambda axis: (axis in self._axes) != self._is_across, reversed(range(len(space))))
+        if dims.alignment(dims.product(space[axis] for axis in last)) % len(values) == 0:
+            output.store(views.flatten(indices[0], space), values)
         else:
-            for offset, value in zip(offsets, values, strict=True):
-                self._writer.output.store(offset, [value], width=1)
+            for index, value in zip(indices, values, strict=True):
+                output.store(views.flatten(index, space), [value])
 
     def _visit(self) -> Iterator[tuple[list[Index], Truth]]:
         """The indices of each chunk that this thread handles, and whether the chunk is inside the row."""

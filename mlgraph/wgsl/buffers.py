@@ -56,14 +56,15 @@ class Buffer:
         positions = [p if isinstance(p := offset % per_word, int) else shader.index(p) for offset in offsets]
         return [shader.let(types.unpack(dtype, word, p), self.name) for word, p in zip(words, positions, strict=True)]
 
-    def store(self, offset: Dim, values: Sequence[str], width: int = 4) -> None:
-        """Store neighbouring elements, which must fill whole words, at most `width` words at a time.
+    def store(self, offset: Dim, values: Sequence[str]) -> None:
+        """Store neighbouring elements, which must fill whole words.
 
         The first store settles how wide all of the shader's are.
         """
         words = types.pack(self.dtype, values)
         first = offset * 2 if self.dtype.bits == 64 else offset // types.per_word(self.dtype)
-        width = next(n for n in (4, 2, 1) if n <= width and len(words) % n == 0 and dims.alignment(first) % n == 0)
+        width = next(n for n in (4, 2, 1) if len(words) % n == 0 and dims.alignment(first) % n == 0)
+        assert width >= self._store_width, "a narrower store would overwrite its neighbours"
         self._store_width = width = self._store_width or width
         for start in range(0, len(words), width):
             self._reach(first + start)

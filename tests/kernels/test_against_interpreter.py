@@ -176,6 +176,12 @@ def recurrence(b, x):
     return b.ext.repeat(b.constant(np.zeros((2, 6), np.float32)), x.shape[0], advance)
 
 
+@case(x=[5, 2, 130, 6], y=[2, 40, 6], z=[3, 1, 8, 1])
+def rows_that_are_not_contiguous(b, x, y, z):
+    pairs = (x, [1, 3]), (y, [1]), (z, [2])
+    return tuple(v + b.reduce_mean(v, axes=axes, keep_dimensions=True) for v, axes in pairs)
+
+
 @case(x=[40], y=[40])
 def sums_that_a_driver_would_cancel(b, x, y):
     infinite = b.exp(b.relu(y) * 200.0)
