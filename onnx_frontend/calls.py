@@ -10,10 +10,11 @@ import numpy as np
 import onnx
 
 from mlgraph import Dim, Expr, Guards, MLError, MLGraphBuilder, MLOperand, Weights
-from onnx_frontend import signatures, types
+from onnx_frontend import types
 from onnx_frontend.errors import ModelError, UnsupportedError
+from onnx_frontend.loading import signatures
+from onnx_frontend.loading.parsing import plain_attribute
 from onnx_frontend.model import Graph, Node, Value
-from onnx_frontend.parsing import plain_attribute
 from onnx_frontend.registry import schema_of
 from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Concrete, Operands, Symbolic, Tensor, Tensors, Typed

@@ -8,14 +8,14 @@ from typing import Any, NoReturn
 from mlgraph import Guards, MLGraphBuilder, MLOperand, Weights, concrete, equal
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.engine import check_complete, check_names
 from onnx_frontend.errors import InvalidArgument, ModelError, UnsupportedError
-from onnx_frontend.functions import Functions
-from onnx_frontend.known import Knowledge, SparingGuards
-from onnx_frontend.loading import Source, load
+from onnx_frontend.loading.functions import Functions
+from onnx_frontend.loading.reading import Source, load
 from onnx_frontend.model import Node, Value
-from onnx_frontend.segments import Block, Position
-from onnx_frontend.translating import Translator
+from onnx_frontend.running.engine import check_complete, check_names
+from onnx_frontend.tracing.known import Knowledge, SparingGuards
+from onnx_frontend.tracing.segments import Block, Position
+from onnx_frontend.tracing.translating import Translator
 from onnx_frontend.values import Operands, Symbolic, Tensor, Typed
 
 

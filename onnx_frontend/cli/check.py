@@ -14,13 +14,13 @@ import onnx
 import typer
 
 import mlgraph
-from onnx_frontend import loading
 from onnx_frontend.cli import destinations, files, inputs, parts, terminal
 from onnx_frontend.cli.comparison import TOLERANCES, Difference, compare
 from onnx_frontend.cli.diagnosis import Diagnosis, Finding, name_of, run_and_compare
 from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
 from onnx_frontend.cli.references import Reference
 from onnx_frontend.cli.status import PeerError, Status, UsageError
+from onnx_frontend.loading import reading
 from onnx_frontend.model import Graph
 
 _DATA_FOLDER = "test_data_set_0"
@@ -60,7 +60,7 @@ def check(
     destinations.check_destination(save, model)
     reference = reference or (Reference.ONNXRUNTIME if Reference.ONNXRUNTIME.is_installed else Reference.ONNX)
     with terminal.working("Loading"):
-        graph = loading.load(model).graph
+        graph = reading.load(model).graph
     feeds = inputs.gather(graph, given)
     names, is_random = [value.name for value in graph.outputs], any(parts.is_random(x.proto) for x in graph.nodes)
     tolerance = _half_precision_tolerance(graph) if tolerance is None else tolerance

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from onnx_frontend import feeds, types
+from onnx_frontend import types
 from onnx_frontend.cli import files, pictures, terminal
 from onnx_frontend.cli.conversion import converted
 from onnx_frontend.cli.files import Data
 from onnx_frontend.cli.options import Inputs
 from onnx_frontend.cli.status import UsageError
 from onnx_frontend.model import Graph, Value, ValueType
+from onnx_frontend.running import feeds
 
 _MAX_RANDOM_ITEMS = 2**31
 _LITERAL = re.compile(r"\s*(\[.*|true|false|NaN|-?Infinity|[-+.\d][-+.,\deE\s]*)", re.DOTALL)

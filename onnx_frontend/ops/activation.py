@@ -10,8 +10,8 @@ import numpy as np
 
 from mlgraph import MLGraphBuilder, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import without_schema
-from onnx_frontend.operands import fractional, scalar_input, shaped, widened
+from onnx_frontend.ops.contrib import without_schema
+from onnx_frontend.ops.operands import fractional, scalar_input, shaped, widened
 from onnx_frontend.registry import translation
 
 Activation = Callable[[MLOperand], MLOperand]

@@ -12,7 +12,7 @@ import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import check_range, filled, masked, move_axis, ramp, ranked, replaced, resized, shaped
+from onnx_frontend.ops.operands import check_range, filled, masked, move_axis, ramp, ranked, replaced, resized, shaped
 from onnx_frontend.registry import translation
 
 _SWAP_HEADS_AND_TOKENS = (0, 2, 1, 3)

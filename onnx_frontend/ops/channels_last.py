@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft, refuse_attributes
-from onnx_frontend.operands import along, biased_along, channels_first, move_axis, ranked, shaped
+from onnx_frontend.ops.contrib import microsoft, refuse_attributes
 from onnx_frontend.ops.convolution import conv
 from onnx_frontend.ops.normalization import normalized_groups
+from onnx_frontend.ops.operands import along, biased_along, channels_first, move_axis, ranked, shaped
 from onnx_frontend.ops.pooling import max_pool
 
 

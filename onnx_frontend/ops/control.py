@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from mlgraph import MLOperand
-from onnx_frontend import naming, types
+from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, Inline, NodeCall
 from onnx_frontend.model import Graph, Value
 from onnx_frontend.registry import control_flow, on_sequence, translation
+from onnx_frontend.tracing import naming
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Concrete, Tensor
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import mlgraph
 from mlgraph import Dim, MLOperand, Sliding
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import biased_along, filled, narrow, ranked, shaped
+from onnx_frontend.ops.operands import biased_along, filled, narrow, ranked, shaped
 from onnx_frontend.ops.windows import leading_share, padding, per_axis, slidings, steps
 from onnx_frontend.registry import translation
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mlgraph
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import filled, masked, ramp, ranked, replaced, shaped, widened
+from onnx_frontend.ops.operands import filled, masked, ramp, ranked, replaced, shaped, widened
 from onnx_frontend.registry import translation
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import fractional, is_float, widened
+from onnx_frontend.ops.operands import fractional, is_float, widened
 from onnx_frontend.registry import translation
 
 # The operators that are one of `builder.ext.apply`'s functions.

@@ -6,8 +6,8 @@ import numpy as np
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import without_schema
-from onnx_frontend.operands import along, ranked, widened
+from onnx_frontend.ops.contrib import without_schema
+from onnx_frontend.ops.operands import along, ranked, widened
 from onnx_frontend.ops.slicing import sliced
 from onnx_frontend.ops.windows import per_axis
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft
-from onnx_frontend.operands import as_matrices, biased_along, move_axis, ranked, shaped
 from onnx_frontend.ops.activation import named_activation, tanh_gelu
+from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.convolution import conv
 from onnx_frontend.ops.matrix import gemm, oriented
+from onnx_frontend.ops.operands import as_matrices, biased_along, move_axis, ranked, shaped
 
 
 @microsoft("FusedConv")

@@ -7,8 +7,8 @@ import numpy as np
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import check_range, narrow, ramp, ranked, replaced, shaped
 from onnx_frontend.ops.indices import positions, require_inside
+from onnx_frontend.ops.operands import check_range, narrow, ramp, ranked, replaced, shaped
 from onnx_frontend.registry import translation
 from onnx_frontend.types import Array
 

@@ -8,8 +8,8 @@ from typing import Any
 from mlgraph import Expr, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft
-from onnx_frontend.operands import is_float, narrow, ranked, replaced, scalar_input, shaped, widened
+from onnx_frontend.ops.contrib import microsoft
+from onnx_frontend.ops.operands import is_float, narrow, ranked, replaced, scalar_input, shaped, widened
 from onnx_frontend.ops.shape import sizes
 from onnx_frontend.registry import translation
 from onnx_frontend.types import ElementType

@@ -10,7 +10,7 @@ import numpy as np
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import filled, narrow, shaped
+from onnx_frontend.ops.operands import filled, narrow, shaped
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 

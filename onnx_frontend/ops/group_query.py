@@ -5,9 +5,20 @@ from __future__ import annotations
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft, refuse_attributes
-from onnx_frontend.operands import check_range, filled, masked, narrow, ramp, ranked, replaced, resized, shaped, single
 from onnx_frontend.ops.attention import attend, lookahead, merge_heads, per_batch, split_heads
+from onnx_frontend.ops.contrib import microsoft, refuse_attributes
+from onnx_frontend.ops.operands import (
+    check_range,
+    filled,
+    masked,
+    narrow,
+    ramp,
+    ranked,
+    replaced,
+    resized,
+    shaped,
+    single,
+)
 from onnx_frontend.ops.rotary import angles_at, rotate
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import as_matrices, is_float, move_axis, ranked, shaped
+from onnx_frontend.ops.operands import as_matrices, is_float, move_axis, ranked, shaped
 from onnx_frontend.registry import translation
 
 

@@ -9,8 +9,8 @@ import mlgraph
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import without_schema
-from onnx_frontend.operands import along, biased, ranked, replaced, shaped, widened
+from onnx_frontend.ops.contrib import without_schema
+from onnx_frontend.ops.operands import along, biased, ranked, replaced, shaped, widened
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 

@@ -7,9 +7,10 @@ import weakref
 
 from mlgraph import Dim, MLOperand, Weights
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft, refuse_attributes
 from onnx_frontend.model import Value
-from onnx_frontend.operands import (
+from onnx_frontend.ops.contrib import microsoft, refuse_attributes
+from onnx_frontend.ops.indices import positions
+from onnx_frontend.ops.operands import (
     as_matrices,
     biased_along,
     check_range,
@@ -19,7 +20,6 @@ from onnx_frontend.operands import (
     replaced,
     shaped,
 )
-from onnx_frontend.ops.indices import positions
 from onnx_frontend.ops.quantization import dequantize, in_blocks
 
 # Graphs share an upload only if they use the same Weights object, so every trace must get the same one.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import mlgraph
 from mlgraph import Dim, MLOperand, Sliding
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import check_range, ranked, replaced, shaped, widened
+from onnx_frontend.ops.operands import check_range, ranked, replaced, shaped, widened
 from onnx_frontend.ops.windows import per_axis, slidings
 from onnx_frontend.registry import translation
 

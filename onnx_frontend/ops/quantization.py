@@ -9,8 +9,8 @@ import ml_dtypes
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft
-from onnx_frontend.operands import along, filled, masked, replaced, shaped, widened
+from onnx_frontend.ops.contrib import microsoft
+from onnx_frontend.ops.operands import along, filled, masked, replaced, shaped, widened
 from onnx_frontend.registry import translation
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Typed

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft
-from onnx_frontend.operands import along, as_matrices, biased, channels_first, filled, ranked, shaped, widened
+from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.convolution import convolve, with_bias
 from onnx_frontend.ops.matrix import oriented
+from onnx_frontend.ops.operands import along, as_matrices, biased, channels_first, filled, ranked, shaped, widened
 from onnx_frontend.ops.quantization import (
     is_single,
     output_levels,

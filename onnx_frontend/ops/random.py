@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import narrow, ranked, scalar_input, widened
 from onnx_frontend.ops.generators import chosen_type
+from onnx_frontend.ops.operands import narrow, ranked, scalar_input, widened
 from onnx_frontend.registry import translation
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Typed

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft
-from onnx_frontend.operands import biased, check_range, masked, move_axis, narrow, ramp, ranked, shaped
 from onnx_frontend.ops.activation import Activation, named_activation
+from onnx_frontend.ops.contrib import microsoft
+from onnx_frontend.ops.operands import biased, check_range, masked, move_axis, narrow, ramp, ranked, shaped
 from onnx_frontend.ops.quantization import dequantize
 from onnx_frontend.registry import translation
 

@@ -7,7 +7,7 @@ import math
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import fractional, narrow, replaced, widened
+from onnx_frontend.ops.operands import fractional, narrow, replaced, widened
 from onnx_frontend.ops.shape import listed_axes
 from onnx_frontend.registry import translation
 

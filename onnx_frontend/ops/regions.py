@@ -17,7 +17,7 @@ import attrs
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import Inline, NodeCall
 from onnx_frontend.model import Graph, Node, Value
-from onnx_frontend.operands import check_range, filled, masked, narrow, ramp, ranked, shaped, widened
+from onnx_frontend.ops.operands import check_range, filled, masked, narrow, ramp, ranked, shaped, widened
 from onnx_frontend.ops.sampling import taps, weighted_corners
 from onnx_frontend.ops.windows import per_axis
 from onnx_frontend.registry import translation

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft
-from onnx_frontend.operands import channels_first
 from onnx_frontend.ops import pooling
+from onnx_frontend.ops.contrib import microsoft
+from onnx_frontend.ops.operands import channels_first
 from onnx_frontend.ops.quantization import (
     dequantize,
     output_levels,

@@ -15,7 +15,7 @@ import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import filled, is_float, masked, narrow, ramp, replaced, shaped, widened
+from onnx_frontend.ops.operands import filled, is_float, masked, narrow, ramp, replaced, shaped, widened
 from onnx_frontend.registry import translation
 
 _TRANSFORMS = (

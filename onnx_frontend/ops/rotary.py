@@ -7,9 +7,9 @@ import math
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft, refuse_attributes
-from onnx_frontend.operands import check_range, narrow, ramp, ranked, shaped
 from onnx_frontend.ops.attention import merge_heads, split_heads
+from onnx_frontend.ops.contrib import microsoft, refuse_attributes
+from onnx_frontend.ops.operands import check_range, narrow, ramp, ranked, shaped
 from onnx_frontend.registry import translation
 
 

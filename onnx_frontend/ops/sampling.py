@@ -12,9 +12,9 @@ from typing import NamedTuple
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft
-from onnx_frontend.operands import filled, is_float, masked, narrow, ramp, ranked, shaped, widened
+from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.convolution import filter_window, with_bias
+from onnx_frontend.ops.operands import filled, is_float, masked, narrow, ramp, ranked, shaped, widened
 from onnx_frontend.ops.resize import RADIUS, as_real, filter_weights, saturated
 from onnx_frontend.ops.windows import slidings
 from onnx_frontend.registry import translation

@@ -8,9 +8,9 @@ from typing import Any
 from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import check_range, is_float, ranked, replaced, shaped, widened
 from onnx_frontend.ops.elementwise import floored_remainder
 from onnx_frontend.ops.gather import elements, slices
+from onnx_frontend.ops.operands import check_range, is_float, ranked, replaced, shaped, widened
 from onnx_frontend.registry import translation
 
 _REDUCTIONS_SINCE = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}

@@ -12,8 +12,8 @@ import numpy as np
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, NodeCall
-from onnx_frontend.operands import narrow, pieces, replaced
 from onnx_frontend.ops.generators import chosen_type
+from onnx_frontend.ops.operands import narrow, pieces, replaced
 from onnx_frontend.ops.shape import sizes
 from onnx_frontend.ops.slicing import joined, parts
 from onnx_frontend.registry import on_sequence, translation

@@ -7,7 +7,7 @@ import math
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import ranked, replaced
+from onnx_frontend.ops.operands import ranked, replaced
 from onnx_frontend.registry import translation
 
 

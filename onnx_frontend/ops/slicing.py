@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import narrow, replaced, scalar_input
+from onnx_frontend.ops.operands import narrow, replaced, scalar_input
 from onnx_frontend.ops.shape import sizes
 from onnx_frontend.registry import translation
 

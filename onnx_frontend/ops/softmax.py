@@ -6,7 +6,7 @@ import math
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import widened
+from onnx_frontend.ops.operands import widened
 from onnx_frontend.registry import translation
 
 

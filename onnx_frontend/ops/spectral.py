@@ -10,7 +10,7 @@ import numpy as np
 from mlgraph import MLOperand, Weights
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.operands import move_axis, narrow, ramp, ranked, resized, shaped, single, widened
+from onnx_frontend.ops.operands import move_axis, narrow, ramp, ranked, resized, shaped, single, widened
 from onnx_frontend.registry import translation
 from onnx_frontend.types import Array
 from onnx_frontend.values import Typed

@@ -6,8 +6,10 @@ import math
 
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.contrib import microsoft, refuse_attributes
-from onnx_frontend.operands import (
+from onnx_frontend.ops.attention import attend, lookahead, merge_heads, per_batch, split_heads, swap_heads, with_past
+from onnx_frontend.ops.contrib import microsoft, refuse_attributes
+from onnx_frontend.ops.normalization import root_mean_square, statistics
+from onnx_frontend.ops.operands import (
     along,
     biased,
     biased_along,
@@ -20,8 +22,6 @@ from onnx_frontend.operands import (
     shaped,
     widened,
 )
-from onnx_frontend.ops.attention import attend, lookahead, merge_heads, per_batch, split_heads, swap_heads, with_past
-from onnx_frontend.ops.normalization import root_mean_square, statistics
 
 _EPSILON = 1e-12
 

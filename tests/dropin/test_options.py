@@ -13,7 +13,7 @@ import pytest
 
 import mlgraph
 import onnx_frontend as ort
-from onnx_frontend import providers, recording
+from onnx_frontend.interface import providers, recording
 from tests.onnx.models import assert_same, floats, graph, graphs_built, i64, model, node, value, wrapped
 
 X = {"x": floats(2, 4)}
@@ -249,7 +249,7 @@ def test_set_seed_makes_later_sessions_repeatable(host, monkeypatch):
         proto = model([node("RandomUniformLike", "x", "y")], [X], "y")
         return ort.InferenceSession(proto, context=host, **options).run(None, X)[0].tolist()
 
-    monkeypatch.setattr("onnx_frontend.options.Defaults.seed", None)
+    monkeypatch.setattr("onnx_frontend.interface.options.Defaults.seed", None)
     assert draw() != draw()
     ort.set_seed(3)
     assert draw() == draw(seed=3) != draw(seed=4)

@@ -9,7 +9,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from onnx_frontend import InferenceSession, ModelError, loading, types, wire
+from onnx_frontend import InferenceSession, ModelError, types
+from onnx_frontend.loading import reading, wire
 from tests.onnx.models import (
     assert_same,
     compare,
@@ -125,7 +126,7 @@ def test_large_weights_of_every_type_in_every_place(host, place, as_list):
         functions = [function("F", [node("Constant", "", "b", value=tensor)])] if place == "function" else []
         proto = wrapped(graph([node("local.F", "", "y")], [], "y") if functions else holder, functions=functions)
         assert_same(InferenceSession(proto.SerializeToString(), context=host).run(None, {}), [array])
-        assert loading.load(proto.SerializeToString()).proto.ByteSize() < 4096
+        assert reading.load(proto.SerializeToString()).proto.ByteSize() < 4096
 
 
 def test_a_list_of_weights_may_come_in_several_pieces(host):
@@ -141,7 +142,7 @@ def test_tied_weights_are_read_once(tmp_path):
     proto.graph.initializer.add().CopyFrom(proto.graph.initializer[0])
     proto.graph.initializer[1].name = proto.graph.node[0].input[0] = "tied"
     (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
-    tied, w = loading.load(tmp_path / "model.onnx").graph.nodes[0].inputs
+    tied, w = reading.load(tmp_path / "model.onnx").graph.nodes[0].inputs
     assert tied.constant.data is w.constant.data
 
 

@@ -12,7 +12,8 @@ import onnx
 import pytest
 
 import mlgraph
-from onnx_frontend import InferenceSession, InvalidArgument, ModelError, NodeArg, SessionOptions, segments
+from onnx_frontend import InferenceSession, InvalidArgument, ModelError, NodeArg, SessionOptions
+from onnx_frontend.tracing import segments
 from tests.onnx.models import assert_same, compare, f32, floats, graph, graphs_built, i64, model, node, value
 
 

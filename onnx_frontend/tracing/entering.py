@@ -9,10 +9,11 @@ import numpy as np
 
 import mlgraph
 from mlgraph import Dim, MLContext, MLOperand, Weights
-from onnx_frontend import naming, segments, types
-from onnx_frontend.known import MAX_SHAPE_ITEMS, Knowledge
+from onnx_frontend import types
 from onnx_frontend.model import Value
-from onnx_frontend.segments import Environment, Expectation, Slot
+from onnx_frontend.tracing import naming, segments
+from onnx_frontend.tracing.known import MAX_SHAPE_ITEMS, Knowledge
+from onnx_frontend.tracing.segments import Environment, Expectation, Slot
 from onnx_frontend.types import Array
 from onnx_frontend.values import Names, Operands, Symbolic, Tensor, Tensors, Typed
 

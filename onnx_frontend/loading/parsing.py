@@ -10,13 +10,14 @@ import numpy as np
 import onnx
 from attrs import evolve, frozen
 
-from onnx_frontend import limits, types
+from onnx_frontend import types
 from onnx_frontend.errors import ModelError, UnsupportedError
+from onnx_frontend.loading import limits
+from onnx_frontend.loading.ordering import in_order
+from onnx_frontend.loading.tensors import TensorReader, constant
+from onnx_frontend.loading.wire import text
 from onnx_frontend.model import Graph, Node, Value, ValueType, alias
-from onnx_frontend.ordering import in_order
-from onnx_frontend.tensors import TensorReader, constant
 from onnx_frontend.values import Tensor
-from onnx_frontend.wire import text
 
 Scope = MutableMapping[str, Value]
 

@@ -14,15 +14,15 @@ import onnx
 from attrs import frozen
 from google.protobuf.message import DecodeError, EncodeError
 
-from onnx_frontend import formats, signatures, wire
 from onnx_frontend.errors import ModelError, UnsupportedError
-from onnx_frontend.functions import Functions
-from onnx_frontend.limits import MAX_NESTING
+from onnx_frontend.loading import formats, signatures, wire
+from onnx_frontend.loading.functions import Functions
+from onnx_frontend.loading.limits import MAX_NESTING
+from onnx_frontend.loading.parsing import Parser, opsets_of
+from onnx_frontend.loading.storage import Storage
+from onnx_frontend.loading.tensors import TensorReader
 from onnx_frontend.model import Graph, Node
-from onnx_frontend.parsing import Parser, opsets_of
 from onnx_frontend.registry import handler_of
-from onnx_frontend.storage import Storage
-from onnx_frontend.tensors import TensorReader
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import onnx
 
-from onnx_frontend import limits
 from onnx_frontend.errors import ModelError, UnsupportedError
+from onnx_frontend.loading import limits
+from onnx_frontend.loading.ordering import names_defined, names_used
+from onnx_frontend.loading.parsing import Parser, domain_of, opsets_of
+from onnx_frontend.loading.wire import text
 from onnx_frontend.model import Graph, Node, alias
-from onnx_frontend.ordering import names_defined, names_used
-from onnx_frontend.parsing import Parser, domain_of, opsets_of
 from onnx_frontend.registry import handler_of, schema_of
 from onnx_frontend.types import ElementType
-from onnx_frontend.wire import text
 
 # Some of ONNX's functions depend on these: a tensor's type and shape, with None for a named size, or a sequence's type.
 InputType = tuple[ElementType, tuple[int | None, ...]] | ElementType | None

@@ -12,15 +12,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mlgraph import MLGraph, MLTensor
-from onnx_frontend import naming, segments, types
+from onnx_frontend import types
 from onnx_frontend.calls import Call, ControlCall, blaming
 from onnx_frontend.errors import InvalidArgument
-from onnx_frontend.known import MAX_SHAPE_ITEMS
 from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.registry import Handler, handler_of
-from onnx_frontend.scheduling import scheduled
-from onnx_frontend.segments import Block, Environment, Position, Segment
-from onnx_frontend.tracing import Settings, trace
+from onnx_frontend.running.scheduling import scheduled
+from onnx_frontend.tracing import naming, segments
+from onnx_frontend.tracing.known import MAX_SHAPE_ITEMS
+from onnx_frontend.tracing.segments import Block, Environment, Position, Segment
+from onnx_frontend.tracing.tracer import Settings, trace
 from onnx_frontend.types import Array
 from onnx_frontend.values import Concrete, Tensor, Tensors, Varying
 

@@ -16,18 +16,18 @@ import numpy as np
 
 import mlgraph
 from mlgraph import InvalidStateError, KernelReport, MLContext
-from onnx_frontend.binding import IOBinding
-from onnx_frontend.engine import Engine
 from onnx_frontend.errors import Fail, InvalidArgument
-from onnx_frontend.interface import ModelMetadata, NodeArg, described, metadata
-from onnx_frontend.loading import Model, Source, load
-from onnx_frontend.options import Defaults, GraphOptimizationLevel, RunOptions, SessionOptions
-from onnx_frontend.ort_value import OrtValue, as_feeds, as_values
-from onnx_frontend.overrides import override_sizes
-from onnx_frontend.providers import CPU, GPU, ProviderOptions, Providers, device_id_of, shared_context
-from onnx_frontend.recording import Recording
-from onnx_frontend.running import Watcher
-from onnx_frontend.segments import Segment
+from onnx_frontend.interface.binding import IOBinding
+from onnx_frontend.interface.metadata import ModelMetadata, NodeArg, described, metadata
+from onnx_frontend.interface.options import Defaults, GraphOptimizationLevel, RunOptions, SessionOptions
+from onnx_frontend.interface.ort_value import OrtValue, as_feeds, as_values
+from onnx_frontend.interface.overrides import override_sizes
+from onnx_frontend.interface.providers import CPU, GPU, ProviderOptions, Providers, device_id_of, shared_context
+from onnx_frontend.interface.recording import Recording
+from onnx_frontend.loading.reading import Model, Source, load
+from onnx_frontend.running.engine import Engine
+from onnx_frontend.running.runner import Watcher
+from onnx_frontend.tracing.segments import Segment
 
 _ONNXRUNTIME_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from onnx_frontend import signatures, types
+from onnx_frontend import types
 from onnx_frontend.errors import ModelError, UnsupportedError
+from onnx_frontend.loading import signatures
 from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.registry import handler_of, schema_of
 from onnx_frontend.types import ElementType

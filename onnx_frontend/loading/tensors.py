@@ -11,9 +11,10 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from mlgraph import Weights
-from onnx_frontend import limits, types, wire
+from onnx_frontend import types
 from onnx_frontend.errors import ModelError, UnsupportedError
-from onnx_frontend.storage import Extent, Storage
+from onnx_frontend.loading import limits, wire
+from onnx_frontend.loading.storage import Extent, Storage
 from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Tensor
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from mlgraph import MLTensor
-from onnx_frontend import naming, types
+from onnx_frontend import types
 from onnx_frontend.errors import InvalidArgument, ModelError
 from onnx_frontend.model import Value, ValueType
+from onnx_frontend.tracing import naming
 from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Concrete, Tensor, Tensors
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from mlgraph import CheckError, MLContext, MLGraph, MLGraphBuilder, MLTensor
-from onnx_frontend import feeds, hosting, types
+from onnx_frontend import types
 from onnx_frontend.errors import InvalidArgument, UnsupportedError
-from onnx_frontend.interface import described
-from onnx_frontend.loading import Model
+from onnx_frontend.loading.reading import Model
 from onnx_frontend.model import Graph, Value
-from onnx_frontend.running import Program, Runner, Watcher
-from onnx_frontend.tracing import Settings
+from onnx_frontend.running import feeds, hosting
+from onnx_frontend.running.runner import Program, Runner, Watcher
+from onnx_frontend.tracing.tracer import Settings
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Tensor
 
@@ -106,9 +106,13 @@ def check_names(kind: str, names: Collection[str], known: Collection[str]) -> No
 
 
 def check_complete(given: Collection[str], inputs: Mapping[str, Value]) -> None:
-    if missing := [described(x) for name, x in inputs.items() if name not in given and _is_required(x)]:
-        listed = ", ".join(f"{x.name!r} ({x.type}, shape {x.shape})" for x in missing)
-        raise InvalidArgument(f"these inputs are missing: {listed}")
+    if missing := [x for name, x in inputs.items() if name not in given and _is_required(x)]:
+        raise InvalidArgument(f"these inputs are missing: {', '.join(map(_described, missing))}")
+
+
+def _described(value: Value) -> str:
+    declared = value.declared
+    return f"{value.name!r} ({declared}, shape {list(declared.shape or ())})" if declared else repr(value.name)
 
 
 def _is_required(value: Value) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import onnx
 
 from onnx_frontend.errors import ModelError
-from onnx_frontend.wire import text
+from onnx_frontend.loading.wire import text
 
 
 def names_defined(graph: onnx.GraphProto) -> set[str]:

@@ -13,10 +13,10 @@ import numpy as np
 
 from mlgraph import MLContext, MLTensor
 from onnx_frontend import types
-from onnx_frontend.engine import Engine, fits_device
 from onnx_frontend.errors import InvalidArgument, UnsupportedError
+from onnx_frontend.interface.providers import shared_context
 from onnx_frontend.model import ValueType
-from onnx_frontend.providers import shared_context
+from onnx_frontend.running.engine import Engine, fits_device
 from onnx_frontend.types import Array, ElementType
 
 # Device memory has no address, so `data_ptr` gives a handle.

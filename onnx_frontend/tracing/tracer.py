@@ -11,17 +11,17 @@ from attrs import define, field
 
 import mlgraph
 from mlgraph import MLContext, MLOperand
-from onnx_frontend import naming, segments
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.entering import Attempt, Entry
 from onnx_frontend.errors import ModelError
-from onnx_frontend.functions import Functions
-from onnx_frontend.known import Knowledge, SparingGuards
-from onnx_frontend.leaving import Exit
+from onnx_frontend.loading.functions import Functions
 from onnx_frontend.model import Node, Value
 from onnx_frontend.registry import handler_of
-from onnx_frontend.segments import Environment, Position, Segment
-from onnx_frontend.translating import Translator, operands_of
+from onnx_frontend.tracing import naming, segments
+from onnx_frontend.tracing.entering import Attempt, Entry
+from onnx_frontend.tracing.known import Knowledge, SparingGuards
+from onnx_frontend.tracing.leaving import Exit
+from onnx_frontend.tracing.segments import Environment, Position, Segment
+from onnx_frontend.tracing.translating import Translator, operands_of
 from onnx_frontend.values import Symbolic, Tensor, Typed
 
 # An input of more integers than this is taken for data, such as token ids, rather than for lengths or a shape.

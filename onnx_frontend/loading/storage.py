@@ -13,11 +13,11 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from onnx_frontend import formats
 from onnx_frontend.errors import ModelError
-from onnx_frontend.limits import MAX_UNPACKED_BYTES, Allowance
+from onnx_frontend.loading import formats
+from onnx_frontend.loading.limits import MAX_UNPACKED_BYTES, Allowance
+from onnx_frontend.loading.wire import Span
 from onnx_frontend.types import Array
-from onnx_frontend.wire import Span
 
 
 class Extent(NamedTuple):

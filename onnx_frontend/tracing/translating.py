@@ -7,14 +7,15 @@ from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from mlgraph import Guards, MLOperand
-from onnx_frontend import segments, types
+from onnx_frontend import types
 from onnx_frontend.calls import Inline, NeedsData, NodeCall, Trace, blaming
 from onnx_frontend.errors import ModelError
-from onnx_frontend.functions import Functions, InputType
-from onnx_frontend.known import Knowledge
+from onnx_frontend.loading.functions import Functions, InputType
 from onnx_frontend.model import Node, Value, alias
 from onnx_frontend.registry import handler_of
-from onnx_frontend.segments import Block, Environment, Position
+from onnx_frontend.tracing import segments
+from onnx_frontend.tracing.known import Knowledge
+from onnx_frontend.tracing.segments import Block, Environment, Position
 from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Operands, Symbolic, Typed
 

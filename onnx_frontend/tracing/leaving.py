@@ -8,11 +8,12 @@ import numpy as np
 
 import mlgraph
 from mlgraph import Dim, Expr, MLOperand, Weights
-from onnx_frontend import segments, types
-from onnx_frontend.entering import Entry
-from onnx_frontend.known import Knowledge, is_small
+from onnx_frontend import types
 from onnx_frontend.model import Value
-from onnx_frontend.segments import Position, Recipe
+from onnx_frontend.tracing import segments
+from onnx_frontend.tracing.entering import Entry
+from onnx_frontend.tracing.known import Knowledge, is_small
+from onnx_frontend.tracing.segments import Position, Recipe
 from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Names, Operands, Symbolic, Tensor
 

@@ -20,7 +20,7 @@ def replace_onnxruntime() -> None:
 
     onnxruntime need not be installed.
     """
-    runtime = importlib.import_module(__package__)
+    runtime = importlib.import_module("onnx_frontend")
     if (imported := sys.modules.get("onnxruntime")) is not None:
         if getattr(imported, "InferenceSession", None) is runtime.InferenceSession:
             return
@@ -29,7 +29,7 @@ def replace_onnxruntime() -> None:
             "call replace_onnxruntime() before those imports"
         )
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec("onnxruntime", None, is_package=True))
-    submodules = {name: importlib.import_module(f"{__package__}.{name}") for name in _SUBMODULES}
+    submodules = {name: importlib.import_module(f"onnx_frontend.{name}") for name in _SUBMODULES}
     vars(module).update({name: getattr(runtime, name) for name in runtime.__all__})
     vars(module).update(__version__=ONNXRUNTIME_VERSION, backend=submodules["backend"])
     sys.modules.update({f"onnxruntime.{name}": submodule for name, submodule in submodules.items()}, onnxruntime=module)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from attrs import evolve
 
 from onnx_frontend.errors import InvalidArgument
-from onnx_frontend.loading import Model
-from onnx_frontend.options import SessionOptions
+from onnx_frontend.interface.options import SessionOptions
+from onnx_frontend.loading.reading import Model
 
 
 def override_sizes(model: Model, options: SessionOptions) -> None:

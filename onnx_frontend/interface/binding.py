@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from mlgraph import InvalidStateError, MLTensor
-from onnx_frontend.engine import Engine, check_names
 from onnx_frontend.errors import InvalidArgument
-from onnx_frontend.interface import NodeArg
-from onnx_frontend.ort_value import OrtValue, as_feeds, as_values, at_pointer, is_host
-from onnx_frontend.running import Watcher
+from onnx_frontend.interface.metadata import NodeArg
+from onnx_frontend.interface.ort_value import OrtValue, as_feeds, as_values, at_pointer, is_host
+from onnx_frontend.running.engine import Engine, check_names
+from onnx_frontend.running.runner import Watcher
 from onnx_frontend.types import ElementType
 
 

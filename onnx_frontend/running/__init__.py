@@ -1,0 +1,1 @@
+"""From feeds to results, segment by segment. It starts in `engine`."""

@@ -1,0 +1,1 @@
+"""From nodes to compiled segments, by partial evaluation. It starts in `tracer`."""
