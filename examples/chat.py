@@ -35,7 +35,7 @@ def built(precision):
             made = Path(scratch, precision)
             builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", REPOSITORY, "-o", made]
             options = ["-p", precision, "-e", "cpu", "-c", constants.HF_HUB_CACHE, "--extra_options", "hf_token=false"]
-            subprocess.run([*builder, *options], stdout=sys.stderr, check=True)
+            subprocess.run([*builder, *options], stdout=sys.__stderr__, check=True)
             made.rename(folder)
     return folder
 

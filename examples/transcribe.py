@@ -28,7 +28,7 @@ def exported(repository):
         print(f"Making {folder}", file=sys.stderr)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             made, script = Path(scratch, "onnx"), Path(__file__).with_name("export_whisper.py")
-            subprocess.run([sys.executable, script, repository, made], stdout=sys.stderr, check=True)
+            subprocess.run([sys.executable, script, repository, made], stdout=sys.__stderr__, check=True)
             made.rename(folder)
     return folder
 
