@@ -36,8 +36,15 @@ class Trace:
         self.guards = mlgraph.Guards()
         self.builder = mlgraph.MLGraphBuilder(context, extended=True, guards=self.guards)
         self._scope = {
-            "b": self.builder, "input": self._input, "constant": self._constant, "inf": np.inf, "nan": np.nan,
-            "n": dims.named("n"), "m": dims.named("m"), "min": dims.minimum, "max": dims.maximum,
+            "b": self.builder,
+            "input": self._input,
+            "constant": self._constant,
+            "inf": np.inf,
+            "nan": np.nan,
+            "n": dims.named("n"),
+            "m": dims.named("m"),
+            "min": dims.minimum,
+            "max": dims.maximum,
         }
         for line in lines:
             self.run(*line)
