@@ -129,7 +129,7 @@ class GpuBackend(Backend):
         if missing:
             self.queue.release_staging()
         pipelines = [self.device.pipeline(dispatch.kernel) for dispatch in plan.dispatches]
-        return Program(plan, self.device, self.queue, pipelines, constants)
+        return Program(plan, self.device, pipelines, constants)
 
 
 def _packed(node: Node, dtype: DataType) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 from mlgraph.gpu.api import wgpu
 from mlgraph.gpu.commands import Command, command, upload
 from mlgraph.gpu.device import Device, DeviceMemory
-from mlgraph.gpu.queue import Queue
 from mlgraph.ir import dims
 from mlgraph.ir.dims import Expr
 from mlgraph.ir.nodes import Node
@@ -23,10 +22,10 @@ _LARGEST_SUBMISSION = 64
 
 class Program:
     def __init__(
-        self, plan: Plan, device: Device, queue: Queue, pipelines: Sequence[Any], constants: Mapping[Node, DeviceMemory]
+        self, plan: Plan, device: Device, pipelines: Sequence[Any], constants: Mapping[Node, DeviceMemory]
     ) -> None:
         self.plan = plan
-        self._device, self._queue = device, queue
+        self._device = device
         self._pipelines = pipelines
         self._held = dict(constants)
         self._working: list[Any] = []

@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import mlgraph
+from mlgraph.ir.graph import Graph
+from mlgraph.ir.verify import verify
+from mlgraph.passes import canonicalise, specialise
+from mlgraph.passes.target import Target
 from tests.devices import PROFILES, context_like
 
 CASES = {}
@@ -203,19 +207,34 @@ def larger_than_a_segment(b, x, y):
     return b.where(x > y, x, y * 2.0), b.softmax(x, 1)
 
 
-def run(context, name):
+def built(context, name):
+    """The builder, its outputs, the feeds, and the named sizes that they have."""
     function, dtype, shapes = CASES[name]
     builder, rng = mlgraph.MLGraphBuilder(context), np.random.default_rng(1)
-    operands, feeds = {}, {}
+    operands, feeds, named = {}, {}, {}
     for key, shape in shapes.items():
         sizes = [int(str(size).rpartition("=")[2]) for size in shape]
         declared = [size if isinstance(size, int) else size.partition("=")[0] for size in shape]
+        named |= {name: size for name, size in zip(declared, sizes, strict=True) if isinstance(name, str)}
         operands[key] = builder.input(key, data_type=dtype, shape=declared)
         is_float = dtype.startswith("float")
         feeds[key] = (rng.standard_normal(sizes) if is_float else rng.integers(-(2**62), 2**62, sizes)).astype(dtype)
     results = function(builder, **operands)
     outputs = {f"y{i}": y for i, y in enumerate(results if isinstance(results, tuple) else [results])}
+    return builder, outputs, feeds, named
+
+
+def run(context, name):
+    builder, outputs, feeds, _ = built(context, name)
     return context.compute(builder.build(outputs), feeds)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_passes_keep_the_rules_of_the_ir(host, name):
+    _, outputs, _, sizes = built(host, name)
+    verify(graph := canonicalise(Graph({key: x._node for key, x in outputs.items()}), True))
+    for target in Target(), Target(is_software=True), Target(cores=132):
+        verify(specialise(graph, target, mlgraph.Guards(sizes), True))
 
 
 SEGMENTED = {"matmul_aligned", "reductions_int64", "larger_than_a_segment", "self_attention", "residual_convolutions"}
