@@ -99,9 +99,21 @@ def test_an_endless_loop_can_be_interrupted(context):
     feeds = {"x": floats(3), "n": i64(2)}
     session = InferenceSession(model([node("Loop", "n _ x", "y", body=body)], [feeds], "y"), context=context)
     session.run(None, feeds)
-    threading.Timer(0.2, _thread.interrupt_main).start()
-    with pytest.raises(KeyboardInterrupt):
-        session.run(None, feeds | {"n": i64(2**63 - 1)})
+    stopped = threading.Event()
+
+    def press_ctrl_c():
+        """Again if need be, since Python drops an interruption that lands in a finaliser."""
+        delay = 0.2
+        while not stopped.wait(delay):
+            _thread.interrupt_main()
+            delay = 5
+
+    threading.Thread(target=press_ctrl_c, daemon=True).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            session.run(None, feeds | {"n": i64(2**63 - 1)})
+    finally:
+        stopped.set()
     assert_same(session.run(None, feeds), [floats(3)])
 
 
