@@ -1,6 +1,7 @@
 """If, Loop, Scan, sequences and optionals."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -108,12 +109,14 @@ def test_an_endless_loop_can_be_interrupted(context):
             _thread.interrupt_main()
             delay = 5
 
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     threading.Thread(target=press_ctrl_c, daemon=True).start()
     try:
         with pytest.raises(KeyboardInterrupt):
             session.run(None, feeds | {"n": i64(2**63 - 1)})
     finally:
         stopped.set()
+        signal.signal(signal.SIGINT, handler)
     assert_same(session.run(None, feeds), [floats(3)])
 
 
