@@ -5,6 +5,7 @@ python examples/speak.py "The quick brown fox jumps over the lazy dog." --output
 """
 
 import argparse
+import functools
 import json
 import wave
 from pathlib import Path
@@ -21,11 +22,17 @@ VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 PAUSE_SECONDS = 0.2
 
 
+@functools.cache
+def phonemizer():
+    """One for the process: starting eSpeak again corrupts its tables."""
+    return EspeakPhonemizer()
+
+
 def speak(session, config, text, noise=1.0):
     """The samples of each sentence in turn."""
     usual = config["inference"]
     scales = np.float32([noise * usual["noise_scale"], usual["length_scale"], noise * usual["noise_w"]])
-    for phonemes in EspeakPhonemizer().phonemize(config["espeak"]["voice"], text):
+    for phonemes in phonemizer().phonemize(config["espeak"]["voice"], text):
         ids = phonemes_to_ids(phonemes, config["phoneme_id_map"])
         (samples,) = session.run(None, {"input": [ids], "input_lengths": [len(ids)], "scales": scales})
         yield samples.ravel()
