@@ -220,6 +220,7 @@ class MLContext(EitherSpelling):
                 raise TypeError(f"on_device must be a list of names, such as [{on_device!r}]")
             if unknown := [name for name in on_device if name not in graph.outputs]:
                 raise TypeError(f"on_device names {unknown}, but the outputs are {list(graph.outputs)}")
+            _check_names("input", inputs, graph.inputs)
             feeds, bound = self._feeds(graph, inputs, sizes)
             outputs = {name: (dtype, dims.concrete(shape, bound)) for name, (dtype, shape) in graph.outputs.items()}
             kept = {name: self._new_tensor(*outputs[name], True, True) for name in on_device}
@@ -247,7 +248,6 @@ class MLContext(EitherSpelling):
     def _feeds(
         self, graph: MLGraph, inputs: Mapping[str, Any], sizes: Mapping[str, int] | None
     ) -> tuple[dict[str, Array | Memory], dict[str, int]]:
-        _check_names("input", inputs, graph.inputs)
         feeds: dict[str, Array | Memory] = {}
         shapes = {}
         for name, (dtype, _) in graph.inputs.items():

@@ -48,9 +48,9 @@ class Device:
         self.compiled_shaders = 0
         # OpenGL has one context, and wgpu aborts if a thread waits long for it.
         is_threaded = is_thread_safe(features) and not adapters.is_opengl(adapter)
-        self.threads = min(os.cpu_count() or 1, 16) if is_threaded else 1
-        self._pool = ThreadPoolExecutor(self.threads, "mlgraph") if self.threads > 1 else None
-        self._opened = self.soon(opened)
+        threads = min(os.cpu_count() or 1, 16) if is_threaded else 1
+        self._pool = ThreadPoolExecutor(threads, "mlgraph") if threads > 1 else None
+        self._opened = self._soon(opened)
         self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._working: weakref.WeakSet[Any] = weakref.WeakSet()
         self._pipelines: collections.OrderedDict[str, Callable[[], Pipeline]] = collections.OrderedDict()
@@ -77,7 +77,7 @@ class Device:
         entry = {"binding": 0, "visibility": wgpu.ShaderStage.COMPUTE, "buffer": {"type": "storage"}}
         return self.wgpu.create_bind_group_layout(entries=[entry])
 
-    def soon(self, job: Callable[[], Any]) -> Callable[[], Any]:
+    def _soon(self, job: Callable[[], Any]) -> Callable[[], Any]:
         """Start a job on another thread, if there may be one. Gives the function that waits for its result."""
         return self._pool.submit(job).result if self._pool else functools.cache(job)
 
@@ -118,7 +118,7 @@ class Device:
     def compile(self, kernel: Kernel) -> Callable[[], Pipeline]:
         """Start on a kernel's pipeline, unless it is at hand. Gives the function that waits for it."""
         if kernel.source not in self._pipelines:
-            self._pipelines[kernel.source] = self.soon(functools.partial(_pipeline, self._opened, kernel))
+            self._pipelines[kernel.source] = self._soon(functools.partial(_pipeline, self._opened, kernel))
             self.compiled_shaders += 1
             if len(self._pipelines) > _MAX_PIPELINES:
                 self._pipelines.popitem(last=False)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlgraph.ir.dims import Dim
 from mlgraph.kernels.attention_tiles import by_tiles
-from mlgraph.kernels.heads import LOWEST, Heads, below
+from mlgraph.kernels.heads import LOWEST, Heads, below, pairwise
 from mlgraph.kernels.kernel import Writer
 
 
@@ -52,9 +52,7 @@ def _workgroup_a_query(heads: Heads) -> None:
         result = shader.var(start, "combined")
         with shader.loop("other", threads // 8) as other:
             values = [f"{array}[{shader.index(first + other * 8 + k)}]" for k in range(8)]
-            while len(values) > 1:
-                values = [combine.format(a, b) for a, b in zip(values[::2], values[1::2], strict=True)]
-            shader.line(f"{result} = {combine.format(result, values[0])};")
+            shader.line(f"{result} = {combine.format(result, pairwise(combine, values))};")
         return result
 
     with heads.writer.main(threads) as thread:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from mlgraph.ir.dims import Dim
-from mlgraph.kernels.heads import LOWEST, Heads, below
+from mlgraph.kernels.heads import LOWEST, Heads, below, pairwise
 
 
 def by_tiles(heads: Heads) -> None:
@@ -38,9 +38,7 @@ class _Tiles:
                 shader.line(f"values[{shader.index(x * down + y)}] = {value};")
                 shader.line("workgroupBarrier();")
                 parts = [f"values[{shader.index(k * down + y)}]" for k in range(across)]
-                while len(parts) > 1:
-                    parts = [combine.format(a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-                return shader.snapshot(parts[0], "combined")
+                return shader.snapshot(pairwise(combine, parts), "combined")
 
             for query, quad in self._moves(tile.queries, heads.depth_quads):
                 value = heads.call("load_q", heads.first_query + query, quad)

@@ -39,6 +39,13 @@ def below(logit: str, peak: str) -> str:
     return f"exp2(({logit} - {peak}) * {_LOG2_E})"
 
 
+def pairwise(combine: str, values: Sequence[str]) -> str:
+    """A balanced tree of the template `combine`, over a power of two of values."""
+    while len(values) > 1:
+        values = [combine.format(a, b) for a, b in zip(values[::2], values[1::2], strict=True)]
+    return values[0]
+
+
 class Heads:
     def __init__(self, writer: Writer) -> None:
         node, scores = writer.group.anchor, writer.group.scores
