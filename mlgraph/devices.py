@@ -1,6 +1,6 @@
 """Which adapters a machine has, and the backend that a context gets.
 
-Importing wgpu takes a third of a second, so that waits until an adapter is wanted.
+Importing wgpu takes a tenth of a second, so that waits until an adapter is wanted.
 """
 
 from __future__ import annotations

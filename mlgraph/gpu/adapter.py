@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mlgraph.errors import NotSupportedError
-from mlgraph.gpu import api
+from mlgraph.gpu import api, drivers
 from mlgraph.passes.target import Target
 
 _BY_PERFORMANCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
@@ -24,10 +24,10 @@ def all_adapters() -> Iterator[Any]:
 def _listed(*, opengl: bool) -> list[Any]:
     """Mesa looks for a Wayland display, whose library prints an error if it has no folder to look in."""
     if sys.platform != "linux" or "XDG_RUNTIME_DIR" in os.environ:
-        return api.adapters(opengl=opengl)
+        return drivers.adapters(opengl=opengl)
     os.environ["XDG_RUNTIME_DIR"] = "/nonexistent"
     try:
-        return api.adapters(opengl=opengl)
+        return drivers.adapters(opengl=opengl)
     finally:
         os.environ.pop("XDG_RUNTIME_DIR", None)
 
@@ -82,6 +82,6 @@ def target_of(adapter: Any, limits: dict[str, int], features: set[str]) -> Targe
 def open_device(adapter: Any) -> Any:
     """A device with all of the adapter's limits."""
     try:
-        return adapter.request_device_sync(required_features=sorted(api.wanted_features(adapter)))
+        return drivers.device(adapter, api.wanted_features(adapter))
     except (api.wgpu.GPUError, RuntimeError) as error:
         raise NotSupportedError(f"could not open {describe(adapter)}: {error}") from error

@@ -10,7 +10,7 @@ import os
 from typing import Any
 
 from mlgraph.errors import InvalidStateError, NotSupportedError
-from mlgraph.gpu import type_names
+from mlgraph.gpu import header
 
 _NAME = os.environ.get("MLGRAPH_WEBGPU", "").strip().lower() or "wgpu"
 if _NAME not in ("wgpu", "dawn"):
@@ -20,7 +20,8 @@ IS_DAWN = _NAME == "dawn"
 if IS_DAWN:
     try:
         import wgpudawn as wgpu
-        from wgpudawn.backends.dawn import _api, extras
+        from wgpudawn.backends.dawn import _api as native
+        from wgpudawn.backends.dawn import extras
         from wgpudawn.backends.dawn._ffi import ffi, lib
     except ModuleNotFoundError as error:
         raise NotSupportedError("MLGRAPH_WEBGPU=dawn needs the package wgpudawn, from mlgraph's extra dawn") from error
@@ -35,14 +36,12 @@ if IS_DAWN:
         disable_toggles=["timestamp_quantization"],
     )
 else:
-    import wgpu
-    from wgpu.backends.wgpu_native import _api
-    from wgpu.backends.wgpu_native._ffi import ffi, lib
-    from wgpu.backends.wgpu_native._mappings import native_flags
+    with header.read_quickly():
+        import wgpu
+        from wgpu.backends.wgpu_native import _api as native
+        from wgpu.backends.wgpu_native._ffi import ffi, lib
 
-    type_names.read_quickly(ffi)
-
-__all__ = ["ffi", "lib", "wgpu"]
+__all__ = ["ffi", "lib", "native", "wgpu"]
 
 _MATRIX_FEATURES = {"chromium-experimental-subgroup-matrix", "shader-f16", "subgroups"}
 _DAWN_LOCK = "implicit-device-synchronization"
@@ -52,7 +51,7 @@ _PROCESS = os.getpid()
 
 def checked() -> Any:
     """The functions of `lib`, raising the errors that they report."""
-    return _api.libf
+    return native.libf
 
 
 def check_process() -> None:
@@ -69,30 +68,13 @@ def _disarm_in_child() -> None:
     Without `libf`, wgpu releases nothing. Drivers' exit handlers crash on the threads that a child lacks, so it
     leaves through _exit, with its own status, once Python has finished.
     """
-    _api.libf = None
+    native.libf = None
     if hasattr(libc := ctypes.CDLL(None), "on_exit"):
         libc.on_exit(libc._exit, None)
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disarm_in_child)
-
-
-def adapters(*, opengl: bool) -> list[Any]:
-    """The adapters of OpenGL, or else those of Vulkan, Metal and Direct3D."""
-    check_process()
-    if IS_DAWN:
-        return [] if opengl else list(wgpu.gpu.enumerate_adapters_sync())
-    # wgpu's own instance starts every interface at once, and is the user's to configure.
-    backends = native_flags["InstanceBackend.GL" if opengl else "InstanceBackend.Primary"]
-    options = ffi.new("WGPUInstanceExtras *", {"chain": {"sType": lib.WGPUSType_InstanceExtras}, "backends": backends})
-    instance = lib.wgpuCreateInstance(
-        ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(options, "chain")})
-    )
-    handles = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, ffi.NULL))
-    lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, handles)
-    lib.wgpuInstanceRelease(instance)  # so that a driver stops when its last adapter goes
-    return [_api.gpu._create_adapter(handle) for handle in handles]
 
 
 def wanted_features(adapter: Any) -> set[str]:
@@ -134,7 +116,7 @@ def shader_module(device: Any, source: str) -> Any:
     )
     descriptor = ffi.new("WGPUShaderModuleDescriptor *", {"nextInChain": ffi.addressof(wgsl, "chain")})
     handle = checked().wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, checks)
-    return _api.GPUShaderModule("", handle, device)
+    return native.GPUShaderModule("", handle, device)
 
 
 def tick_seconds(device: Any) -> float:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from mlgraph.backend import Memory
 from mlgraph.errors import UnknownError
 from mlgraph.gpu import adapter as adapters
+from mlgraph.gpu import heap
 from mlgraph.gpu.api import is_thread_safe, shader_module, wanted_features, wgpu
 from mlgraph.kernels.kernel import Kernel
 from mlgraph.passes.target import Target
@@ -38,7 +39,7 @@ class Pipeline(NamedTuple):
 
 
 class Device:
-    """Drivers take a third of a second to open a device and about as long to compile a shader.
+    """Drivers take a tenth of a second to open a device, and up to a third to compile a shader.
 
     Both happen on other threads, while the caller goes on planning.
     """
@@ -79,7 +80,11 @@ class Device:
 
     def _soon(self, job: Callable[[], Any]) -> Callable[[], Any]:
         """Start a job on another thread, if there may be one. Gives the function that waits for its result."""
-        return self._pool.submit(job).result if self._pool else functools.cache(job)
+        if self._pool is None:
+            return functools.cache(job)
+        future = self._pool.submit(job)
+        future.add_done_callback(lambda _: heap.release())
+        return future.result
 
     def allocated_bytes(self, *, staging: bool = False) -> int:
         """In the device's own memory, or else in the host's memory through which data crosses."""

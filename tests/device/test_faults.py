@@ -79,7 +79,7 @@ def test_running_out_of_memory_names_the_size_and_loses_nothing(gpu):
 
         if "CPU" in context.adapter:  # whose memory is the process's own
             mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-            resource.setrlimit(resource.RLIMIT_AS, (mapped + (3 << 30),) * 2)
+            resource.setrlimit(resource.RLIMIT_AS, (mapped + (3 << 30) + (100 << 20),) * 2)  # the heap needs some
         held = []
         with pytest.raises(mlgraph.UnknownError, match=r"out of device memory: no room for \\d+ bytes"):
             while len(held) < 1000:
