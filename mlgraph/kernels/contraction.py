@@ -12,6 +12,8 @@ from mlgraph.kernels.kernel import Writer
 from mlgraph.kernels.matrix_units import on_matrix_units
 from mlgraph.kernels.product import Move, Operand, Product
 
+_LONG_SUM_STEPS = 48
+
 
 def contraction(writer: Writer) -> None:
     node = writer.group.anchor
@@ -90,11 +92,17 @@ class _RegisterTiles:
             for k, component in enumerate("xyzw"):
                 shader.line(f"{cell(move.operand, move.depth * 4 + k, move.outer)} = {value}.{component};")
 
-        def read(depth: int, operand: Operand, quad: Dim) -> str:
+        def read(depth: Dim, operand: Operand, quad: Dim) -> str:
             if not operand.along_depth:
                 return cell(operand, depth, quad * 4)
             return f"{product.type}({', '.join(cell(operand, depth, quad * 4 + k) for k in range(4))})"
 
-        with product.staged_steps(thread, threads, stash):
-            for depth in range(self._tile.depth):
-                self._add_outer_product(functools.partial(read, depth))
+        unrolled = self._unrolled_depth()
+        with product.staged_steps(thread, threads, stash), shader.loop("part", self._tile.depth // unrolled) as part:
+            for depth in range(unrolled):
+                self._add_outer_product(functools.partial(read, part * unrolled + depth))
+
+    def _unrolled_depth(self) -> int:
+        """Unrolling a whole step takes half as long again to compile. It gains 3%, in long sums with large tiles."""
+        is_long = (self._product.steps >= _LONG_SUM_STEPS) is True
+        return self._tile.depth if is_long and self._tile.thread_rows > 4 else min(self._tile.depth, 8)
