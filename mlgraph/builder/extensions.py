@@ -218,7 +218,7 @@ class Extensions:
         self, input: MLOperand, filter: MLOperand, slidings: Sequence[Sliding], *, groups: int = 1, label: str = ""
     ) -> MLOperand:
         """Convolve [batch, channels, *space] with [outputs, channels / groups, *window], given one `Sliding` for
-        each spatial axis. 8-bit integers are summed in 32 bits.
+        each spatial axis. 8-bit integers are summed in 32 bits, and int8 with uint8 in int32.
         """
         return self._builder._apply(
             extensions.conv, label, input=input, filter=filter, slidings=slidings, groups=groups

@@ -250,6 +250,13 @@ class Tile:
     thread_columns: int
     # The side of the square products of the matrix units that it runs on, if it does.
     matrix_side: int = 0
+    # How many elements make one unit of `depth`: four where 8-bit integers are multiplied a word at a time.
+    packing: int = 1
+
+    @property
+    def step(self) -> int:
+        """The elements of the sum that one step takes."""
+        return self.depth * self.packing
 
 
 @frozen(eq=False, repr=False)

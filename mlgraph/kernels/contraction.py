@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Contract
@@ -20,6 +20,8 @@ def contraction(writer: Writer) -> None:
     assert isinstance(node, Contract) and node.tile is not None
     if node.tile.matrix_side:
         on_matrix_units(Product(writer, "matrix units"))
+    elif node.tile.packing > 1:
+        _WordTiles(Product(writer, "matmul8")).write()
     else:
         _RegisterTiles(Product(writer, "matmul")).write()
 
@@ -41,13 +43,20 @@ class _RegisterTiles:
             self._row_quads = [y + k * down for k in range(tile.thread_rows // 4)]
             self._column_quads = [x + k * across for k in range(tile.thread_columns // 4)]
             cells = itertools.product(range(len(self._row_quads)), range(4), range(len(self._column_quads)))
-            self._sums = {cell: shader.var(f"{product.type}()", "sums") for cell in cells}
-            if product.writer.target.is_software:
-                self._multiply_from_storage()
-            else:
-                self._multiply_through_workgroup_memory(thread, down * across)
+            self._sums = {cell: shader.var(f"{product.sum_type}()", "sums") for cell in cells}
+            self._multiply(thread, down * across)
             for (i, lane, j), sums in self._sums.items():
                 product.finish(self._row_quads[i] * 4 + lane, self._column_quads[j], sums)
+
+    def _multiply(self, thread: Dim, threads: int) -> None:
+        if self._product.writer.target.is_software:
+            self._multiply_from_storage()
+        else:
+            self._multiply_through_workgroup_memory(thread, threads)
+
+    def _arrived(self, move: Move) -> str:
+        """What a load has brought, as workgroup memory is to hold it."""
+        return move.value
 
     def _add_outer_product(self, read: Callable[[Operand, Dim], str]) -> None:
         """Add one step of depth to the sums. `read` gives four rows of the left side, or columns of the right."""
@@ -55,6 +64,9 @@ class _RegisterTiles:
             [self._shader.snapshot(read(operand, quad), operand.name) for quad in quads]
             for operand, quads in ((self._product.a, self._row_quads), (self._product.b, self._column_quads))
         )
+        self._accumulate(left, right)
+
+    def _accumulate(self, left: Sequence[str], right: Sequence[str]) -> None:
         for (i, lane, j), sums in self._sums.items():
             self._shader.line(f"{sums} += {left[i]}.{'xyzw'[lane]} * {right[j]};")
 
@@ -86,9 +98,9 @@ class _RegisterTiles:
 
         def stash(move: Move) -> None:
             if not move.operand.along_depth:
-                shader.line(f"{cell(move.operand, move.depth, move.outer * 4)} = {move.value};")
+                shader.line(f"{cell(move.operand, move.depth, move.outer * 4)} = {self._arrived(move)};")
                 return
-            value = shader.snapshot(move.value, "quad")
+            value = shader.snapshot(self._arrived(move), "quad")
             for k, component in enumerate("xyzw"):
                 shader.line(f"{cell(move.operand, move.depth * 4 + k, move.outer)} = {value}.{component};")
 
@@ -106,3 +118,34 @@ class _RegisterTiles:
         """Unrolling a whole step takes half as long again to compile. It gains 3%, in long sums with large tiles."""
         is_long = (self._product.steps >= _LONG_SUM_STEPS) is True
         return self._tile.depth if is_long and self._tile.thread_rows > 4 else min(self._tile.depth, 8)
+
+
+class _WordTiles(_RegisterTiles):
+    """8-bit integers, four steps of depth to a word, through WGSL's packed dot products.
+
+    Those need both sides signed or both unsigned. Where they differ, flipping its top bits moves the left side by 128
+    into the range of the right, and 128 times each column's total makes up for that.
+    """
+
+    def __init__(self, product: Product) -> None:
+        super().__init__(product)
+        self._shift = product.a.dtype.lowest - product.b.dtype.lowest
+
+    def _multiply(self, thread: Dim, threads: int) -> None:
+        shader, sum_type = self._shader, self._product.sum_type
+        self._totals = [shader.var(f"{sum_type}()", "totals") for _ in self._column_quads] if self._shift else []
+        self._multiply_through_workgroup_memory(thread, threads)
+        if self._shift:
+            for (_, _, j), sums in self._sums.items():
+                shader.line(f"{sums} += {self._totals[j]} * {self._shift};")
+
+    def _arrived(self, move: Move) -> str:
+        words = move.value if move.operand.along_depth else f"u32_transpose_bytes({move.value})"
+        return f"{words} ^ vec4u(0x80808080u)" if move.operand.is_left and self._shift else words
+
+    def _accumulate(self, left: Sequence[str], right: Sequence[str]) -> None:
+        dots = "i32_byte_dots" if self._product.b.dtype.is_signed else "u32_byte_dots"
+        terms = [(sums, f"{left[i]}.{'xyzw'[lane]}", right[j]) for (i, lane, j), sums in self._sums.items()]
+        terms += [(totals, "0x01010101u", right[j]) for j, totals in enumerate(self._totals)]
+        for sums, word, words in terms:
+            self._shader.line(f"{sums} += {self._product.sum_type}({dots}({word}, {words}));")

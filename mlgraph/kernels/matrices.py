@@ -15,7 +15,9 @@ from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
 from mlgraph.ir.views import Index
 from mlgraph.kernels.kernel import Writer
-from mlgraph.wgsl.types import value_type
+from mlgraph.wgsl.types import pack, per_word, value_type
+
+_PARAMETERS = ("batch: u32", "row: u32", "column: u32")
 
 
 @frozen
@@ -37,8 +39,8 @@ class Matrices:
         return [dims.product(shape) for shape in (self.batch, self.rows, self.columns)]
 
     def has_packed_quads(self, writer: Writer, quad_axis: int) -> bool:
-        """Whether each four elements along an axis are two aligned words of stored float16, or else all padding."""
-        if dims.alignment(self.extents[quad_axis]) % 4:
+        """Whether each four elements along an axis are stored as whole words of a narrow type, or are all padding."""
+        if self.node.dtype.bits not in (8, 16) or dims.alignment(self.extents[quad_axis]) % 4:
             return False
         lanes = _quad(_arguments([(0, extent - 1) for extent in self.extents], quad_axis), quad_axis)
         first, *others = (writer.evaluator.in_memory(self.node, self.index(*lane)) for lane in lanes)
@@ -46,7 +48,7 @@ class Matrices:
             return False
         buffer, offset, conditions = first
         is_run = others == [(buffer, offset + lane, conditions) for lane in (1, 2, 3)]
-        return is_run and buffer.dtype is DataType.FLOAT16 and dims.alignment(offset) % 4 == 0
+        return is_run and buffer.dtype is self.node.dtype and dims.alignment(offset) % 4 == 0
 
     def is_column_major(self, writer: Writer) -> bool:
         origin = self.index(0, 0, 0)
@@ -81,11 +83,12 @@ def define_load(
     """Define `name(batch, row, column)`, where the argument at `quad_axis` counts in fours.
 
     Past the end of `zero_axis`, which is summed over, it gives zeros. Past the end of the other it gives anything.
-    If `packed`, which needs `Matrices.has_packed_quads`, it gives the two words of float16 as they are stored.
+    If `packed`, it gives the words that hold them in their own type: two for float16, or one for 8-bit integers.
     """
     shader, evaluator = writer.shader, writer.evaluator
-    extents, result = matrices.extents, "vec2u" if packed else quad_type(dtype)
-    with shader.function(name, ["batch: u32", "row: u32", "column: u32"], result):
+    extents, own_type = matrices.extents, matrices.node.dtype
+    result = quad_type(dtype) if not packed else "u32" if own_type.bits == 8 else "vec2u"
+    with shader.function(name, _PARAMETERS, result):
         index = _arguments(spans, quad_axis)
         limits = [dims.ceil_div(extent, 4) if axis == quad_axis else extent for axis, extent in enumerate(extents)]
         for axis in (1, 2):
@@ -96,32 +99,44 @@ def define_load(
                     shader.line(f"return {result}();")
                 index[axis] = shader.within(index[axis], limits[axis], "inside")
         lanes = _quad(index, quad_axis)
-        if packed:
+        if packed and matrices.has_packed_quads(writer, quad_axis):
             place = evaluator.in_memory(matrices.node, matrices.index(*lanes[0]))
             assert place is not None
             buffer, offset, conditions = place
+            offsets = [(offset + lane) // per_word(own_type) for lane in range(0, 4, per_word(own_type))]
             with shader.only_if(*conditions):
-                shader.line(f"return vec2u({', '.join(buffer.load_words([offset // 2, offset // 2 + 1]))});")
+                shader.line(f"return {result}({', '.join(buffer.load_words(offsets))});")
             if conditions:
-                shader.line("return vec2u();")
+                shader.line(f"return {result}();")
             return
 
         def load(chosen: Sequence[Index]) -> list[str]:
             values = evaluator.values(matrices.node, [matrices.index(*lane) for lane in chosen])
-            return [evaluator.apply("cast", matrices.node.dtype, dtype.wide, value) for value in values]
+            return [evaluator.apply("cast", own_type, dtype.wide, value) for value in values]
 
         is_ragged = zero_axis == quad_axis and dims.alignment(extents[quad_axis]) % 4 != 0
         values = evaluator.masked(
             lanes, lambda i: [not is_ragged or i[quad_axis] < extents[quad_axis]], load, f"{value_type(dtype)}()"
         )
-        shader.line(f"return {quad_type(dtype)}({', '.join(values)});")
+        shader.line(f"return {result}({', '.join(pack(own_type, values) if packed else values)});")
+
+
+def define_word_load(
+    writer: Writer, name: str, matrices: Matrices, spans: Sequence[Bounds], *, quad_axis: int, depth_axis: int
+) -> None:
+    """`define_load` for 8-bit integers, where a unit of depth is four elements. It gives four words, each a quad."""
+    dtype, inner = matrices.node.dtype, f"{name}_word"
+    define_load(writer, inner, matrices, dtype, spans, quad_axis=quad_axis, zero_axis=depth_axis, packed=True)
+    places = [f"row * 4u + {k}u, column" if depth_axis == 1 else f"row, column * 4u + {k}u" for k in range(4)]
+    with writer.shader.function(name, _PARAMETERS, "vec4u"):
+        writer.shader.line(f"return vec4u({', '.join(f'{inner}(batch, {place})' for place in places)});")
 
 
 def define_store(writer: Writer, result: Matrices, spans: Sequence[Bounds]) -> None:
     """Define `finish(batch, row, column, sums)`, which completes and stores four columns. `column` counts in fours."""
     shader, anchor = writer.shader, result.node
     rows, columns = dims.product(result.rows), dims.product(result.columns)
-    with shader.function("finish", ["batch: u32", "row: u32", "column: u32", f"sums: {quad_type(anchor.dtype)}"]):
+    with shader.function("finish", [*_PARAMETERS, f"sums: {quad_type(anchor.dtype)}"]):
         batch, row, quad = _arguments(spans, 2)
         with shader.only_if(row < rows, quad < dims.ceil_div(columns, 4)):
             row, quad = shader.within(row, rows, "inside"), shader.within(quad, dims.ceil_div(columns, 4), "inside")

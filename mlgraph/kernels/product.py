@@ -9,9 +9,10 @@ from attrs import frozen
 
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Bounds, Dim, Truth
+from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Contract, Tile
 from mlgraph.kernels.kernel import Writer
-from mlgraph.kernels.matrices import Matrices, define_load, define_store, quad_type, span
+from mlgraph.kernels.matrices import Matrices, define_load, define_store, define_word_load, quad_type, span
 from mlgraph.wgsl.types import value_type
 
 
@@ -24,6 +25,7 @@ class Operand:
     along_depth: bool  # whether the four elements of a load differ in depth, or else along the outer axis
     # Whether loads give float16 still packed. A thread that unpacked them at once would wait for them to arrive.
     is_packed: bool
+    dtype: DataType
     start: Dim
     extent: int
 
@@ -51,9 +53,12 @@ class Product:
         assert isinstance(node, Contract) and node.tile is not None
         self.writer, self.shader = writer, writer.shader
         self.tile: Tile = node.tile
-        self.type, self.scalar_type = quad_type(node.dtype), value_type(node.dtype)
+        self.sum_type = quad_type(node.dtype)
+        # What the operands' tiles hold.
+        unit = node.dtype if node.tile.packing == 1 else DataType.UINT32
+        self.type, self.scalar_type = quad_type(unit), value_type(unit)
         tile, (batch, rows, columns, depth) = node.tile, node.extents
-        self.steps = dims.ceil_div(dims.product(depth), tile.depth)
+        self.steps = dims.ceil_div(dims.product(depth), tile.step)
         down, across = dims.ceil_div(dims.product(rows), tile.rows), dims.ceil_div(dims.product(columns), tile.columns)
         grid = (dims.product(batch), down, across)
         work = 2 * tile.rows * tile.columns * dims.product(depth)
@@ -61,23 +66,22 @@ class Product:
         self._batch, tile_row, tile_column = views.unflatten(workgroup, grid)
 
         a, b = Matrices(node.inputs[0], batch, rows, depth), Matrices(node.inputs[1], batch, depth, columns)
-        batches, depths = span(self._batch), (0, self.steps * tile.depth - 1)
+        batches, depths = span(self._batch), (0, self.steps * tile.step - 1)
         row_span, column_span = span(tile_row * tile.rows, tile.rows), span(tile_column * tile.columns, tile.columns)
 
         def operand(name: str, matrices: Matrices, spans: Sequence[Bounds], start: Dim, extent: int) -> Operand:
             depth_axis, quad_axis = 2 if matrices is a else 1, 1 if matrices.is_column_major(writer) else 2
-            packed = not writer.target.is_software and matrices.has_packed_quads(writer, quad_axis)
-            define_load(
-                writer,
-                f"load_{name}",
-                matrices,
-                node.dtype,
-                spans,
-                quad_axis=quad_axis,
-                zero_axis=depth_axis,
-                packed=packed,
-            )
-            return Operand(name, depth_axis == 2, quad_axis == depth_axis, packed, start, extent)
+            function, dtype, packed = f"load_{name}", matrices.node.dtype, False
+            if tile.packing > 1:
+                define_word_load(writer, function, matrices, spans, quad_axis=quad_axis, depth_axis=depth_axis)
+            else:
+                packed = (
+                    dtype.is_float and not writer.target.is_software and matrices.has_packed_quads(writer, quad_axis)
+                )
+                define_load(
+                    writer, function, matrices, unit, spans, quad_axis=quad_axis, zero_axis=depth_axis, packed=packed
+                )
+            return Operand(name, depth_axis == 2, quad_axis == depth_axis, packed, dtype, start, extent)
 
         self.a = operand("a", a, (batches, row_span, depths), tile_row * tile.rows, tile.rows)
         self.b = operand("b", b, (batches, depths, column_span), tile_column * tile.columns, tile.columns)

@@ -137,7 +137,8 @@ def matmul_integer(call: Call, a: Node, b: Node) -> Node:
 
 @operator(_IMAGES, extension=True, input=_IMAGES, filter=_IMAGES)
 def conv(call: Call, input: Node, filter: Node, slidings: Sequence[Sliding], groups: int) -> Node:
-    dtype = call.same_type(input=input, filter=filter)
+    is_mixed = {input.dtype, filter.dtype} == {DataType.INT8, DataType.UINT8}
+    dtype = DataType.INT32 if is_mixed else call.same_type(input=input, filter=filter)
     groups = call.integer("groups", groups, least=1)
     window = [s.window for s in _slidings(call, input, slidings)]
     call.same_size(input.shape[1] % groups, 0, f"groups is {groups}, which must divide {input.shape[1]} channels")

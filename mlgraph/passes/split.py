@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from mlgraph.errors import NotSupportedError
 from mlgraph.ir import build, dims, functions, nodes
 from mlgraph.ir.dims import Dim
-from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Concat, Contract, Node, Reduce
@@ -72,11 +71,11 @@ def _split_contract(node: Contract, target: Target, guards: Guards) -> Node:
         guards.bucket(columns, _OTHER_BUCKETS),
         guards.bucket(depth, _OTHER_BUCKETS),
         may_split=isinstance(depth, int),
-        is_float16=all(x.dtype is DataType.FLOAT16 for x in node.inputs),
+        operands=[x.dtype for x in node.inputs],
     )
     if parts == 1:
         return node.evolve(tile=tile)
-    return _sum_in_parts(node, dims.ceil_div(depth, parts * tile.depth) * tile.depth, tile, target, guards)
+    return _sum_in_parts(node, dims.ceil_div(depth, parts * tile.step) * tile.step, tile, target, guards)
 
 
 def _sum_in_parts(node: Contract, length: Dim, tile: nodes.Tile | None, target: Target, guards: Guards) -> Node:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Collection
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from mlgraph.ir.dims import Dim
+from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Tile
 from mlgraph.passes.target import MAX_ITERATIONS, Target
@@ -47,13 +49,15 @@ def workgroup_bytes(tile: Tile) -> int:
 
 
 def contraction_tile(
-    target: Target, batch: int, rows: int, columns: int, depth: int, may_split: bool, is_float16: bool
+    target: Target, batch: int, rows: int, columns: int, depth: int, may_split: bool, operands: Collection[DataType]
 ) -> tuple[Tile, int]:
     """The tile, and the number of parts in which to sum the depth."""
     if target.is_software:
         return _software_tile(batch * rows * columns * depth, rows, columns), 1
     rates, overhead = _RATES, _OVERHEAD_DEPTH
-    if is_float16 and (side := target.matrix_side):
+    if all(dtype.bits == 8 for dtype in operands):  # a dot product of two words takes as long as two multiply-adds
+        rates = {evolve(tile, packing=4): rate // 2 for tile, rate in _RATES.items()}
+    elif all(dtype is DataType.FLOAT16 for dtype in operands) and (side := target.matrix_side):
         rates = {
             Tile(down * side, across * side, 32, own_down * side, own_across * side, side): rate
             for (down, across, own_down, own_across), rate in _MATRIX_RATES.items()
@@ -62,7 +66,7 @@ def contraction_tile(
 
     def microseconds(tile: Tile, splits: int) -> float:
         workgroups = batch * splits * math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns)
-        steps = math.ceil(depth / splits / tile.depth)
+        steps = math.ceil(depth / splits / tile.step)
         each = tile.rows * tile.columns * (steps * tile.depth + overhead) / rates[tile]
         summing = _DISPATCH + _PARTIAL_SUM * batch * splits * rows * columns / target.cores if splits > 1 else 0
         return math.hypot(math.ceil(workgroups / target.cores) * each, steps * _STEP_LATENCY) + summing

@@ -19,19 +19,14 @@ def filter_window(call: NodeCall, x: MLOperand, w: MLOperand) -> Sequence[Dim]:
     return shaped(call, "W", w, [*w.shape[:2], *(call.attribute("kernel_shape", None) or window)]).shape[2:]
 
 
-def convolve(call: NodeCall, x: MLOperand, w: MLOperand) -> MLOperand:
-    """What the node's attributes make of an input and a filter."""
-    window = filter_window(call, x, w)
-    return call.builder.ext.conv(x, w, slidings(call, x.shape[2:], window)[0], groups=call.attribute("group", 1))
-
-
 def with_bias(call: NodeCall, y: MLOperand, bias: MLOperand | None) -> MLOperand:
     return biased_along(call, "B", bias, y, 1)
 
 
 @translation("Conv")
 def conv(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand | None = None) -> MLOperand:
-    return with_bias(call, convolve(call, x, w), bias)
+    moves, _ = slidings(call, x.shape[2:], filter_window(call, x, w))
+    return with_bias(call, call.builder.ext.conv(x, w, moves, groups=call.attribute("group", 1)), bias)
 
 
 @translation("ConvTranspose")

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from mlgraph import MLOperand
+import math
+
+import attrs
+
+from mlgraph import Dim, MLOperand, Sliding
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.contrib import microsoft
-from onnx_frontend.ops.convolution import convolve, with_bias
+from onnx_frontend.ops.convolution import filter_window, with_bias
 from onnx_frontend.ops.matrix import oriented
 from onnx_frontend.ops.operands import along, as_matrices, biased, channels_first, filled, ranked, shaped, widened
 from onnx_frontend.ops.quantization import (
@@ -15,6 +19,7 @@ from onnx_frontend.ops.quantization import (
     quantize_dynamically,
 )
 from onnx_frontend.ops.transformers import attend_to_self
+from onnx_frontend.ops.windows import slidings
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 
@@ -29,9 +34,13 @@ def _per_line(call: NodeCall, name: str, parameter: MLOperand, matrix: MLOperand
     return shaped(call, name, parameter, [1 if k - matrix.rank == across else n for k, n in enumerate(matrix.shape)])
 
 
+def _is_always_zero(call: NodeCall, zero: MLOperand) -> bool:
+    return call.builder.ext.is_constant(zero) and not call.builder.ext.evaluate(zero).any()
+
+
 def _offset(call: NodeCall, name: str, zero: MLOperand | None, matrix: MLOperand, axis: int) -> MLOperand | None:
     """A zero point as int32, or None if there is nothing to subtract."""
-    if zero is None or (call.builder.ext.is_constant(zero) and not call.builder.ext.evaluate(zero).any()):
+    if zero is None or _is_always_zero(call, zero):
         return None
     return call.builder.cast(_per_line(call, name, zero, matrix, axis), "int32")
 
@@ -155,16 +164,45 @@ def _per_filter(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand, a
     return per_tensor(call, name, parameter) if is_single(call, parameter) else along(call, name, parameter, x, axis)
 
 
+def _padded_with(call: NodeCall, x: MLOperand, level: MLOperand, moves: list[Sliding], after: list[Dim]) -> MLOperand:
+    """Padding must be a constant, so the level's bits are taken out, and put back once zeros have been added."""
+    ext = call.builder.ext
+    space = [move.before + size + more for move, size, more in zip(moves, x.shape[2:], after, strict=True)]
+    if tuple(space) == x.shape[2:]:
+        return x
+
+    def locate(*index: Dim) -> list[Dim]:
+        return [*index[:2], *(i - move.before for i, move in zip(index[2:], moves, strict=True))]
+
+    padded = ext.reindex(ext.apply("bit_xor", x, level), [*x.shape[:2], *space], locate, padding=0)
+    return ext.apply("bit_xor", padded, level)
+
+
 @translation("ConvInteger")
 def conv_integer(
     call: NodeCall, x: MLOperand, w: MLOperand, x_zero: MLOperand | None = None, w_zero: MLOperand | None = None
 ) -> MLOperand:
-    # Padding stands for the zero point, so that is subtracted first.
-    builder = call.builder
-    x, w = builder.cast(x, "int32"), builder.cast(w, "int32")
-    x = x if x_zero is None else x - builder.cast(per_tensor(call, "x_zero_point", x_zero), "int32")
-    w = w if w_zero is None else w - builder.cast(_per_filter(call, "w_zero_point", w_zero, w, 0), "int32")
-    return convolve(call, x, w)
+    """As in `_sums`, the raw levels are multiplied. Padding stands for the zero point."""
+    builder, groups = call.builder, call.attribute("group", 1)
+    call.require({x.data_type, w.data_type} <= {"int8", "uint8"}, "the input and the filter must be 8-bit integers")
+    moves, after = slidings(call, x.shape[2:], filter_window(call, x, w))
+    x_zero = None if x_zero is None else per_tensor(call, "x_zero_point", x_zero)
+    if x_zero is not None and not _is_always_zero(call, x_zero):
+        x = _padded_with(call, x, builder.cast(x_zero, x.data_type), moves, after)
+        moves = [attrs.evolve(move, before=0) for move in moves]
+
+    def sums(filters: MLOperand) -> MLOperand:
+        return builder.cast(builder.ext.conv(x, filters, moves, groups=groups), "int32")
+
+    y = sums(w)
+    totals = along(call, "w", builder.reduce_sum(builder.cast(w, "int32"), axes=list(range(1, w.rank))), y, 1)
+    w_zero = None if w_zero is None else _per_filter(call, "w_zero_point", w_zero, y, 1)
+    if w_zero is not None and not _is_always_zero(call, w_zero):
+        windows = sums(builder.expand(filled(call, 1, x), [groups, *w.shape[1:]]))
+        windows = builder.ext.reindex(windows, y.shape, lambda n, k, *i: [n, k // (w.shape[0] // groups), *i])
+        w_zero = builder.cast(w_zero, "int32")
+        y, totals = y - windows * w_zero, totals - filled(call, math.prod(w.shape[1:]), y) * w_zero
+    return y if x_zero is None else y - builder.cast(x_zero, "int32") * totals
 
 
 @translation("QLinearConv")

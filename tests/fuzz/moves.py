@@ -310,7 +310,8 @@ def matmul(a, x):
     if a.chance(0.25):
         return a.let(f"b.{method}({a.operand(x.type, [*batch, a.size(65), x.shape[-2]])}, {x})")
     shape = [*batch, x.shape[-1], a.size(65)]
-    products = [a.let(f"b.{method}({x}, {a.operand(x.type, shape)})") for _ in range(a.pick([1, 1, 1, 1, 3]))]
+    other = a.pick(["int8", "uint8"]) if x.type.endswith("int8") else x.type
+    products = [a.let(f"b.{method}({x}, {a.operand(other, shape)})") for _ in range(a.pick([1, 1, 1, 1, 3]))]
     return products[0] if len(products) == 1 else a.let("{} * {} - {}".format(*products))
 
 

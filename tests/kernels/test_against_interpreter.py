@@ -1,5 +1,7 @@
 """Every kind of kernel, as each kind of device would run it, against the unfused interpreter."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -91,6 +93,33 @@ def matrix_vector(b, x, y):
 @case("int8", x=[9, 44], y=[44, 13])
 def matmul_integer(b, x, y):
     return b.ext.matmul_integer(x, y)
+
+
+def signs(b, x, y):
+    """The four pairs of 8-bit types."""
+    return itertools.product(*((operand, b.ext.bitcast(operand, "uint8")) for operand in (x, y)))
+
+
+@case("int8", x=[70, 400], y=[400, 72])
+def matmul_integer_of_whole_words(b, x, y):
+    stored = [b.cast(b.cast(operand, "int32") * b.cast(operand, "int32") / 3, "uint8") for operand in (x, y)]
+    return tuple(b.ext.matmul_integer(*pair) for pair in itertools.product((x, stored[0]), (y, stored[1])))
+
+
+@case("int8", x=[2, 35, 67], y=[2, 67, 21])
+def matmul_integer_ragged(b, x, y):
+    return tuple(b.ext.matmul_integer(*pair) for pair in signs(b, x, y))
+
+
+@case("int8", x=[72, 12], y=["columns=9", 72])
+def matmul_integer_transposed(b, x, y):
+    return b.ext.matmul_integer(b.transpose(b.ext.bitcast(x, "uint8")), b.transpose(y))
+
+
+@case("int8", x=[1, 12, 9, "width=7"], w=[10, 12, 3, 3])
+def convolution_integer(b, x, w):
+    slidings = [mlgraph.Sliding(3, size, before=1) for size in x.shape[2:]]
+    return tuple(b.ext.conv(*pair, slidings) for pair in signs(b, x, w))
 
 
 @case(x=[1, 64], y=[9, 64])

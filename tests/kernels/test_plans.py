@@ -78,3 +78,11 @@ def test_long_work_is_cut_short_of_the_watchdog_and_covers_every_workgroup(b, ta
     launches = [launch for _, launch in plan.in_order(plan.launches({})[0], {})]
     assert all(x.work <= target.work_per_submission and x.workgroups <= MAX_WORKGROUPS for x in launches)
     assert sum(x.work for x in launches) >= 2 * 8192 * 4096 * 8192
+
+
+def test_eight_bit_products_multiply_whole_words_on_a_gpu(b):
+    x = b.input("x", data_type="uint8", shape=[256, 512])
+    y = b.ext.matmul_integer(x, b.constant(np.zeros((512, 4096), np.int8)))
+    (dispatch,) = planned(y).dispatches
+    assert "dot4I8Packed" in dispatch.wgsl
+    assert "& 255u" not in dispatch.wgsl  # no byte is taken out of its word

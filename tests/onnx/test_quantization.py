@@ -88,6 +88,16 @@ def signed(*shape):
         "ConvInteger", [levels(1, 4, 5, 5), Const(levels(6, 2, 3, 3)), levels(), zeros()], {"group": 2, "pads": [1] * 4}
     ),
     Case(
+        "ConvInteger",
+        [levels(2, 8, 6, 7), signed(12, 8, 3, 2), levels(seed=2)],
+        {"pads": [2, 0, 1, 3], "strides": [2, 1], "dilations": [1, 2]},
+    ),
+    Case(
+        "ConvInteger",
+        [levels(1, 4, 6, 5), Const(levels(8, 1, 3, 3)), zeros(), zeros()],
+        {"group": 4, "auto_pad": "SAME_LOWER", "strides": [2, 2]},
+    ),
+    Case(
         "QLinearConv",
         [
             *quantised(1, 3, 7),

@@ -79,3 +79,22 @@ fn i32_shift_left(a: i32, b: i32) -> i32 {
 fn i32_shift_right(a: i32, b: i32) -> i32 {
     return a >> min(u32(b), 31u);
 }
+
+// The dot products of one word's four bytes with those of four others.
+fn i32_byte_dots(a: u32, b: vec4u) -> vec4i {
+    return vec4i(dot4I8Packed(a, b.x), dot4I8Packed(a, b.y), dot4I8Packed(a, b.z), dot4I8Packed(a, b.w));
+}
+
+fn u32_byte_dots(a: u32, b: vec4u) -> vec4u {
+    return vec4u(dot4U8Packed(a, b.x), dot4U8Packed(a, b.y), dot4U8Packed(a, b.z), dot4U8Packed(a, b.w));
+}
+
+// Byte j of word i becomes byte i of word j.
+fn u32_transpose_bytes(w: vec4u) -> vec4u {
+    let even = (w.xz & vec2u(0x00ff00ffu)) | ((w.yw << vec2u(8u)) & vec2u(0xff00ff00u));
+    let odd = ((w.xz >> vec2u(8u)) & vec2u(0x00ff00ffu)) | (w.yw & vec2u(0xff00ff00u));
+    let first = vec2u(even.x, odd.x);
+    let second = vec2u(even.y, odd.y);
+    let low = (first & vec2u(0xffffu)) | (second << vec2u(16u));
+    return vec4u(low, (first >> vec2u(16u)) | (second & vec2u(0xffff0000u)));
+}
