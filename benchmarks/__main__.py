@@ -19,6 +19,7 @@ from benchmarks.streams import STREAMS
 
 _ENGINES = ("mlgraph", "mlgraph-dawn", "ort", "ort-capture", "ort-cpu", "torch")
 _NAMES = (*MODELS, *STREAMS, "matmul")
+_MATMUL_TYPES = (("float32", "float32"), ("float16", "float16"), ("int8", "int8"), ("uint8", "int8"))
 
 
 def _processes(count: int = 1) -> ProcessPoolExecutor:
@@ -79,6 +80,9 @@ def main() -> None:
 
     results: dict[str, dict[str, Result]] = {name: {} for name in paths}
     for engine in options.engines:
+        if paths and engine != "torch":
+            with _processes() as warming:
+                warming.submit(measuring.open_only, engine, next(iter(paths.values())))
         with _processes() as lasting:  # PyTorch takes seconds to start, and its start-up is not compared
             for name in (name for name in paths if _applies(engine, name)):
                 with _processes() as fresh:
@@ -88,7 +92,8 @@ def main() -> None:
                 outcome = _line(name, job.result()) if engine in results[name] else f"failed: {job.exception()!r:.200}"
                 print(f"{name:18}{engine:14}{outcome}", flush=True)
     if "matmul" in options.names:
-        print(f"{'matmul':18}{'mlgraph':14}{measuring.matmul_flops() / 1e12:9.1f} TFLOP/s")
+        for types in _MATMUL_TYPES:
+            print(f"{'matmul':18}{' x '.join(types):18}{measuring.matmul_rate(*types) / 1e12:5.1f} Top/s")
     _summarise(results, options.json, options.chart)
 
 

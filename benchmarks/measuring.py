@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -34,7 +36,15 @@ def make(name: str, path: Path) -> None:
 
 
 def measure(name: str, engine: str, path: Path) -> Result:
-    return (_measure_model if name in MODELS else _measure_stream)(name, engine, path)
+    """Drivers keep compiled shaders on disk. NVIDIA's and Mesa's are given an empty folder, as on a first run."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(__GL_SHADER_DISK_CACHE_PATH=folder, MESA_SHADER_CACHE_DIR=folder)
+        return (_measure_model if name in MODELS else _measure_stream)(name, engine, path)
+
+
+def open_only(engine: str, path: Path) -> None:
+    """Bring an engine's files, and the driver's, into the system's cache, so that the first to run does not pay."""
+    engines.open_session(engine, path)
 
 
 def _measure_model(name: str, engine: str, path: Path) -> Result:
@@ -65,17 +75,20 @@ def _measure_stream(name: str, engine: str, path: Path) -> Result:
     return Result(rate, _error(stream.sample(session, engine), expected))
 
 
-def matmul_flops() -> float:
-    """The rate of a large float32 product through the builder, on tensors that stay on the device."""
+def matmul_rate(left: str, right: str) -> float:
+    """Operations a second in a large product of two data types, on tensors that stay on the device."""
     import mlgraph
 
     context, shape = mlgraph.create_context(), [_MATMUL_SIDE] * 2
     builder = mlgraph.MLGraphBuilder(context)
-    a, b = (builder.input(name, data_type="float32", shape=shape) for name in "ab")
-    graph = builder.build({"c": a @ b})
-    tensors = {name: context.create_tensor(data_type="float32", shape=shape, writable=True) for name in "abc"}
+    a, b = builder.input("a", data_type=left, shape=shape), builder.input("b", data_type=right, shape=shape)
+    c = builder.ext.matmul_integer(a, b) if "int" in left else a @ b
+    graph = builder.build({"c": c})
+    types = {"a": left, "b": right, "c": c.data_type}
+    tensors = {name: context.create_tensor(data_type=kind, shape=shape, writable=True) for name, kind in types.items()}
     for seed, name in enumerate("ab"):
-        context.write_tensor(tensors[name], np.random.default_rng(seed).standard_normal(shape, np.float32))
+        values = np.random.default_rng(seed).uniform(-100, 100, shape)
+        context.write_tensor(tensors[name], (values.astype(int) if "int" in left else values / 100).astype(types[name]))
     marker = context.create_tensor(data_type="uint8", shape=[1], readable=True)
 
     def multiply(_: int) -> None:
