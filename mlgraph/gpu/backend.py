@@ -11,7 +11,7 @@ from typing import Any
 
 from mlgraph.backend import Backend, Executable, KernelReport, Memory
 from mlgraph.errors import InvalidStateError, MLError, OperationError, UnknownError
-from mlgraph.gpu import api, interop
+from mlgraph.gpu import api, heap, interop
 from mlgraph.gpu.commands import submit
 from mlgraph.gpu.device import Device, DeviceMemory, is_loss
 from mlgraph.gpu.profile import report
@@ -118,18 +118,21 @@ class GpuBackend(Backend):
         """Weights are packed and uploaded while the shaders, which planning has started, compile."""
         constants = {node: memory for node in plan.constants if (memory := self._constants.get(node))}
         missing = [node for node in plan.constants if node not in constants]
-        with ThreadPoolExecutor(_PACKING_THREADS) as packers:
+        with ThreadPoolExecutor(_PACKING_THREADS, initializer=heap.release_on_exit) as packers:
             for first in range(0, len(missing), 2 * _PACKING_THREADS):  # a few at a time, to bound host memory
                 nodes = missing[first : first + 2 * _PACKING_THREADS]
                 packed = (packers.map if len(nodes) > 2 else map)(_packed, nodes, [plan.stored[x].dtype for x in nodes])
-                for node, data in zip(nodes, packed, strict=True):
-                    constants[node] = self.device.memory(data.size)
-                    self.queue.write(constants[node], data)
-                    self._constants[node] = constants[node]
+                constants.update(zip(nodes, map(self._uploaded, packed), strict=True))
+        self._constants.update(constants)
         if missing:
             self.queue.release_staging()
         pipelines = [self.device.pipeline(dispatch.kernel) for dispatch in plan.dispatches]
         return Program(plan, self.device, pipelines, constants)
+
+    def _uploaded(self, data: Array) -> DeviceMemory:
+        memory = self.device.memory(data.size)
+        self.queue.write(memory, data)
+        return memory
 
 
 def _packed(node: Node, dtype: DataType) -> Array:

@@ -1,4 +1,4 @@
-"""Gives the system back the memory that a driver's compiler has freed.
+"""Gives the system back the memory that our threads have freed, after compiling shaders or packing weights.
 
 glibc keeps a heap for each thread. In a process that uses large arrays, it leaves up to 64 MB free at the top of each,
 which not even malloc_trim releases. Sixteen threads that have each compiled a product would keep 150 MB for good.
@@ -10,9 +10,12 @@ import ctypes
 import functools
 import mmap
 import sys
+import threading
 
 # Together, more than compiling the largest kernel takes.
 _BLOCKS, _BLOCK_BYTES = 32, 1 << 19
+
+_own = threading.local()
 
 
 def release() -> None:
@@ -23,6 +26,16 @@ def release() -> None:
     for block in filter(None, [libc.malloc(_BLOCK_BYTES) for _ in range(_BLOCKS)]):
         libc.madvise(block + -block % mmap.PAGESIZE, _BLOCK_BYTES - mmap.PAGESIZE, mmap.MADV_DONTNEED)
         libc.free(block)
+
+
+class _Parting:
+    def __del__(self) -> None:
+        release()
+
+
+def release_on_exit() -> None:
+    """Have this thread `release` as it ends, since its heap outlives it."""
+    _own.parting = _Parting()
 
 
 @functools.cache

@@ -37,13 +37,13 @@ class Queue:
 
     def write(self, memory: DeviceMemory, data: Array) -> None:
         for buffer, offset, start, length in self._pieces(memory):
-            if length >= 2 * _LEAST_SHARE:
+            # wgpu holds each upload until the device has taken it, and only the staging buffer waits for that.
+            if length >= 2 * _LEAST_SHARE or self._queued_bytes > _STAGING_BYTES:
                 self._write_through_staging(buffer, offset, data[start : start + length])
-                continue
-            if self._queued_bytes > _STAGING_BYTES:
-                self.read([DeviceMemory(4, memory.segments)])  # wgpu holds each upload until the device has taken it
-            upload(self._device.wgpu, buffer, offset, data[start : start + length])
-            self._queued_bytes += length
+                self._queued_bytes = 0
+            else:
+                upload(self._device.wgpu, buffer, offset, data[start : start + length])
+                self._queued_bytes += length
 
     def copies(self, source: DeviceMemory, target: DeviceMemory) -> list[Copy]:
         most = self._device.target.segment_bytes
@@ -102,6 +102,7 @@ class Queue:
         with self._staged(_FOR_WRITING, data.size) as staging:
             with self._mapped(staging, data.size) as target:
                 self._copy(target[: data.size], data)
+                target[data.size :] = 0
             submit(self._device.wgpu, [Copy(staging, 0, buffer, offset, data.size)], (), ())
 
     @contextlib.contextmanager

@@ -12,7 +12,7 @@ from mlgraph.kernels.kernel import Writer
 from mlgraph.kernels.matrix_units import on_matrix_units
 from mlgraph.kernels.product import Move, Operand, Product
 
-_LONG_SUM_STEPS = 48
+_LARGE_OPERATIONS = 1 << 33
 
 
 def contraction(writer: Writer) -> None:
@@ -115,9 +115,9 @@ class _RegisterTiles:
                 self._add_outer_product(functools.partial(read, part * unrolled + depth))
 
     def _unrolled_depth(self) -> int:
-        """Unrolling a whole step takes half as long again to compile. It gains 3%, in long sums with large tiles."""
-        is_long = (self._product.steps >= _LONG_SUM_STEPS) is True
-        return self._tile.depth if is_long and self._tile.thread_rows > 4 else min(self._tile.depth, 8)
+        """A whole step runs up to 3% faster than parts of 8, but takes half as long again to compile."""
+        is_large = (self._product.operations >= _LARGE_OPERATIONS) is True
+        return self._tile.depth if is_large else min(self._tile.depth, 8)
 
 
 class _WordTiles(_RegisterTiles):

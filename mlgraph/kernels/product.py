@@ -62,6 +62,7 @@ class Product:
         down, across = dims.ceil_div(dims.product(rows), tile.rows), dims.ceil_div(dims.product(columns), tile.columns)
         grid = (dims.product(batch), down, across)
         work = 2 * tile.rows * tile.columns * dims.product(depth)
+        self.operations = work * dims.product(grid)
         workgroup = writer.workgroups(f"{kind} {tile.rows}x{tile.columns}x{tile.depth}", dims.product(grid), work)
         self._batch, tile_row, tile_column = views.unflatten(workgroup, grid)
 
