@@ -40,6 +40,7 @@ else:
         import wgpu
         from wgpu.backends.wgpu_native import _api as native
         from wgpu.backends.wgpu_native._ffi import ffi, lib
+    header.read_names_quickly(ffi)
 
 __all__ = ["ffi", "lib", "native", "wgpu"]
 

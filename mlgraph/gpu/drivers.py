@@ -10,15 +10,16 @@ from typing import Any
 
 from mlgraph.gpu.api import IS_DAWN, check_process, checked, ffi, lib, native, wgpu
 
+# WGPUInstanceBackend flags, which cffi cannot read from the header.
+_OPENGL, _MODERN_INTERFACES = 0b10, 0b101101
+
 
 def adapters(*, opengl: bool) -> list[Any]:
     """The adapters of OpenGL, or else those of Vulkan, Metal and Direct3D."""
     check_process()
     if IS_DAWN:
         return [] if opengl else list(wgpu.gpu.enumerate_adapters_sync())
-    from wgpu.backends.wgpu_native._mappings import native_flags
-
-    backends = native_flags["InstanceBackend.GL" if opengl else "InstanceBackend.Primary"]
+    backends = _OPENGL if opengl else _MODERN_INTERFACES
     options = ffi.new("WGPUInstanceExtras *", {"chain": {"sType": lib.WGPUSType_InstanceExtras}, "backends": backends})
     instance = lib.wgpuCreateInstance(
         ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(options, "chain")})
@@ -38,6 +39,9 @@ def device(adapter: Any, features: set[str]) -> Any:
     def note(status: int, handle: Any, message: Any, *_: Any) -> None:
         answers.append((status, handle, native.from_c_string_view(message)))
 
+    on_answer = ffi.callback("WGPURequestDeviceCallback", note)
+    on_error = ffi.callback("WGPUUncapturedErrorCallback", _report_error)
+    on_loss = ffi.callback("WGPUDeviceLostCallback", _report_loss)
     native_limits = ffi.new("WGPUNativeLimits *", {"chain": {"sType": lib.WGPUSType_NativeLimits}})
     limits = ffi.new("WGPULimits *", {"nextInChain": ffi.addressof(native_limits, "chain")})
     checked().wgpuAdapterGetLimits(adapter._internal, limits)
@@ -46,10 +50,9 @@ def device(adapter: Any, features: set[str]) -> Any:
         "requiredFeatureCount": len(codes),
         "requiredFeatures": codes,
         "requiredLimits": limits,
-        "deviceLostCallbackInfo": {"mode": lib.WGPUCallbackMode_AllowSpontaneous, "callback": _ON_LOSS},
-        "uncapturedErrorCallbackInfo": {"callback": _ON_ERROR},
+        "deviceLostCallbackInfo": {"mode": lib.WGPUCallbackMode_AllowSpontaneous, "callback": on_loss},
+        "uncapturedErrorCallbackInfo": {"callback": on_error},
     }
-    on_answer = ffi.callback("WGPURequestDeviceCallback", note)
     checked().wgpuAdapterRequestDevice(
         adapter._internal,
         ffi.new("WGPUDeviceDescriptor *", wishes),
@@ -59,7 +62,9 @@ def device(adapter: Any, features: set[str]) -> Any:
     if status != lib.WGPURequestDeviceStatus_Success:
         raise RuntimeError(message)
     queue = native.GPUQueue("", lib.wgpuDeviceGetQueue(handle), None)
-    return native.GPUDevice("", handle, adapter, set(features), dict(adapter.limits), queue)
+    opened = native.GPUDevice("", handle, adapter, set(features), dict(adapter.limits), queue)
+    opened._callbacks = on_error, on_loss  # which must live as long as it does
+    return opened
 
 
 def _report_error(_device: Any, kind: int, message: Any, *_: Any) -> None:
@@ -71,8 +76,3 @@ def _report_error(_device: Any, kind: int, message: Any, *_: Any) -> None:
 
 def _report_loss(_device: Any, _reason: int, message: Any, *_: Any) -> None:
     native.error_handler.log_error(f"the device is lost: {native.from_c_string_view(message)}")
-
-
-if not IS_DAWN:
-    _ON_ERROR = ffi.callback("WGPUUncapturedErrorCallback", _report_error)
-    _ON_LOSS = ffi.callback("WGPUDeviceLostCallback", _report_loss)

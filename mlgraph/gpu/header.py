@@ -17,24 +17,33 @@ from cffi import cparser, model
 _CParser = cparser.Parser
 
 _STATEMENT = re.compile(r"#.*|//.*|\w[^;{]*(?:\{(?:[^{}]+|\{[^{}]*\})*+\}[^;]*)?;")
-_NUMBER = re.compile(r"(?:#define|static const \w+) (\w+) (?:= )?(0x\w+);?")
-_ENUM = re.compile(r"typedef enum (\w+)\s\{((?:\s\w+ = 0x\w+,?)+)\s\} \1;")
+_NUMBER = re.compile(r"(?:#define|static const \w+) (\w+) (?:= )?(0x[0-9a-fA-F]+);?")
+_ENUM = re.compile(r"typedef enum (\w+)\s\{((?:\s\w+ = 0x[0-9a-fA-F]+,?)+)\s\} \1;")
 _STRUCT = re.compile(r"typedef struct (\w+)\s\{([\w\s*;]+)\} \1;")
 _FORWARD = re.compile(r"struct (\w+);")
 _ALIAS = re.compile(r"typedef ([\w *]+);")
 _FUNCTION = re.compile(r"(?:typedef )?([\w *]+?) ?(?:\(\*(\w+)\)|\b(\w+))\(([\w *,]+)\);")
-_TYPE = re.compile(r"\s*(const )?(struct )?(\w+)( const\b)? ?(\*)? ?(\w+)?\s*")
+_TYPED = re.compile(r"\s*(const )?(struct )?(WGPU\w+|\w+_t|void|char|int|float|double)\b( const\b)? ?(\*)? ?(\w+)?")
 _TYPE_NAME = re.compile(r"(\w+) ?(\*|\[\])?\s*")
+
+
+class _UnusualError(Exception):
+    """A declaration is in none of the plain forms."""
 
 
 @contextlib.contextmanager
 def read_quickly() -> Iterator[None]:
-    """wgpu must be imported within this block."""
+    """For importing wgpu."""
     cparser.Parser = Parser
     try:
         yield
     finally:
         cparser.Parser = _CParser
+
+
+def read_names_quickly(ffi: Any) -> None:
+    """For when the user's own code imported wgpu first."""
+    ffi._parser.__class__ = Parser
 
 
 class Parser(_CParser):  # type: ignore[misc, valid-type]
@@ -43,8 +52,13 @@ class Parser(_CParser):  # type: ignore[misc, valid-type]
             super().parse(source, **options)
             return
         for statement in _STATEMENT.findall(source):
-            if not statement.startswith("//"):
-                self._statement(statement)
+            try:
+                self._declare_plain(statement)
+            except _UnusualError:
+                parser = self._narrowed(statement)
+                parser.parse(statement)
+                self._declarations.update(parser._declarations)
+                self._int_constants.update(parser._int_constants)
 
     def parse_type(self, text: str) -> Any:
         if (match := _TYPE_NAME.fullmatch(text)) and (known := self._declarations.get(f"typedef {match[1]}")):
@@ -53,7 +67,7 @@ class Parser(_CParser):  # type: ignore[misc, valid-type]
             return model.PointerType(*known) if match[2] == "*" else model.ArrayType(known[0], None)
         return self._narrowed(text).parse_type(text)
 
-    def _statement(self, text: str) -> None:
+    def _declare_plain(self, text: str) -> None:
         if match := _FUNCTION.fullmatch(text):
             result, pointer_name, name, parameters = match.groups()
             types = tuple(self._typed(x)[1] for x in parameters.split(",") if x != "void")
@@ -76,16 +90,13 @@ class Parser(_CParser):  # type: ignore[misc, valid-type]
         elif match := _ALIAS.fullmatch(text):
             name, aliased, qualifiers = self._typed(match[1])
             self._declare(f"typedef {name}", aliased, quals=qualifiers)
-        else:
-            parser = self._narrowed(text)
-            parser.parse(text)
-            self._declarations.update(parser._declarations)
-            self._int_constants.update(parser._int_constants)
+        elif not text.startswith("//"):
+            raise _UnusualError
 
     def _typed(self, text: str) -> tuple[str, Any, int]:
         """The name, type and qualifiers in a text such as `char const * data`."""
-        match = _TYPE.fullmatch(text)
-        assert match is not None, f"wgpu's header has {text!r}"
+        if (match := _TYPED.fullmatch(text)) is None:
+            raise _UnusualError
         const_before, is_struct, base, const_after, is_pointer, name = match.groups()
         qualifiers = model.Q_CONST if const_before or const_after else 0
         if is_struct:

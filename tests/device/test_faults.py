@@ -204,3 +204,13 @@ def test_many_runs_and_many_loads_leave_memory_flat(gpu):
             assert action()[0][0, 0] == 512
         assert gpu.usage["bytes"] <= device
         assert resident_bytes() - host < 8 << 20
+
+
+@on_linux
+def test_opening_a_device_leaves_wgpus_own_instance_unstarted(gpu):
+    in_a_process("""
+        import sys
+
+        helpers = sys.modules.get("wgpu.backends.wgpu_native._helpers")
+        assert helpers is None or helpers._the_instance is None
+    """)

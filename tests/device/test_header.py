@@ -42,6 +42,21 @@ def test_a_type_is_named_as_cffi_names_it(parsers, name):
     assert repr(ours.parse_type(name)) == repr(theirs.parse_type(name))
 
 
+def test_declarations_in_other_forms_are_read_as_well():
+    source = """// Cleaned version of webgpu.h
+typedef enum WGPUKind { WGPUKind_First, WGPUKind_Second = 1 << 4 } WGPUKind;
+typedef struct WGPUOdd {
+unsigned int count;
+long long * * pointers;
+} WGPUOdd;
+unsigned wgpuOddCount(WGPUOdd const * odd, long long);
+"""
+    ours, theirs = header.Parser(), cparser.Parser()
+    ours.parse(source)
+    theirs.parse(source)
+    assert described(ours) == described(theirs)
+
+
 def test_other_libraries_that_load_meanwhile_are_left_to_cffi():
     with header.read_quickly():
         meanwhile = cffi.FFI()
