@@ -145,9 +145,9 @@ def choose_attention_tile(
 
     def suits(tile: AttentionTile) -> bool:
         count = math.ceil(many_queries / tile.queries)
-        fills_device = many_heads * count >= 2 * target.cores
+        each_core = many_heads * count / target.cores
         if tile.queries > 32:
-            return fills_device and count * tile.queries <= 1.2 * many_queries
-        return tile.keys <= 32 or not fills_device
+            return each_core >= 2 and count * tile.queries <= 1.2 * many_queries
+        return tile.keys <= 32 or each_core < 3  # the smaller tiles have half the threads
 
     return next(filter(suits, _fitting_attention_tiles(target, depth, width)))
