@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from mlgraph.ir import build, dims, functions
 from mlgraph.ir.build import Number, apply
@@ -94,7 +94,18 @@ def window_axes(slidings: Sequence[Sliding]) -> range:
 
 def pool(combiner: Combiner, x: Node, slidings: Sequence[Sliding]) -> Node:
     """[batch, *space, channels] gives [batch, *counts, channels]. Padding takes no part."""
+    slidings = [_trimmed(sliding, size) for sliding, size in zip(slidings, x.shape[1:-1], strict=True)]
     return build.reduce(combiner, windows(x, slidings, functions.identity(combiner, x.dtype)), window_axes(slidings))
+
+
+def _trimmed(sliding: Sliding, size: Dim) -> Sliding:
+    """Without the taps that are always past the end: some exporters pool globally with a huge window."""
+    reach = dims.ceil_div(sliding.before + size, sliding.dilation)
+    return (
+        evolve(sliding, window=reach)
+        if isinstance(reach, int) and reach > 0 and (reach < sliding.window) is True
+        else sliding
+    )
 
 
 def convolve(x: Node, kernel: Node, slidings: Sequence[Sliding], groups: int, dtype: DataType | None = None) -> Node:

@@ -86,7 +86,8 @@ def test_indices_just_below_two_to_the_31(limited):
 
 def test_a_window_that_indices_cannot_count_is_refused_before_any_work(limited):
     options = {"window_dimensions": [2**17] * 2, "padding": [2**16] * 4}
-    with pytest.raises(mlgraph.NotSupportedError, match=f"{2**34} elements in one reduction.*limit is {2**31 - 1}"):
+    reach = 2**16 + 2  # later taps are always past the end
+    with pytest.raises(mlgraph.NotSupportedError, match=f"{reach**2} elements in one reduction.*limit is {2**31 - 1}"):
         run(limited, lambda b, x: b.max_pool2d(x, **options), x=np.ones((1, 1, 2, 2), np.float32))
 
 

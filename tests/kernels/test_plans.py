@@ -86,3 +86,9 @@ def test_eight_bit_products_multiply_whole_words_on_a_gpu(b):
     (dispatch,) = planned(y).dispatches
     assert "dot4I8Packed" in dispatch.wgsl
     assert "& 255u" not in dispatch.wgsl  # no byte is taken out of its word
+
+
+def test_a_pooling_window_far_larger_than_its_input_costs_only_the_input(b):
+    slidings = [mlgraph.Sliding(1280, 1, stride=1280)] * 2
+    (dispatch,) = planned(b.ext.pool(floats(b, 1, 64, 7, 7), "add", slidings)).dispatches
+    assert dispatch.kernel.work * dispatch.kernel.end < 100 * 64 * 7 * 7

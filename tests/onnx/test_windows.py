@@ -84,6 +84,13 @@ OVERHANGING = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 1, 1, 0], 
     Case("MaxPool", [integers(-128, 0, 1, 3, 9, dtype="i1")], {"kernel_shape": [4], "auto_pad": "SAME_UPPER"}),
     Case("AveragePool", images(3), OVERHANGING, sizes=IMAGES, graphs=2),
     Case("AveragePool", images(3), OVERHANGING | {"count_include_pad": 1, "dilations": [1, 2]}, sizes=IMAGES, graphs=2),
+    Case(
+        "AveragePool",
+        [floats(1, 3, 7, 5)],
+        {"kernel_shape": [1280, 1280], "strides": [1280, 1280], "ceil_mode": 1},
+        expected=lambda x: x.mean((2, 3), keepdims=True),
+    ),
+    Case("MaxPool", [floats(1, 2, 4)], {"kernel_shape": [5], "pads": [1, 4], "dilations": [2]}),
     Case("AveragePool", [floats(1, 2, 9)], {"kernel_shape": [4], "strides": [2], "auto_pad": "SAME_LOWER"}, opset=7),
     Case(
         "AveragePool",
