@@ -70,11 +70,19 @@ class Atom:
 class Expr:
     """A size or index that is not a plain integer. `<` and its kin give a `Condition` unless the bounds decide."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_body", "_hash", "terms")
 
-    def __init__(self, terms: dict[Monomial, int]) -> None:
+    def __init__(self, terms: dict[Monomial, int], body: Expr | None = None) -> None:
         self.terms = terms
+        self._body = body
         self._hash: int | None = None
+
+    @property
+    def body(self) -> Expr:
+        """Less its constant. Neighbouring indices share one, and with it all that has been worked out about it."""
+        if self._body is None and () in self.terms:
+            self._body = Expr({monomial: coefficient for monomial, coefficient in self.terms.items() if monomial})
+        return self if self._body is None else self._body
 
     @property
     def atom(self) -> Atom | None:
@@ -95,7 +103,8 @@ class Expr:
 
     def __hash__(self) -> int:
         if self._hash is None:
-            self._hash = hash(frozenset(self.terms.items()))
+            constant = self.terms.get((), 0)
+            self._hash = hash(self.body) + constant if constant else hash(frozenset(self.terms.items()))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -110,10 +119,8 @@ class Expr:
             return total((self, other))
         if not (number := operator.index(other)):
             return self
-        shifted = self.terms.copy()
-        if constant := shifted.pop((), 0) + number:
-            shifted[()] = constant
-        return Expr(shifted)
+        body, constant = self.body, self.terms.get((), 0) + number
+        return Expr({**body.terms, (): constant}, body) if constant else body
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, Expr):
@@ -250,8 +257,7 @@ def weight(dim: Dim) -> int:
 
 
 def split_constant(dim: Dim) -> tuple[Dim, int]:
-    constant = terms(dim).get((), 0)
-    return dim - constant, constant
+    return (dim.body, dim.terms.get((), 0)) if isinstance(dim, Expr) else (0, operator.index(dim))
 
 
 def alignment(dim: Dim) -> int:

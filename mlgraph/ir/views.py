@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -27,9 +29,14 @@ def binding(shape: Shape, index: Sequence[Any]) -> dict[Any, Any]:
     return {axis.atom: value for axis, value in zip(axes(shape), index, strict=True) if isinstance(axis, Expr)}
 
 
-@_cached
 def flatten(index: Index, shape: Shape) -> Dim:
     """The row-major offset of an element."""
+    bodies, constants = zip(*map(dims.split_constant, index), strict=True) if index else ((), ())
+    return _flattened(bodies, shape) + _flattened(constants, shape)
+
+
+@_cached
+def _flattened(index: Index, shape: Shape) -> Dim:
     offset: Dim = 0
     for position, size in zip(index, shape, strict=True):
         offset = offset * size + position
@@ -134,8 +141,11 @@ class View:
         return locate(self.index, self.shape, index)
 
     def valid_at(self, index: Index) -> tuple[Truth, ...]:
-        values = binding(self.shape, index)
-        return _undecided(_substituted(truth, values) for truth in self.valid)
+        conditions = [truth for truth in self.valid if isinstance(truth, Condition)]
+        if len(conditions) < len(self.valid) or not conditions:
+            return _undecided(self.valid)
+        values = locate(tuple(condition.value for condition in conditions), self.shape, index)
+        return _undecided(map(_compared, values, (condition.relation for condition in conditions)))
 
     def inverted(self) -> View:
         assert self.inverse is not None
@@ -146,11 +156,37 @@ class View:
         return _compose(self, inner)
 
 
-@_cached
 def locate(expressions: Index, shape: Shape, index: Index) -> Index:
-    """Expressions over the axes of `shape`, taken at `index`."""
+    """Expressions over the axes of `shape`, taken at `index`.
+
+    A kernel asks for many indices that differ only by constants. Along a linear axis, those just shift one result.
+    """
+    nearest, shifts = list(index), [0] * len(expressions)
+    for axis, slopes in _slopes(expressions, shape):
+        nearest[axis], constant = dims.split_constant(index[axis])
+        for position, slope in slopes:
+            shifts[position] += slope * constant
+    return tuple(map(operator.add, _located(expressions, shape, tuple(nearest)), shifts))
+
+
+@_cached
+def _located(expressions: Index, shape: Shape, index: Index) -> Index:
     values = binding(shape, index)
     return tuple(recombine(dims.substitute(expression, values)) for expression in expressions)
+
+
+@_cached
+def _slopes(expressions: Index, shape: Shape) -> list[tuple[int, list[tuple[int, int]]]]:
+    """Each axis that is only ever a term by itself, with the positions of its expressions and its factor in each."""
+    slopes: dict[Any, list[tuple[int, int]]] = collections.defaultdict(list)
+    entangled: set[Any] = set()
+    for position, expression in enumerate(expressions):
+        for monomial, factor in dims.terms(expression).items():
+            if len(monomial) == 1 and monomial[0].kind == "variable":
+                slopes[monomial[0]].append((position, factor))
+            else:
+                entangled.update(*(atom.variables for atom in monomial))
+    return [(axis, slopes[atom]) for atom, axis in binding(shape, range(len(shape))).items() if atom not in entangled]
 
 
 @_cached
@@ -176,13 +212,10 @@ def _regroup(shape: Shape, source: Shape) -> Index:
     return (*index, *unflatten(flatten(axes(shape)[start:], shape[start:]), source[len(index) :]))
 
 
-def _substituted(truth: Truth, values: dict[Any, Any]) -> Truth:
-    if not isinstance(truth, Condition):
-        return truth
-    value = recombine(dims.substitute(truth.value, values))
-    if truth.relation == ">=":
+def _compared(value: Dim, relation: str) -> Truth:
+    if relation == ">=":
         return dims.nonnegative(value)
-    return dims.equal(value, 0) if truth.relation == "==" else dims.negation(dims.equal(value, 0))
+    return dims.equal(value, 0) if relation == "==" else dims.negation(dims.equal(value, 0))
 
 
 def _undecided(truths: Iterable[Truth]) -> tuple[Truth, ...]:

@@ -31,7 +31,8 @@ class Shader:
         self._lines: list[str] = []
         self._depth = 0
         self._counts: collections.Counter[str] = collections.Counter()
-        self.known: collections.ChainMap[Hashable, Any] = collections.ChainMap()
+        # What the enclosing scopes have computed. An entry never changes, and goes with the block that made it.
+        self.known: dict[Hashable, Any] = {}
 
     def source(self, bindings: Iterable[str]) -> str:
         fields = ", ".join(f"{name}: u32" for name in ("first", *self.parameters.values()))
@@ -53,9 +54,10 @@ class Shader:
             header = f"{self._lines.pop().strip()} {header}"
         self.line(f"{header} {{".lstrip())
         self._depth += 1
-        self.known = self.known.new_child()
+        outside = len(self.known)
         yield
-        self.known = self.known.parents
+        while len(self.known) > outside:
+            self.known.popitem()
         self._depth -= 1
         self.line("}")
 
@@ -158,6 +160,20 @@ class Shader:
         """A u32 expression, in parentheses if it is a sum."""
         if not isinstance(dim, Expr):
             return f"{dim & 0xFFFFFFFF}u"
+        body, constant = dims.split_constant(dim)
+        if () in dims.by_index(body):  # the constant joins the sizes, as one parameter
+            body, constant = dim, 0
+        if body not in self.known:
+            self.known[body] = self._terms(body)
+        added, subtracted = self.known[body]
+        if constant:
+            number = [self.index(abs(constant))]
+            added, subtracted = (added + number, subtracted) if constant > 0 else (added, subtracted + number)
+        text = " - ".join([" + ".join(added) or "0u", *subtracted])
+        return f"({text})" if " " in text else text
+
+    def _terms(self, dim: Dim) -> tuple[list[str], list[str]]:
+        """Those that are added, and those that are subtracted."""
         added: list[str] = []
         subtracted: list[str] = []
         for indices, scale in sorted(
@@ -170,8 +186,7 @@ class Shader:
             elif abs(scale) != 1 or not factors:
                 factors.append(self.index(abs(scale)))
             (subtracted if is_negative else added).append(" * ".join(factors))
-        text = " - ".join([" + ".join(added) or "0u", *subtracted])
-        return f"({text})" if " " in text else text
+        return added, subtracted
 
     def signed(self, dim: Dim) -> str:
         return f"bitcast<i32>({self.index(dim)})" if isinstance(dim, Expr) else f"i32({dim})"
