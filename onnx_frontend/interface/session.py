@@ -16,6 +16,7 @@ import numpy as np
 
 import mlgraph
 from mlgraph import InvalidStateError, KernelReport, MLContext
+from onnx_frontend import collector
 from onnx_frontend.errors import Fail, InvalidArgument
 from onnx_frontend.interface.binding import IOBinding
 from onnx_frontend.interface.metadata import ModelMetadata, NodeArg, described, metadata
@@ -282,6 +283,7 @@ class InferenceSession:
         return self._recording.start_ns if self._recording else 0
 
 
+@collector.paused()
 def _load_while_opening(source: Source, device_id: int) -> tuple[Model, MLContext]:
     """Reading a file and starting a driver both release the GIL, so the longer hides the shorter."""
     with ThreadPoolExecutor(1) as pool:

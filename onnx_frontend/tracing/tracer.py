@@ -11,6 +11,7 @@ from attrs import define, field
 
 import mlgraph
 from mlgraph import MLContext, MLOperand
+from onnx_frontend import collector
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.errors import ModelError
 from onnx_frontend.loading.functions import Functions
@@ -54,6 +55,7 @@ class _Stop(Exception):
         self.wanted = wanted
 
 
+@collector.paused()
 def trace(settings: Settings, start: Position, environment: Environment, shared: Mapping[Value, Value]) -> Segment:
     """`shared` maps outputs to the inputs whose memory they use."""
 
