@@ -91,28 +91,38 @@ class _RegisterTiles:
             contents = f"{product.scalar_type}, {4 * quads}" if operand.along_depth else f"{product.type}, {quads}"
             shader.declarations.append(f"var<workgroup> tile_{operand.name}: array<{contents}>;")
 
-        def cell(operand: Operand, depth: Dim, outer: Dim) -> str:
+        def offset(operand: Operand, depth: Dim, outer: Dim) -> Dim:
             # With this order of lines and their padding, the threads of one store touch different banks.
-            offset = (depth % 4 * depth_quads + depth // 4) * (operand.extent + 4) + outer
-            return f"tile_{operand.name}[{shader.index(offset if operand.along_depth else offset // 4)}]"
+            scalars = (depth % 4 * depth_quads + depth // 4) * (operand.extent + 4) + outer
+            return scalars if operand.along_depth else scalars // 4
 
         def stash(move: Move) -> None:
-            if not move.operand.along_depth:
-                shader.line(f"{cell(move.operand, move.depth, move.outer * 4)} = {self._arrived(move)};")
+            operand = move.operand
+            if not operand.along_depth:
+                at = shader.index(offset(operand, move.depth, move.outer * 4))
+                shader.line(f"tile_{operand.name}[{at}] = {self._arrived(move)};")
                 return
             value = shader.snapshot(self._arrived(move), "quad")
+            first = shader.let(shader.index(offset(operand, move.depth * 4, move.outer)), "at")
             for k, component in enumerate("xyzw"):
-                shader.line(f"{cell(move.operand, move.depth * 4 + k, move.outer)} = {value}.{component};")
-
-        def read(depth: Dim, operand: Operand, quad: Dim) -> str:
-            if not operand.along_depth:
-                return cell(operand, depth, quad * 4)
-            return f"{product.type}({', '.join(cell(operand, depth, quad * 4 + k) for k in range(4))})"
+                shader.line(f"tile_{operand.name}[{first} + {offset(operand, k, 0)}u] = {value}.{component};")
 
         unrolled = self._unrolled_depth()
         with product.staged_steps(thread, threads, stash), shader.loop("part", self._tile.depth // unrolled) as part:
+
+            @functools.cache
+            def start(operand: Operand, quad: Dim) -> str:
+                return shader.let(shader.index(offset(operand, part * unrolled, quad * 4)), "at")
+
+            def read(depth: int, operand: Operand, quad: Dim) -> str:
+                first, further = start(operand, quad), offset(operand, depth, 0)
+                cells = [
+                    f"tile_{operand.name}[{first} + {further + k}u]" for k in range(4 if operand.along_depth else 1)
+                ]
+                return f"{product.type}({', '.join(cells)})" if operand.along_depth else cells[0]
+
             for depth in range(unrolled):
-                self._add_outer_product(functools.partial(read, part * unrolled + depth))
+                self._add_outer_product(functools.partial(read, depth))
 
     def _unrolled_depth(self) -> int:
         """A whole step runs up to 3% faster than parts of 8, but takes half as long again to compile."""

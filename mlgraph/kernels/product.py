@@ -16,7 +16,7 @@ from mlgraph.kernels.matrices import Matrices, define_load, define_store, define
 from mlgraph.wgsl.types import value_type
 
 
-@frozen
+@frozen(eq=False)
 class Operand:
     """One side of the product. Its outer axis is the rows of the left side, or the columns of the right."""
 
