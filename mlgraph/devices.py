@@ -10,6 +10,7 @@ import logging
 import os
 import sys
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from attrs import frozen
@@ -70,13 +71,16 @@ def driver_advice() -> str:
 def accelerated_backend(device: Any, wanted: int | str | None, power_preference: str) -> Backend:
     """A backend on the user's device, or on a new one, or in numpy if the machine has no adapter."""
     from mlgraph.gpu import adapter as found
-    from mlgraph.gpu.backend import GpuBackend
-    from mlgraph.gpu.device import Device
 
-    if device is not None:
-        return GpuBackend(Device.given(device))
     wanted = _from_environment() if wanted is None else wanted
-    adapter = found.choose(found.all_adapters(), wanted, power_preference)
+    with ThreadPoolExecutor(1) as pool:  # drivers start without the GIL, so the compiler is imported meanwhile
+        choosing = pool.submit(found.choose, found.all_adapters(), wanted, power_preference) if device is None else None
+        from mlgraph.gpu.backend import GpuBackend
+        from mlgraph.gpu.device import Device
+
+    if choosing is None:
+        return GpuBackend(Device.given(device))
+    adapter = choosing.result()
     if adapter is None and wanted is not None:
         listed = "; ".join(f"{index}: {found.describe(x)}" for index, x in enumerate(found.all_adapters()))
         advice = f"There are {listed}" if listed else driver_advice()

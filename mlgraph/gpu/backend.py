@@ -26,6 +26,8 @@ from mlgraph.plan import Plan, make_plan
 
 _MAX_VARIANTS = 16
 _PACKING_THREADS = 4
+# Weights smaller than this are packed in less time than it takes to hand them to a thread.
+_SMALL_BYTES = 1 << 18
 
 
 class GpuBackend(Backend):
@@ -118,11 +120,13 @@ class GpuBackend(Backend):
         """Weights are packed and uploaded while the shaders, which planning has started, compile."""
         constants = {node: memory for node in plan.constants if (memory := self._constants.get(node))}
         missing = [node for node in plan.constants if node not in constants]
+        large = [node for node in missing if (plan.stored[node].nbytes >= _SMALL_BYTES) is True]
         with ThreadPoolExecutor(_PACKING_THREADS, initializer=heap.release_on_exit) as packers:
-            for first in range(0, len(missing), 2 * _PACKING_THREADS):  # a few at a time, to bound host memory
-                nodes = missing[first : first + 2 * _PACKING_THREADS]
-                packed = (packers.map if len(nodes) > 2 else map)(_packed, nodes, [plan.stored[x].dtype for x in nodes])
+            for first in range(0, len(large), 2 * _PACKING_THREADS):  # a few at a time, to bound host memory
+                nodes = large[first : first + 2 * _PACKING_THREADS]
+                packed = (packers.map if len(nodes) > 2 else map)(functools.partial(_packed, plan), nodes)
                 constants.update(zip(nodes, map(self._uploaded, packed), strict=True))
+        constants |= {node: self._uploaded(_packed(plan, node)) for node in missing if node not in constants}
         self._constants.update(constants)
         if missing:
             self.queue.release_staging()
@@ -135,7 +139,8 @@ class GpuBackend(Backend):
         return memory
 
 
-def _packed(node: Node, dtype: DataType) -> Array:
+def _packed(plan: Plan, node: Node) -> Array:
+    dtype = plan.stored[node].dtype
     return node.weights.bytes() if isinstance(node, Constant) else to_bytes(interpreter.run([node])[0], dtype)
 
 

@@ -18,6 +18,7 @@ _CParser = cparser.Parser
 
 _STATEMENT = re.compile(r"#.*|//.*|\w[^;{]*(?:\{(?:[^{}]+|\{[^{}]*\})*+\}[^;]*)?;")
 _NUMBER = re.compile(r"(?:#define|static const \w+) (\w+) (?:= )?(0x[0-9a-fA-F]+);?")
+_FLAGS = re.compile(r"static const (\w+ \w+) = [\d\s<|()]+;")
 _ENUM = re.compile(r"typedef enum (\w+)\s\{((?:\s\w+ = 0x[0-9a-fA-F]+,?)+)\s\} \1;")
 _STRUCT = re.compile(r"typedef struct (\w+)\s\{([\w\s*;]+)\} \1;")
 _FORWARD = re.compile(r"struct (\w+);")
@@ -75,6 +76,9 @@ class Parser(_CParser):  # type: ignore[misc, valid-type]
             self._declare(key, model.FunctionPtrType(types, self._typed(result)[1], False))
         elif match := _NUMBER.fullmatch(text):
             self._add_integer_constant(*match.groups())
+        elif match := _FLAGS.fullmatch(text):  # cffi does not work out their values
+            name, flags, _ = self._typed(match[1])
+            self._declare(f"constant {name}", flags, quals=model.Q_CONST)
         elif match := _ENUM.fullmatch(text):
             names, values = zip(*re.findall(r"(\w+) = (\w+)", match[2]), strict=True)
             enum = model.EnumType(match[1], names, tuple(int(value, 16) for value in values))

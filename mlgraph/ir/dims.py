@@ -247,7 +247,9 @@ def variables(dim: Dim) -> frozenset[Atom]:
 
 def names(dim: Dim) -> set[str]:
     """The named sizes that `dim` depends on."""
-    atoms = [atom for monomial in terms(dim) for atom in monomial]
+    if not isinstance(dim, Expr):
+        return set()
+    atoms = [atom for monomial in dim.terms for atom in monomial]
     return {a.name for a in atoms if a.kind == "name"}.union(*(names(x) for a in atoms for x in a.operands))
 
 

@@ -61,7 +61,7 @@ class Graph:
         """
         replaced: dict[Node, Node] = {}
         for original in self.nodes:
-            inputs = tuple(replaced[source] for source in original.inputs)
+            inputs = tuple(map(replaced.__getitem__, original.inputs))
             with originating(*original.origins):
                 node = original if inputs == original.inputs else original.evolve(inputs=inputs)
                 replaced[original] = rule(node, original) or node

@@ -6,11 +6,10 @@ identity is equality. A float16 node may be held at float32 precision; only an e
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import functools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Literal, Self, TypeAlias
 
 import attrs
@@ -31,17 +30,20 @@ _origins: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("orig
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 
 
-@contextlib.contextmanager
-def originating(*origins: str) -> Iterator[None]:
+class originating:  # a class, since passes enter one for every node and a generator costs three times as much
     """Credit the nodes made inside to some operators, for profiles and printed shaders."""
-    token = _origins.set(origins)
-    try:
-        yield
-    finally:
-        _origins.reset(token)
+
+    def __init__(self, *origins: str) -> None:
+        self._origins = origins
+
+    def __enter__(self) -> None:
+        self._token = _origins.set(self._origins)
+
+    def __exit__(self, *_: object) -> None:
+        _origins.reset(self._token)
 
 
-def replacing(nodes: Iterable[Node]) -> contextlib.AbstractContextManager[None]:
+def replacing(nodes: Iterable[Node]) -> originating:
     """Credit the nodes made inside to all the operators that made these."""
     return originating(*dict.fromkeys(origin for node in nodes for origin in node.origins))
 

@@ -98,3 +98,14 @@ def test_splitting_heads_and_joining_them_again_is_nothing(shape):
     x = nodes.Input(DataType.FLOAT32, shape, (), "x", None)
     heads = build.transpose(build.reshape(x, (*shape[:2], 4, shape[2] // 4)), [0, 2, 1, 3])
     assert build.reshape(build.transpose(heads, [0, 2, 1, 3]), shape) is x
+
+
+@pytest.mark.parametrize("shift", [(0, 0, 0), (1, 0, 0), (0, 3, 0), (2, 1, 3)])
+def test_shifted_indices_are_located_as_plain_substitution_would(shift):
+    shape = (N + 2, 9, 12)
+    i, j, k = views.axes(shape)
+    expressions = (2 * i - j + 1, N * j + k // 4, k % 4 + k, 7)
+    thread = dims.variable("thread", 0, 5)
+    index = (thread // 6 + shift[0], thread + shift[1], thread // 3 * 4 + shift[2])
+    expected = tuple(dims.substitute(x, views.binding(shape, index)) for x in expressions)
+    assert views.locate(expressions, shape, index) == expected

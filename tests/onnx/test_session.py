@@ -211,3 +211,16 @@ def test_old_variants_are_dropped(host, monkeypatch):
     with graphs_built() as built:
         compare(host, model([node("ReduceSum", "x axes", "y")], runs, "y"), runs)
     assert len(built) == 4
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_cycle_collector_is_left_as_it_was(is_enabled):
+    source = model([node("Relu", "x", "y")], [{"x": floats(2)}], [value("y", np.float32, [2])])
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        InferenceSession(source).run(None, {"x": floats(2)})
+        with pytest.raises(ModelError):
+            InferenceSession(b"no model")
+        assert gc.isenabled() is is_enabled
+    finally:
+        gc.enable()
