@@ -141,9 +141,9 @@ class View:
         return locate(self.index, self.shape, index)
 
     def valid_at(self, index: Index) -> tuple[Truth, ...]:
+        if not self.valid or False in self.valid:
+            return self.valid
         conditions = [truth for truth in self.valid if isinstance(truth, Condition)]
-        if len(conditions) < len(self.valid) or not conditions:
-            return _undecided(self.valid)
         values = locate(tuple(condition.value for condition in conditions), self.shape, index)
         return _undecided(map(_compared, values, (condition.relation for condition in conditions)))
 

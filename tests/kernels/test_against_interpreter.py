@@ -108,7 +108,13 @@ def matmul_integer_of_whole_words(b, x, y):
 
 @case("int8", x=[2, 35, 67], y=[2, 67, 21])
 def matmul_integer_ragged(b, x, y):
-    return tuple(b.ext.matmul_integer(*pair) for pair in signs(b, x, y))
+    wrapping = [left @ right for left, right in signs(b, x, y) if left.data_type == right.data_type]
+    return *wrapping, *(b.ext.matmul_integer(*pair) for pair in signs(b, x, y))
+
+
+@case("int8", x=[6, 2100], y=[2100, 8])
+def matmul_integer_in_parts(b, x, y):
+    return b.ext.matmul_integer(b.ext.bitcast(x, "uint8"), y), x @ y
 
 
 @case("int8", x=[72, 12], y=["columns=9", 72])
