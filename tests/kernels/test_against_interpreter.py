@@ -108,13 +108,12 @@ def matmul_integer_of_whole_words(b, x, y):
 
 @case("int8", x=[2, 35, 67], y=[2, 67, 21])
 def matmul_integer_ragged(b, x, y):
-    wrapping = [left @ right for left, right in signs(b, x, y) if left.data_type == right.data_type]
-    return *wrapping, *(b.ext.matmul_integer(*pair) for pair in signs(b, x, y))
+    return tuple(b.ext.matmul_integer(*pair) for pair in signs(b, x, y))
 
 
 @case("int8", x=[6, 2100], y=[2100, 8])
 def matmul_integer_in_parts(b, x, y):
-    return b.ext.matmul_integer(b.ext.bitcast(x, "uint8"), y), x @ y
+    return b.ext.matmul_integer(b.ext.bitcast(x, "uint8"), y)
 
 
 @case("int8", x=[72, 12], y=["columns=9", 72])
@@ -292,3 +291,13 @@ def check(host, profile, name):
             np.testing.assert_allclose(actual, expected[key], rtol=tolerance, atol=tolerance * scale)
         else:
             np.testing.assert_array_equal(actual, expected[key])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("depth", [67, 2100])
+def test_a_product_in_eight_bits_wraps(gpu, dtype, depth):
+    x, y = (np.random.default_rng(0).integers(0, 256, shape).astype(dtype) for shape in ((9, depth), (depth, 12)))
+    context = context_like("large GPU")
+    b = mlgraph.MLGraphBuilder(context, extended=True)
+    graph = b.build({"z": b.input("x", data_type=dtype, shape=x.shape) @ b.constant(y)})
+    np.testing.assert_array_equal(context.compute(graph, {"x": x})["z"], x @ y, strict=True)
