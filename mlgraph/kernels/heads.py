@@ -13,7 +13,7 @@ from mlgraph.ir.dims import Bounds, Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Attention
 from mlgraph.kernels.kernel import Writer
-from mlgraph.kernels.matrices import Matrices, define_load, define_store, span
+from mlgraph.kernels.matrices import PARAMETERS, Matrices, arguments, define_load, define_store, span
 from mlgraph.passes.tiling import AttentionTile, choose_attention_tile
 from mlgraph.passes.traits import typical
 
@@ -88,9 +88,8 @@ class Heads:
     def _define_logit(self, logits: Matrices, spans: Sequence[Bounds]) -> None:
         """Whatever lies between the product and the softmax: scale, bias, mask."""
         shader, evaluator = self.shader, self.writer.evaluator
-        with shader.function("finish_logit", ["batch: u32", "row: u32", "column: u32", "score: f32"], "f32"):
-            names = ("batch", "row", "column")
-            head, query, key = (dims.variable(name, *ends) for name, ends in zip(names, spans, strict=True))
+        with shader.function("finish_logit", [*PARAMETERS, "score: f32"], "f32"):
+            head, query, key = arguments(spans)
             query = shader.clamped(query, dims.product(logits.rows), "inside")
             key = shader.clamped(key, self.keys, "inside")
             if (scores := self.writer.group.scores) is not None:

@@ -17,7 +17,7 @@ from mlgraph.ir.views import Index
 from mlgraph.kernels.kernel import Writer
 from mlgraph.wgsl.types import pack, per_word, value_type
 
-_PARAMETERS = ("batch: u32", "row: u32", "column: u32")
+PARAMETERS = ("batch: u32", "row: u32", "column: u32")
 
 
 @frozen
@@ -42,7 +42,7 @@ class Matrices:
         """Whether each four elements along an axis are stored as whole words of a narrow type, or are all padding."""
         if self.node.dtype.bits not in (8, 16) or dims.alignment(self.extents[quad_axis]) % 4:
             return False
-        lanes = _quad(_arguments([(0, extent - 1) for extent in self.extents], quad_axis), quad_axis)
+        lanes = _quad(arguments([(0, extent - 1) for extent in self.extents], quad_axis), quad_axis)
         first, *others = (writer.evaluator.in_memory(self.node, self.index(*lane)) for lane in lanes)
         if first is None:
             return False
@@ -78,18 +78,21 @@ def define_load(
     *,
     quad_axis: int,
     zero_axis: int | None,
-    packed: bool = False,
-) -> None:
+    may_pack: bool = False,
+) -> bool:
     """Define `name(batch, row, column)`, where the argument at `quad_axis` counts in fours.
 
     Past the end of `zero_axis`, which is summed over, it gives zeros. Past the end of the other it gives anything.
-    If `packed`, it gives the words that hold them in their own type: two for float16, or one for 8-bit integers.
+    If `may_pack`, it gives 8-bit integers as one word, and float16 that is stored as two words as those words.
+    Returns whether it packs.
     """
     shader, evaluator = writer.shader, writer.evaluator
     extents, own_type = matrices.extents, matrices.node.dtype
+    is_stored_so = may_pack and matrices.has_packed_quads(writer, quad_axis)
+    packed = is_stored_so or (may_pack and own_type.bits == 8)
     result = quad_type(dtype) if not packed else "u32" if own_type.bits == 8 else "vec2u"
-    with shader.function(name, _PARAMETERS, result):
-        index = _arguments(spans, quad_axis)
+    with shader.function(name, PARAMETERS, result):
+        index = arguments(spans, quad_axis)
         limits = [dims.ceil_div(extent, 4) if axis == quad_axis else extent for axis, extent in enumerate(extents)]
         for axis in (1, 2):
             if axis != zero_axis:
@@ -99,7 +102,7 @@ def define_load(
                     shader.line(f"return {result}();")
                 index[axis] = shader.within(index[axis], limits[axis], "inside")
         lanes = _quad(index, quad_axis)
-        if packed and matrices.has_packed_quads(writer, quad_axis):
+        if is_stored_so:
             place = evaluator.in_memory(matrices.node, matrices.index(*lanes[0]))
             assert place is not None
             buffer, offset, conditions = place
@@ -108,7 +111,7 @@ def define_load(
                 shader.line(f"return {result}({', '.join(buffer.load_words(offsets))});")
             if conditions:
                 shader.line(f"return {result}();")
-            return
+            return True
 
         def load(chosen: Sequence[Index]) -> list[str]:
             values = evaluator.values(matrices.node, [matrices.index(*lane) for lane in chosen])
@@ -119,6 +122,7 @@ def define_load(
             lanes, lambda i: [not is_ragged or i[quad_axis] < extents[quad_axis]], load, f"{value_type(dtype)}()"
         )
         shader.line(f"return {result}({', '.join(pack(own_type, values) if packed else values)});")
+    return packed
 
 
 def define_word_load(
@@ -126,9 +130,9 @@ def define_word_load(
 ) -> None:
     """`define_load` for 8-bit integers, where a unit of depth is four elements. It gives four words, each a quad."""
     dtype, inner = matrices.node.dtype, f"{name}_word"
-    define_load(writer, inner, matrices, dtype, spans, quad_axis=quad_axis, zero_axis=depth_axis, packed=True)
+    define_load(writer, inner, matrices, dtype, spans, quad_axis=quad_axis, zero_axis=depth_axis, may_pack=True)
     places = [f"row * 4u + {k}u, column" if depth_axis == 1 else f"row, column * 4u + {k}u" for k in range(4)]
-    with writer.shader.function(name, _PARAMETERS, "vec4u"):
+    with writer.shader.function(name, PARAMETERS, "vec4u"):
         writer.shader.line(f"return vec4u({', '.join(f'{inner}(batch, {place})' for place in places)});")
 
 
@@ -136,8 +140,8 @@ def define_store(writer: Writer, result: Matrices, spans: Sequence[Bounds]) -> N
     """Define `finish(batch, row, column, sums)`, which completes and stores four columns. `column` counts in fours."""
     shader, anchor = writer.shader, result.node
     rows, columns = dims.product(result.rows), dims.product(result.columns)
-    with shader.function("finish", [*_PARAMETERS, f"sums: {quad_type(anchor.dtype)}"]):
-        batch, row, quad = _arguments(spans, 2)
+    with shader.function("finish", [*PARAMETERS, f"sums: {quad_type(anchor.dtype)}"]):
+        batch, row, quad = arguments(spans, 2)
         with shader.only_if(row < rows, quad < dims.ceil_div(columns, 4)):
             row, quad = shader.within(row, rows, "inside"), shader.within(quad, dims.ceil_div(columns, 4), "inside")
             sums = [f"sums.{component}" for component in "xyzw"]
@@ -158,7 +162,8 @@ def _quad(index: Sequence[Dim], axis: int) -> list[Index]:
     return [(*index[:axis], index[axis] * 4 + lane, *index[axis + 1 :]) for lane in range(4)]
 
 
-def _arguments(spans: Sequence[Bounds], quad_axis: int) -> list[Dim]:
+def arguments(spans: Sequence[Bounds], quad_axis: int | None = None) -> list[Dim]:
+    """The PARAMETERS as indices. The one at `quad_axis` counts in fours."""
     return [
         dims.variable(name, *((low // 4, high // 4) if axis == quad_axis else (low, high)))
         for axis, (name, (low, high)) in enumerate(zip(("batch", "row", "column"), spans, strict=True))

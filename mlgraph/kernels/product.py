@@ -76,11 +76,16 @@ class Product:
             if tile.packing > 1:
                 define_word_load(writer, function, matrices, spans, quad_axis=quad_axis, depth_axis=depth_axis)
             else:
-                packed = (
-                    dtype.is_float and not writer.target.is_software and matrices.has_packed_quads(writer, quad_axis)
-                )
-                define_load(
-                    writer, function, matrices, unit, spans, quad_axis=quad_axis, zero_axis=depth_axis, packed=packed
+                may_pack = dtype.is_float and not writer.target.is_software
+                packed = define_load(
+                    writer,
+                    function,
+                    matrices,
+                    unit,
+                    spans,
+                    quad_axis=quad_axis,
+                    zero_axis=depth_axis,
+                    may_pack=may_pack,
                 )
             return Operand(name, depth_axis == 2, quad_axis == depth_axis, packed, dtype, start, extent)
 
