@@ -40,6 +40,7 @@ else:
         import wgpu
         from wgpu.backends.wgpu_native import _api as native
         from wgpu.backends.wgpu_native._ffi import ffi, lib
+        from wgpu.backends.wgpu_native._mappings import native_flags
     header.read_names_quickly(ffi)
 
 __all__ = ["ffi", "lib", "native", "wgpu"]
@@ -53,6 +54,11 @@ _PROCESS = os.getpid()
 def checked() -> Any:
     """The functions of `lib`, raising the errors that they report."""
     return native.libf
+
+
+def interfaces(*, opengl: bool) -> int:
+    """wgpu's flags for OpenGL, or else for Vulkan, Metal and Direct3D."""
+    return int(native_flags["InstanceBackend.GL" if opengl else "InstanceBackend.Primary"])
 
 
 def check_process() -> None:

@@ -8,10 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mlgraph.gpu.api import IS_DAWN, check_process, checked, ffi, lib, native, wgpu
-
-# WGPUInstanceBackend flags, which cffi cannot read from the header.
-_OPENGL, _MODERN_INTERFACES = 0b10, 0b101101
+from mlgraph.gpu.api import IS_DAWN, check_process, checked, ffi, interfaces, lib, native, wgpu
 
 
 def adapters(*, opengl: bool) -> list[Any]:
@@ -19,7 +16,7 @@ def adapters(*, opengl: bool) -> list[Any]:
     check_process()
     if IS_DAWN:
         return [] if opengl else list(wgpu.gpu.enumerate_adapters_sync())
-    backends = _OPENGL if opengl else _MODERN_INTERFACES
+    backends = interfaces(opengl=opengl)
     options = ffi.new("WGPUInstanceExtras *", {"chain": {"sType": lib.WGPUSType_InstanceExtras}, "backends": backends})
     instance = lib.wgpuCreateInstance(
         ffi.new("WGPUInstanceDescriptor *", {"nextInChain": ffi.addressof(options, "chain")})
