@@ -34,15 +34,16 @@ def _per_line(call: NodeCall, name: str, parameter: MLOperand, matrix: MLOperand
     return shaped(call, name, parameter, [1 if k - matrix.rank == across else n for k, n in enumerate(matrix.shape)])
 
 
-def _is_always_zero(call: NodeCall, zero: MLOperand) -> bool:
-    return call.builder.ext.is_constant(zero) and not call.builder.ext.evaluate(zero).any()
+def _nonzero(call: NodeCall, zero: MLOperand | None) -> MLOperand | None:
+    """A zero point, or None if there is nothing to subtract."""
+    ext = call.builder.ext
+    return None if zero is None or (ext.is_constant(zero) and not ext.evaluate(zero).any()) else zero
 
 
 def _offset(call: NodeCall, name: str, zero: MLOperand | None, matrix: MLOperand, axis: int) -> MLOperand | None:
-    """A zero point as int32, or None if there is nothing to subtract."""
-    if zero is None or _is_always_zero(call, zero):
-        return None
-    return call.builder.cast(_per_line(call, name, zero, matrix, axis), "int32")
+    """A `_nonzero` zero point as int32."""
+    zero = _nonzero(call, zero)
+    return None if zero is None else call.builder.cast(_per_line(call, name, zero, matrix, axis), "int32")
 
 
 def _sums(call: NodeCall, a: MLOperand, a_zero: MLOperand | None, b: MLOperand, b_zero: MLOperand | None) -> MLOperand:
@@ -186,8 +187,8 @@ def conv_integer(
     builder, groups = call.builder, call.attribute("group", 1)
     call.require({x.data_type, w.data_type} <= {"int8", "uint8"}, "the input and the filter must be 8-bit integers")
     moves, after = slidings(call, x.shape[2:], filter_window(call, x, w))
-    x_zero = None if x_zero is None else per_tensor(call, "x_zero_point", x_zero)
-    if x_zero is not None and not _is_always_zero(call, x_zero):
+    x_zero = None if x_zero is None else _nonzero(call, per_tensor(call, "x_zero_point", x_zero))
+    if x_zero is not None:
         x = _padded_with(call, x, builder.cast(x_zero, x.data_type), moves, after)
         moves = [attrs.evolve(move, before=0) for move in moves]
 
@@ -196,8 +197,8 @@ def conv_integer(
 
     y = sums(w)
     totals = along(call, "w", builder.reduce_sum(builder.cast(w, "int32"), axes=list(range(1, w.rank))), y, 1)
-    w_zero = None if w_zero is None else _per_filter(call, "w_zero_point", w_zero, y, 1)
-    if w_zero is not None and not _is_always_zero(call, w_zero):
+    w_zero = None if w_zero is None else _nonzero(call, _per_filter(call, "w_zero_point", w_zero, y, 1))
+    if w_zero is not None:
         windows = sums(builder.expand(filled(call, 1, x), [groups, *w.shape[1:]]))
         windows = builder.ext.reindex(windows, y.shape, lambda n, k, *i: [n, k // (w.shape[0] // groups), *i])
         w_zero = builder.cast(w_zero, "int32")
