@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks import engines
 from benchmarks.models import MODELS
 from benchmarks.streams import STREAMS
+from tests.models.distance import relative_error
 
 _SECONDS = 1.0
 _MATMUL_SIDE = 4096
@@ -59,7 +60,7 @@ def _measure_model(name: str, engine: str, path: Path) -> Result:
     run(feeds[1])
     cold = time.perf_counter() - start
     rate = 1 / _median_seconds(lambda turn: run(feeds[turn % 2]))
-    error = _error(run(feeds[0])[0], expected)
+    error = relative_error(run(feeds[0])[0], expected)
     if engine == "torch":
         return Result(rate, error)
     return Result(
@@ -72,7 +73,7 @@ def _measure_stream(name: str, engine: str, path: Path) -> Result:
     session = engines.open_session(engine, path)
     rate = stream.measure(session, engine)
     expected = stream.sample(engines.open_session("ort-cpu", path), "ort-cpu")
-    return Result(rate, _error(stream.sample(session, engine), expected))
+    return Result(rate, relative_error(stream.sample(session, engine), expected))
 
 
 def matmul_rate(left: str, right: str) -> float:
@@ -106,12 +107,6 @@ def _median_seconds(action: Callable[[int], object]) -> float:
         action(len(times))
         times.append(time.perf_counter() - start)
     return statistics.median(times[len(times) // 2 :])
-
-
-def _error(actual: np.ndarray, expected: np.ndarray) -> float:
-    if actual.shape != expected.shape:
-        return float("inf")
-    return float(np.linalg.norm(actual.astype(np.float64) - expected) / np.linalg.norm(expected))
 
 
 def _peak_host_bytes() -> int | None:

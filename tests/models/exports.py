@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from attrs import frozen
 
+from tests.models.distance import relative_error
 from tests.models.inputs import Input, feeds
 from tests.models.networks import positional
-from tests.models.references import Reference, Run, exact_run, onnxruntime_session, relative_error
+from tests.models.references import Reference, Run, exact_run, onnxruntime_session
 
 EXPORTERS = ("torchscript", "dynamo")
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 
+from tests.models.distance import relative_error
+
 TOLERANCE = 1e-4
 
 
@@ -37,15 +39,6 @@ def exact_run(feeds, expected):
 def lossy_run(feeds, expected, rounded, exact):
     """Each output may be as far from `expected` as fewer bits took `rounded` from `exact`."""
     return Run(feeds, expected, [max(relative_error(*pair), TOLERANCE) for pair in zip(rounded, exact, strict=True)])
-
-
-def relative_error(actual, expected):
-    """The norm of the difference over that of `expected`: infinite for a wrong shape or a NaN."""
-    if actual.shape != expected.shape:
-        return np.inf
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-    return np.inf if np.isnan(error) else float(error)
 
 
 def worst_error(session, runs):

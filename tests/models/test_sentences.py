@@ -10,7 +10,8 @@ import pytest
 import mlgraph
 from onnx_frontend import InferenceSession
 from tests.models.catalogue import MINILM
-from tests.models.references import TOLERANCE, onnxruntime_session, relative_error
+from tests.models.distance import relative_error
+from tests.models.references import TOLERANCE, onnxruntime_session
 from tests.models.shapes import cost_of_unseen_shapes
 
 pytestmark = pytest.mark.integration
