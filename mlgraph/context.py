@@ -20,7 +20,7 @@ from mlgraph.ir import dims
 from mlgraph.ir.dtypes import Array, DataType, from_bytes, to_bytes
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.weights import Weights
-from mlgraph.ops.declare import Call
+from mlgraph.ops.declare import BuilderCall
 from mlgraph.ops.limits import support_limits
 from mlgraph.spelling import EitherSpelling, either_spelling
 from mlgraph.tensor import MLTensor, Status, as_array, as_bytes, data_of, raise_failed_check
@@ -42,7 +42,7 @@ def create_context(
     `adapter` chooses one by index or by part of its name, as does the environment variable MLGRAPH_ADAPTER.
     With `accelerated=False`, or when the machine has no adapter, graphs run in numpy.
     """
-    call = Call("create_context", "", Guards(), extended=False)
+    call = BuilderCall("create_context", "", Guards(), extended=False)
     call.choice("power_preference", power_preference, ("default", "high-performance", "low-power"))
     accelerated = call.flag("accelerated", accelerated)
     call.require(accelerated or (device is None and adapter is None), "accelerated=False takes no adapter or device")
@@ -109,7 +109,7 @@ class MLContext(EitherSpelling):
     ) -> MLTensor:
         """A tensor of zeros. `readable` and `writable` allow `read_tensor` and `write_tensor`."""
         with self._backend.lock:
-            call = Call("create_tensor", "", Guards(), extended=False)
+            call = BuilderCall("create_tensor", "", Guards(), extended=False)
             flags = call.flag("readable", readable), call.flag("writable", writable)
             return self._new_tensor(*self._descriptor("create_tensor", data_type, shape), *flags)
 
@@ -323,7 +323,7 @@ class MLContext(EitherSpelling):
 
     def _descriptor(self, method: str, data_type: str, shape: Sequence[int]) -> tuple[DataType, tuple[int, ...]]:
         self._check_alive()
-        call = Call(method, "", Guards(), extended=False)
+        call = BuilderCall(method, "", Guards(), extended=False)
         dtype, sizes = call.data_type("data_type", data_type), call.integers("shape", shape)
         call.check_size("the tensor", dtype, sizes)
         return dtype, sizes

@@ -4,10 +4,12 @@ from mlgraph import __version__
 from onnx_frontend import capi, ops
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.errors import Fail, InvalidArgument, ModelError, UnsupportedError
-from onnx_frontend.importing import import_model
-from onnx_frontend.interface.binding import IOBinding
-from onnx_frontend.interface.metadata import ModelMetadata, NodeArg
-from onnx_frontend.interface.options import (
+from onnx_frontend.importer import import_model
+from onnx_frontend.registry import on_host, translation
+from onnx_frontend.session.inference_session import InferenceSession
+from onnx_frontend.session.io_binding import IOBinding
+from onnx_frontend.session.metadata import ModelMetadata, NodeArg
+from onnx_frontend.session.options import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
@@ -20,11 +22,9 @@ from onnx_frontend.interface.options import (
     set_global_thread_pool_sizes,
     set_seed,
 )
-from onnx_frontend.interface.ort_value import OrtValue
-from onnx_frontend.interface.providers import get_all_providers, get_available_providers, get_device, shared_context
-from onnx_frontend.interface.session import InferenceSession
-from onnx_frontend.interface.standing_in import replace_onnxruntime
-from onnx_frontend.registry import on_host, translation
+from onnx_frontend.session.ort_value import OrtValue
+from onnx_frontend.session.providers import get_all_providers, get_available_providers, get_device, shared_context
+from onnx_frontend.session.replacement import replace_onnxruntime
 from onnx_frontend.values import Typed, Varying
 
 __all__ = [

@@ -10,9 +10,9 @@ from onnx import helper
 from onnx.backend import base
 
 from onnx_frontend.errors import InvalidArgument, ModelError, UnsupportedError
-from onnx_frontend.interface.providers import GPU
-from onnx_frontend.interface.session import InferenceSession
-from onnx_frontend.loading.reading import Source, load
+from onnx_frontend.loading.reader import Source, load
+from onnx_frontend.session.inference_session import InferenceSession
+from onnx_frontend.session.providers import GPU
 
 _DEVICE_TYPES = ("CPU", "CUDA", "GPU")
 

@@ -13,7 +13,7 @@ from mlgraph import Dim, Expr, Guards, MLError, MLGraphBuilder, MLOperand, Weigh
 from onnx_frontend import types
 from onnx_frontend.errors import ModelError, UnsupportedError
 from onnx_frontend.loading import signatures
-from onnx_frontend.loading.parsing import plain_attribute
+from onnx_frontend.loading.parser import plain_attribute
 from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.registry import schema_of
 from onnx_frontend.types import Array, ElementType
@@ -56,7 +56,7 @@ def _culprit(node: Node) -> str:
     return str(node) if node.caller is None else f"{node.caller}, whose function body has {node}"
 
 
-class Call:
+class OnnxCall:
     """One node being handled. Every attribute must be read, or explicitly ignored."""
 
     def __init__(self, node: Node, inputs: Sequence[Concrete | Symbolic]) -> None:
@@ -150,7 +150,7 @@ class Trace(Protocol):
     def update(self, state: MLOperand, updates: MLOperand, axis: int, start: MLOperand, label: str) -> MLOperand: ...
 
 
-class NodeCall(Call):
+class NodeCall(OnnxCall):
     """A node being translated into calls of `builder`, an extended MLGraphBuilder.
 
     Sizes may be expressions over named dimensions. Never branch on one directly: ask `guards.decide(size > 1)` or
@@ -244,7 +244,7 @@ class NodeCall(Call):
         return self._trace.update(state, updates, axis, start, self.node.name)
 
 
-class ControlCall(Call):
+class ControlCall(OnnxCall):
     """A node that runs its subgraphs on concrete values.
 
     `run(graph, inputs, fetch)` gives a subgraph's outputs, with those at the positions `fetch` brought to the host.

@@ -25,9 +25,9 @@ PROFILES = {
     "software": {"is_software": True, "cores": 4},
     "small GPU": {"is_software": False, "cores": 16},
     "large GPU": {"is_software": False, "cores": 128, "workgroup_bytes": None},
-    # With segments this small, modest tensors meet the limits that huge ones meet on a real device.
-    "tiny segments": {"segment_bytes": 1 << 14},
-    "tiny segments, GPU": {"is_software": False, "segment_bytes": 1 << 14},
+    # With shards this small, modest tensors meet the limits that huge ones meet on a real device.
+    "tiny shards": {"shard_bytes": 1 << 14},
+    "tiny shards, GPU": {"is_software": False, "shard_bytes": 1 << 14},
 }
 
 

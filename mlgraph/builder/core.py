@@ -20,7 +20,7 @@ from mlgraph.ir.nodes import Input, Node, originating
 from mlgraph.ir.symbolic import SymbolicEvaluator, names_read
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
-from mlgraph.ops.declare import UNDEFINED, Call, Operator
+from mlgraph.ops.declare import UNDEFINED, BuilderCall, Operator
 from mlgraph.spelling import EitherSpelling
 from mlgraph.tensor import MLTensor, as_array, as_bytes, data_of
 
@@ -145,7 +145,7 @@ class BuilderCore(EitherSpelling):
             failed = [build.cast(build.apply("equal", condition, 0), DataType.UINT32) for condition in self._checks]
             return build.concat([build.reshape(build.reduce("max", x, range(x.rank)), [1]) for x in failed], 0)
 
-    def _call(self, name: str, label: str) -> Call:
+    def _call(self, name: str, label: str) -> BuilderCall:
         if self._has_built:
             raise InvalidStateError(f"{name}: this builder has already built its graph; make a new MLGraphBuilder")
         self._context._check_alive()
@@ -153,9 +153,9 @@ class BuilderCore(EitherSpelling):
             raise TypeError(f"{name}: label is {label!r}, but must be a string")
         # Control characters, those that reverse text among them, could disguise a message.
         shown = label if label.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in label)
-        return Call(name, shown, self._guards, self._extended)
+        return BuilderCall(name, shown, self._guards, self._extended)
 
-    def _node(self, call: Call, argument: str, operand: object) -> Node:
+    def _node(self, call: BuilderCall, argument: str, operand: object) -> Node:
         if not isinstance(operand, MLOperand):
             call.fail(f"{argument} must be an MLOperand, not {type(operand).__name__}")
         if operand._builder is not self:
@@ -190,7 +190,7 @@ class BuilderCore(EitherSpelling):
             call.check_limits("the output", node, takes)
         return [MLOperand(self, self._emptiness_fixed(call, node), inputs=frozenset(inputs)) for node in nodes]
 
-    def _emptiness_fixed(self, call: Call, node: Node) -> Node:
+    def _emptiness_fixed(self, call: BuilderCall, node: Node) -> Node:
         """Nothing downstream expects a named size to be 0, so whether one is must be settled now."""
         if not self._extended or node.is_static:
             return node
@@ -202,7 +202,7 @@ class BuilderCore(EitherSpelling):
         return build.fill(0, node.dtype, shape) if 0 in shape else node
 
 
-def _copied(call: Call, data: Any, data_type: str | None, shape: Sequence[int] | None) -> Weights:
+def _copied(call: BuilderCall, data: Any, data_type: str | None, shape: Sequence[int] | None) -> Weights:
     what = "constant: the data"
     if data_type is None:
         call.require(hasattr(data, "dtype"), f"the data is a {type(data).__name__}, not an array, so give a data_type")

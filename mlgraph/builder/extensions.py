@@ -19,7 +19,7 @@ from mlgraph.ir.symbolic import Dependence, SymbolicEvaluator
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
 from mlgraph.ops import extensions
-from mlgraph.ops.declare import Call
+from mlgraph.ops.declare import BuilderCall
 
 Locator = Callable[..., Iterable[Dim | MLOperand]]
 
@@ -263,6 +263,6 @@ class Extensions:
     def _node(self, method: str, operand: MLOperand) -> Node:
         return self._builder._node(self._builder._call(method, ""), "the argument", operand)
 
-    def _index(self, call: Call, shape: Shape, locate: Locator) -> list[Any]:
+    def _index(self, call: BuilderCall, shape: Shape, locate: Locator) -> list[Any]:
         items = call.items("the index", locate(*views.axes(shape)))
         return [self._builder._node(call, "the index", i) if isinstance(i, MLOperand) else i for i in items]

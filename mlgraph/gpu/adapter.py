@@ -9,7 +9,7 @@ from typing import Any
 
 from mlgraph.errors import NotSupportedError
 from mlgraph.gpu import api, drivers
-from mlgraph.passes.target import Target
+from mlgraph.target import Target
 
 _BY_PERFORMANCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
 
@@ -72,7 +72,7 @@ def target_of(adapter: Any, limits: dict[str, int], features: set[str]) -> Targe
         is_software=is_software(adapter),
         cores={"DiscreteGPU": 132, "CPU": 4}.get(kind_of(adapter), 16),
         storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 28),
-        segment_bytes=1 << largest.bit_length() - 1,
+        shard_bytes=1 << largest.bit_length() - 1,
         workgroup_bytes=limits["max-compute-workgroup-storage-size"],
         matrix_side=matrix_side,
         subgroup_size=subgroup_size,

@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from mlgraph.backend import Backend, Executable, KernelReport, Memory
+from mlgraph.compiler.passes import canonicalise
+from mlgraph.compiler.plan import Plan, make_plan
 from mlgraph.errors import InvalidStateError, MLError, OperationError, UnknownError
 from mlgraph.gpu import api, heap, interop
 from mlgraph.gpu.commands import submit
@@ -21,8 +23,6 @@ from mlgraph.ir import interpreter
 from mlgraph.ir.dtypes import Array, DataType, to_bytes
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.nodes import Constant, Node
-from mlgraph.passes import canonicalise
-from mlgraph.plan import Plan, make_plan
 
 _MAX_VARIANTS = 16
 _PACKING_THREADS = 4

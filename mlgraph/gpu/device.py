@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 from mlgraph.backend import Memory
+from mlgraph.compiler.kernels.kernel import Kernel
 from mlgraph.errors import UnknownError
 from mlgraph.gpu import adapter as adapters
 from mlgraph.gpu import heap
 from mlgraph.gpu.api import is_thread_safe, shader_module, wanted_features, wgpu
-from mlgraph.kernels.kernel import Kernel
-from mlgraph.passes.target import Target
+from mlgraph.target import Target
 
 _MAX_PIPELINES = 1024
 _USAGE = wgpu.BufferUsage
@@ -26,9 +26,9 @@ STORAGE = _USAGE.STORAGE | _USAGE.COPY_SRC | _USAGE.COPY_DST
 class DeviceMemory(Memory):
     """Buffers are never destroyed by hand: wgpu aborts the process if one is still in use. They are dropped."""
 
-    def __init__(self, nbytes: int, segments: Sequence[Any]) -> None:
+    def __init__(self, nbytes: int, shards: Sequence[Any]) -> None:
         super().__init__(nbytes)
-        self.segments = segments
+        self.shards = shards
         # Whether the user's own code holds the buffer too, and so might destroy it.
         self.is_shared = False
 
@@ -105,7 +105,7 @@ class Device:
         return buffer
 
     def memory(self, nbytes: int) -> DeviceMemory:
-        most = self.target.segment_bytes
+        most = self.target.shard_bytes
         return DeviceMemory(
             nbytes, [self.buffer(min(most, nbytes - start)) for start in range(0, max(nbytes, 1), most)]
         )

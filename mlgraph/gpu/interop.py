@@ -25,7 +25,7 @@ def borrowed(device: Device, buffer: Any, nbytes: int) -> DeviceMemory:
         raise TypeError("the buffer's usage must include STORAGE, COPY_SRC and COPY_DST")
     if buffer.map_state != "unmapped":
         raise TypeError("the buffer is mapped: unmap it first")
-    needed, most = nbytes + -nbytes % 16, device.target.segment_bytes
+    needed, most = nbytes + -nbytes % 16, device.target.shard_bytes
     if not needed <= buffer.size <= most:
         raise TypeError(
             f"the buffer has {buffer.size} bytes, but must have from {needed} (the tensor's {nbytes}, rounded up "
@@ -37,15 +37,15 @@ def borrowed(device: Device, buffer: Any, nbytes: int) -> DeviceMemory:
 
 
 def sole_buffer(device: Device, memory: DeviceMemory) -> Any:
-    if len(memory.segments) > 1:
-        most = device.target.segment_bytes
+    if len(memory.shards) > 1:
+        most = device.target.shard_bytes
         raise NotSupportedError(f"a tensor of {memory.nbytes} bytes lies in several buffers of at most {most}")
-    return memory.segments[0]
+    return memory.shards[0]
 
 
 def check_alive(device: Device, memory: DeviceMemory) -> None:
     """Raise if the user has destroyed a shared buffer. Binding it tells; submitting work on it would abort."""
-    entry = {"binding": 0, "resource": {"buffer": memory.segments[0], "size": 4}}
+    entry = {"binding": 0, "resource": {"buffer": memory.shards[0], "size": 4}}
     device.wgpu.create_bind_group(layout=device.one_buffer_layout, entries=[entry])
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from mlgraph.compiler.plan import PARAMETER_ALIGNMENT, Launches, Plan
 from mlgraph.gpu.api import wgpu
 from mlgraph.gpu.commands import Command, command, upload
 from mlgraph.gpu.device import Device, DeviceMemory
 from mlgraph.ir import dims
 from mlgraph.ir.dims import Expr
 from mlgraph.ir.nodes import Node
-from mlgraph.plan import PARAMETER_ALIGNMENT, Launches, Plan
 
 # The device starts on the first few dispatches while the rest are encoded, and is never left far behind.
 _FIRST_SUBMISSION = 12
@@ -54,7 +54,7 @@ class Program:
         if moved:
             self._held.update(states)
             self._bind_groups = [
-                None if any(holder in moved for holder, _ in dispatch.segments) else bind_group
+                None if any(holder in moved for holder, _ in dispatch.shards) else bind_group
                 for dispatch, bind_group in zip(plan.dispatches, self._bind_groups, strict=True)
             ]
         launches, parameters = plan.launches(sizes)
@@ -83,7 +83,7 @@ class Program:
             self._working = []
             self._working = device.working_buffers(
                 [
-                    max(before, min(1 << (size - 1).bit_length(), device.target.segment_bytes))
+                    max(before, min(1 << (size - 1).bit_length(), device.target.shard_bytes))
                     if any(isinstance(n, Expr) for n in options)
                     else size
                     for size, before, options in zip(needed, previous, self.plan.slot_bytes, strict=True)
@@ -97,25 +97,22 @@ class Program:
         if holder in self._held:
             return self._held[holder]
         nbytes = dims.evaluate(self.plan.stored[holder].nbytes, sizes)
-        count = -(-nbytes // self._device.target.segment_bytes)
+        count = -(-nbytes // self._device.target.shard_bytes)
         return DeviceMemory(
             nbytes,
-            [
-                self._buffer(holder, segment)
-                for segment in range(count if holder not in self.plan.states.values() else 0)
-            ],
+            [self._buffer(holder, shard) for shard in range(count if holder not in self.plan.states.values() else 0)],
         )
 
-    def _buffer(self, holder: Node, segment: int) -> Any:
+    def _buffer(self, holder: Node, shard: int) -> Any:
         held = self._held.get(holder)
-        return held.segments[segment] if held else self._working[self.plan.slots[holder, segment]]
+        return held.shards[shard] if held else self._working[self.plan.slots[holder, shard]]
 
     def _bind(self) -> None:
         for position, dispatch in enumerate(self.plan.dispatches):
             if self._bind_groups[position] is None:
                 size = 4 * (len(dispatch.kernel.parameters) + 1)
                 resources = [{"buffer": self._uniform, "offset": 0, "size": size + -size % PARAMETER_ALIGNMENT}]
-                resources += [self._buffer(*segment) for segment in dispatch.segments]
+                resources += [self._buffer(*shard) for shard in dispatch.shards]
                 self._bind_groups[position] = self._device.wgpu.create_bind_group(
                     layout=self._pipelines[position].layout,
                     entries=[{"binding": k, "resource": resource} for k, resource in enumerate(resources)],

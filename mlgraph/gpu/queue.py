@@ -46,10 +46,10 @@ class Queue:
                 self._queued_bytes += length
 
     def copies(self, source: DeviceMemory, target: DeviceMemory) -> list[Copy]:
-        most = self._device.target.segment_bytes
+        most = self._device.target.shard_bytes
         return [
-            Copy(source.segments[segment], 0, target.segments[segment], 0, min(most, source.nbytes - start))
-            for segment, start in enumerate(range(0, source.nbytes, most))
+            Copy(source.shards[shard], 0, target.shards[shard], 0, min(most, source.nbytes - start))
+            for shard, start in enumerate(range(0, source.nbytes, most))
         ]
 
     def read(
@@ -131,7 +131,7 @@ class Queue:
 
     def _pieces(self, memory: DeviceMemory) -> Iterator[tuple[Any, int, int, int]]:
         """A buffer, an offset in it, the offset in the whole, and a length."""
-        most = self._device.target.segment_bytes
+        most = self._device.target.shard_bytes
         step = min(most, _STAGING_BYTES)
         for start in range(0, memory.nbytes, step):
-            yield memory.segments[start // most], start % most, start, min(step, memory.nbytes - start)
+            yield memory.shards[start // most], start % most, start, min(step, memory.nbytes - start)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlgraph.ir import algebra, build
 from mlgraph.ir.build import apply
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import FLOATS, Call, Takes, operator
+from mlgraph.ops.declare import FLOATS, BuilderCall, Takes, operator
 from mlgraph.ops.elementwise import TAKES_FLOATS, TAKES_SIGNED, clamped, scaled, unary
 
 _NUMBERS = Takes()
@@ -16,7 +16,7 @@ gelu, sigmoid, softplus, tanh = map(unary, ("gelu", "sigmoid", "softplus", "tanh
 
 
 @operator(_NUMBERS, input=_NUMBERS)
-def clamp(call: Call, input: Node, min_value: float | None, max_value: float | None) -> Node:
+def clamp(call: BuilderCall, input: Node, min_value: float | None, max_value: float | None) -> Node:
     dtype = input.dtype
     low = dtype.lowest if min_value is None else call.number("min_value", min_value, dtype)
     high = dtype.highest if max_value is None else call.number("max_value", max_value, dtype)
@@ -25,44 +25,44 @@ def clamp(call: Call, input: Node, min_value: float | None, max_value: float | N
 
 
 @operator(TAKES_FLOATS, input=TAKES_FLOATS)
-def elu(call: Call, input: Node, alpha: float) -> Node:
+def elu(call: BuilderCall, input: Node, alpha: float) -> Node:
     return _below_zero(input, scaled(apply("expm1", input), call.coefficient("alpha", alpha, input.dtype)))
 
 
 @operator(TAKES_FLOATS, input=TAKES_FLOATS)
-def leaky_relu(call: Call, input: Node, alpha: float) -> Node:
+def leaky_relu(call: BuilderCall, input: Node, alpha: float) -> Node:
     return _below_zero(input, scaled(input, call.coefficient("alpha", alpha, input.dtype)))
 
 
 @operator(TAKES_SIGNED, input=TAKES_SIGNED, slope=TAKES_SIGNED)
-def prelu(call: Call, input: Node, slope: Node) -> Node:
+def prelu(call: BuilderCall, input: Node, slope: Node) -> Node:
     call.same_type(input=input, slope=slope)
     input, slope = call.broadcast(input=input, slope=slope)
     return _below_zero(input, apply("mul", input, slope))
 
 
 @operator(TAKES_FLOATS, input=TAKES_FLOATS)
-def linear(call: Call, input: Node, alpha: float, beta: float) -> Node:
+def linear(call: BuilderCall, input: Node, alpha: float, beta: float) -> Node:
     return _line(call, input, alpha, beta)
 
 
 @operator(TAKES_FLOATS, input=TAKES_FLOATS)
-def hard_sigmoid(call: Call, input: Node, alpha: float, beta: float) -> Node:
+def hard_sigmoid(call: BuilderCall, input: Node, alpha: float, beta: float) -> Node:
     return clamped(_line(call, input, alpha, beta), 0, 1)
 
 
 @operator(TAKES_FLOATS, input=TAKES_FLOATS)
-def hard_swish(call: Call, input: Node) -> Node:
+def hard_swish(call: BuilderCall, input: Node) -> Node:
     return apply("mul", input, apply("div", clamped(apply("add", input, 3), 0, 6), 6))
 
 
 @operator(TAKES_FLOATS, input=TAKES_FLOATS)
-def softsign(call: Call, input: Node) -> Node:
+def softsign(call: BuilderCall, input: Node) -> Node:
     return apply("div", input, apply("add", apply("abs", input), 1))
 
 
 @operator(_LINES, input=_LINES)
-def softmax(call: Call, input: Node, axis: int) -> Node:
+def softmax(call: BuilderCall, input: Node, axis: int) -> Node:
     return algebra.softmax(input, [call.axis("axis", axis, input.rank)])
 
 
@@ -70,6 +70,6 @@ def _below_zero(x: Node, replacement: Node) -> Node:
     return build.where(apply("lesser", x, 0), replacement, x)
 
 
-def _line(call: Call, x: Node, alpha: float, beta: float) -> Node:
+def _line(call: BuilderCall, x: Node, alpha: float, beta: float) -> Node:
     slope, offset = call.coefficient("alpha", alpha, x.dtype), call.coefficient("beta", beta, x.dtype)
     return apply("add", scaled(x, slope), offset)

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, get_args
 from mlgraph.ir import algebra, build, dims
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import MAX_COUNT, Call, Size, operator
+from mlgraph.ops.declare import MAX_COUNT, BuilderCall, Size, operator
 from mlgraph.ops.elementwise import biased
 from mlgraph.ops.images import IMAGES, VECTORS, Axis, InputLayout, arranged, spatial_axes
 
@@ -18,7 +18,7 @@ TransposedFilterLayout: TypeAlias = Literal["iohw", "hwoi", "ohwi"]
 
 @operator(IMAGES, input=IMAGES, filter=IMAGES, bias=VECTORS)
 def conv2d(
-    call: Call,
+    call: BuilderCall,
     input: Node,
     filter: Node,
     padding: Sequence[Size],
@@ -43,7 +43,7 @@ def conv2d(
 
 @operator(IMAGES, input=IMAGES, filter=IMAGES, bias=VECTORS)
 def conv_transpose2d(
-    call: Call,
+    call: BuilderCall,
     input: Node,
     filter: Node,
     output_padding: Sequence[int],
@@ -74,7 +74,7 @@ def conv_transpose2d(
     return _output(call, result, bias, input_layout)
 
 
-def _image(call: Call, input: Node, layout: InputLayout, channels: Dim, source: str) -> Node:
+def _image(call: BuilderCall, input: Node, layout: InputLayout, channels: Dim, source: str) -> Node:
     """The input with its channels last, once they are as many as `source` takes."""
     image = arranged(input, call.choice("input_layout", layout, get_args(InputLayout)), "nhwc")
     complaint = f"input, {layout} {list(input.shape)}, has {image.shape[-1]} channels, but {source} takes {channels}"
@@ -82,12 +82,12 @@ def _image(call: Call, input: Node, layout: InputLayout, channels: Dim, source: 
     return build.broadcast(image, build.replace(image.shape, -1, channels))
 
 
-def _output(call: Call, result: Node, bias: Node | None, layout: InputLayout) -> Node:
+def _output(call: BuilderCall, result: Node, bias: Node | None, layout: InputLayout) -> Node:
     return arranged(biased(result, bias and call.shaped("bias", bias, result.shape[-1:])), "nhwc", layout)
 
 
 def _transposed_sizes(
-    call: Call, axes: Sequence[Axis], output_padding: Sequence[int], output_sizes: Sequence[Size] | None
+    call: BuilderCall, axes: Sequence[Axis], output_padding: Sequence[int], output_sizes: Sequence[Size] | None
 ) -> Sequence[Dim]:
     """A stride maps several sizes to one. `output_sizes`, or else `output_padding`, says which to go back to."""
     extras = call.integers("output_padding", output_padding, 2)

@@ -90,7 +90,7 @@ def operator(
 
 
 @frozen
-class Call:
+class BuilderCall:
     """One call of a builder method. Its checks raise TypeError, naming the method and its label."""
 
     name: str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlgraph.ir import build
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import ANY, FLOATS, INTEGERS, SIGNED, Call, Operator, Takes, operator
+from mlgraph.ops.declare import ANY, FLOATS, INTEGERS, SIGNED, BuilderCall, Operator, Takes, operator
 
 TAKES_FLOATS = Takes(FLOATS)
 TAKES_SIGNED = Takes(SIGNED, extended=INTEGERS)
@@ -16,7 +16,7 @@ def unary(function: str, takes: Takes = TAKES_FLOATS) -> Operator:
     """The operator that applies the scalar function of the same name."""
 
     @operator(takes, name=function, input=takes)
-    def declared(call: Call, input: Node) -> Node:
+    def declared(call: BuilderCall, input: Node) -> Node:
         return build.apply(function, input)
 
     return declared
@@ -24,7 +24,7 @@ def unary(function: str, takes: Takes = TAKES_FLOATS) -> Operator:
 
 def _binary(function: str) -> Operator:
     @operator(_NUMBERS, name=function, a=_NUMBERS, b=_NUMBERS)
-    def declared(call: Call, a: Node, b: Node) -> Node:
+    def declared(call: BuilderCall, a: Node, b: Node) -> Node:
         call.same_type(a=a, b=b)
         return build.apply(function, *call.broadcast(a=a, b=b))
 
@@ -38,17 +38,17 @@ sqrt, exp, log, sin, cos, tan, erf = map(unary, ("sqrt", "exp", "log", "sin", "c
 
 
 @operator(TAKES_FLOATS, input=TAKES_FLOATS)
-def reciprocal(call: Call, input: Node) -> Node:
+def reciprocal(call: BuilderCall, input: Node) -> Node:
     return build.apply("div", 1, input)
 
 
 @operator(_ANY, input=_ANY)
-def identity(call: Call, input: Node) -> Node:
+def identity(call: BuilderCall, input: Node) -> Node:
     return input
 
 
 @operator(_ANY, input=_ANY)
-def cast(call: Call, input: Node, data_type: str) -> Node:
+def cast(call: BuilderCall, input: Node, data_type: str) -> Node:
     return build.cast(input, call.data_type("data_type", data_type))
 
 

@@ -13,7 +13,7 @@ from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import FUNCTIONS
 from mlgraph.ir.nodes import Combiner, Input, Node
 from mlgraph.ops import matrix
-from mlgraph.ops.declare import ANY, FLOATS, INTEGERS, MAX_COUNT, Call, Takes, operator
+from mlgraph.ops.declare import ANY, FLOATS, INTEGERS, MAX_COUNT, BuilderCall, Takes, operator
 
 _ANY = Takes(ANY)
 _NUMBERS = Takes()
@@ -24,7 +24,7 @@ _COMBINERS = ("add", "mul", "max", "min")
 
 
 @operator(_NUMBERS, extension=True, operands=_NUMBERS)
-def apply(call: Call, function: str, operands: list[Node]) -> Node:
+def apply(call: BuilderCall, function: str, operands: list[Node]) -> Node:
     declared = FUNCTIONS[call.choice("function", function, FUNCTIONS)]
     call.require(len(operands) == declared.arity, f"{function} takes {declared.arity} operands, not {len(operands)}")
     named = dict(zip("ab", operands, strict=False))
@@ -36,7 +36,7 @@ def apply(call: Call, function: str, operands: list[Node]) -> Node:
 
 
 @operator(_NUMBERS, extension=True, input=_NUMBERS)
-def bitcast(call: Call, input: Node, data_type: str) -> Node:
+def bitcast(call: BuilderCall, input: Node, data_type: str) -> Node:
     dtype = call.data_type("data_type", data_type)
     fits = dtype.bits == input.dtype.bits and (dtype.bits >= 32 or not (dtype.is_float or input.dtype.is_float))
     call.require(fits, f"the bits of {input.dtype} cannot be read as {dtype}")
@@ -44,7 +44,7 @@ def bitcast(call: Call, input: Node, data_type: str) -> Node:
 
 
 @operator(_INDICES, extension=True)
-def iota(call: Call, shape: Sequence[Dim], value: Callable[..., Dim], data_type: str) -> Node:
+def iota(call: BuilderCall, shape: Sequence[Dim], value: Callable[..., Dim], data_type: str) -> Node:
     dtype = call.data_type("data_type", data_type)
     call.require(dtype in _INDICES.dtypes, f"data_type is {dtype}, but must be int32 or int64")
     sizes = call.dims("shape", shape)
@@ -56,7 +56,7 @@ def iota(call: Call, shape: Sequence[Dim], value: Callable[..., Dim], data_type:
 
 
 @operator(_NUMBERS, extension=True)
-def sizes(call: Call, sizes: Sequence[Dim], data_type: str) -> Node:
+def sizes(call: BuilderCall, sizes: Sequence[Dim], data_type: str) -> Node:
     dtype = call.data_type("data_type", data_type)
     listed = [_expression(call, f"sizes[{k}]", size) for k, size in enumerate(call.items("sizes", sizes))]
     parts = [build.reshape(build.size(size, dtype), [1]) for size in listed]
@@ -65,7 +65,7 @@ def sizes(call: Call, sizes: Sequence[Dim], data_type: str) -> Node:
 
 @operator(_ANY, extension=True, input=_ANY)
 def reindex(
-    call: Call, input: Node, shape: Sequence[Dim], locate: Callable[..., Iterable[Dim]], padding: float | None
+    call: BuilderCall, input: Node, shape: Sequence[Dim], locate: Callable[..., Iterable[Dim]], padding: float | None
 ) -> Node:
     sizes = call.dims("shape", shape)
     call.check_size("the output", input.dtype, sizes)
@@ -76,21 +76,23 @@ def reindex(
 
 
 @operator(_ANY, extension=True, input=_ANY)
-def gather(call: Call, input: Node, shape: Shape, index: Sequence[Dim | Node]) -> Node:
+def gather(call: BuilderCall, input: Node, shape: Shape, index: Sequence[Dim | Node]) -> Node:
     call.check_size("the output", input.dtype, shape)
     checked = _index(call, input, shape, index)
     return build.gather(input, shape, lambda *_: checked)
 
 
 @operator(_NUMBERS, extension=True, input=_NUMBERS, updates=_NUMBERS)
-def scatter(call: Call, input: Node, updates: Node, index: Sequence[Dim | Node], combiner: Combiner | None) -> Node:
+def scatter(
+    call: BuilderCall, input: Node, updates: Node, index: Sequence[Dim | Node], combiner: Combiner | None
+) -> Node:
     call.same_type(input=input, updates=updates)
     checked = _index(call, input, updates.shape, index)
     return build.scatter(input, updates, lambda *_: checked, combiner and call.choice("combiner", combiner, _COMBINERS))
 
 
 @operator(_LINES, extension=True, state=_LINES, updates=_LINES, start=_INDICES)
-def update(call: Call, state: Node, updates: Node, axis: int, start: Node) -> Node:
+def update(call: BuilderCall, state: Node, updates: Node, axis: int, start: Node) -> Node:
     call.require(isinstance(state, Input), "state must be an input")
     call.same_type(state=state, updates=updates)
     axis = call.axis("axis", axis, state.rank)
@@ -107,21 +109,21 @@ def update(call: Call, state: Node, updates: Node, axis: int, start: Node) -> No
 
 
 @operator(_NUMBERS, extension=True, input=_NUMBERS)
-def reduce(call: Call, input: Node, combiner: Combiner, axes: Sequence[int], keep_dimensions: bool) -> Node:
+def reduce(call: BuilderCall, input: Node, combiner: Combiner, axes: Sequence[int], keep_dimensions: bool) -> Node:
     combiner = call.choice("combiner", combiner, _COMBINERS)
     keep = call.flag("keep_dimensions", keep_dimensions)
     return build.reduce(combiner, input, call.axes("axes", axes, input.rank), keep=keep)
 
 
 @operator(_LINES, extension=True, input=_LINES)
-def scan(call: Call, input: Node, combiner: Combiner, axis: int) -> Node:
+def scan(call: BuilderCall, input: Node, combiner: Combiner, axis: int) -> Node:
     axis = call.axis("axis", axis, input.rank)
     lines = build.scan(call.choice("combiner", combiner, ("add", "mul")), build.move_axis(input, axis, -1))
     return build.move_axis(lines, -1, axis)
 
 
 @operator(_INDICES, extension=True, input=_LINES)
-def arg_sort(call: Call, input: Node, axis: int, descending: bool) -> Node:
+def arg_sort(call: BuilderCall, input: Node, axis: int, descending: bool) -> Node:
     axis = call.axis("axis", axis, input.rank)
     order = build.sort(build.move_axis(input, axis, -1), descending=call.flag("descending", descending))
     return build.move_axis(order, -1, axis)
@@ -131,12 +133,12 @@ _BYTE_MATRICES = Takes(frozenset({DataType.INT8, DataType.UINT8, DataType.INT32}
 
 
 @operator(Takes(INTEGERS), extension=True, a=_BYTE_MATRICES, b=_BYTE_MATRICES)
-def matmul_integer(call: Call, a: Node, b: Node) -> Node:
+def matmul_integer(call: BuilderCall, a: Node, b: Node) -> Node:
     return algebra.matmul(*matrix.matched(call, a, b), DataType.INT32)
 
 
 @operator(_IMAGES, extension=True, input=_IMAGES, filter=_IMAGES)
-def conv(call: Call, input: Node, filter: Node, slidings: Sequence[Sliding], groups: int) -> Node:
+def conv(call: BuilderCall, input: Node, filter: Node, slidings: Sequence[Sliding], groups: int) -> Node:
     is_mixed = {input.dtype, filter.dtype} == {DataType.INT8, DataType.UINT8}
     dtype = DataType.INT32 if is_mixed else call.same_type(input=input, filter=filter)
     groups = call.integer("groups", groups, least=1)
@@ -152,7 +154,7 @@ def conv(call: Call, input: Node, filter: Node, slidings: Sequence[Sliding], gro
 
 
 @operator(_IMAGES, extension=True, input=Takes(FLOATS, min_rank=3), filter=_IMAGES)
-def conv_transpose(call: Call, input: Node, filter: Node, slidings: Sequence[Sliding], groups: int) -> Node:
+def conv_transpose(call: BuilderCall, input: Node, filter: Node, slidings: Sequence[Sliding], groups: int) -> Node:
     call.same_type(input=input, filter=filter)
     groups = call.integer("groups", groups, least=1)
     window = [s.window for s in _slidings(call, input, slidings, is_transposed=True)]
@@ -165,14 +167,16 @@ def conv_transpose(call: Call, input: Node, filter: Node, slidings: Sequence[Sli
 
 
 @operator(_IMAGES, extension=True, input=_IMAGES)
-def pool(call: Call, input: Node, combiner: Combiner, slidings: Sequence[Sliding]) -> Node:
+def pool(call: BuilderCall, input: Node, combiner: Combiner, slidings: Sequence[Sliding]) -> Node:
     combiner = call.choice("combiner", combiner, _COMBINERS)
     return build.move_axis(
         algebra.pool(combiner, build.move_axis(input, 1, -1), _slidings(call, input, slidings)), -1, 1
     )
 
 
-def _slidings(call: Call, input: Node, slidings: Sequence[Sliding], *, is_transposed: bool = False) -> list[Sliding]:
+def _slidings(
+    call: BuilderCall, input: Node, slidings: Sequence[Sliding], *, is_transposed: bool = False
+) -> list[Sliding]:
     listed: list[Sliding] = call.items("slidings", slidings, input.rank - 2)
     for sliding, size in zip(listed, input.shape[2:], strict=True):
         call.require(isinstance(sliding, Sliding), f"slidings must hold Sliding objects, not {sliding!r}")
@@ -186,14 +190,16 @@ def _slidings(call: Call, input: Node, slidings: Sequence[Sliding], *, is_transp
     return listed
 
 
-def _expression(call: Call, argument: str, value: object) -> Dim:
+def _expression(call: BuilderCall, argument: str, value: object) -> Dim:
     """Unlike a size, it may be negative or huge."""
     if not isinstance(value, Expr | numbers.Integral):
         call.fail(f"{argument} is {value!r}, but must be an integer or an expression")
     return value if isinstance(value, Expr) else int(value)
 
 
-def _index(call: Call, target: Node, shape: Shape, given: Iterable[Any], *, is_padded: bool = False) -> list[Any]:
+def _index(
+    call: BuilderCall, target: Node, shape: Shape, given: Iterable[Any], *, is_padded: bool = False
+) -> list[Any]:
     """An index into `target` for each element of `shape`: positions broadcast, and expressions stay inside."""
     index = call.items("the index", given, target.rank)
     for axis, (item, size) in enumerate(zip(index, target.shape, strict=True)):
@@ -209,7 +215,7 @@ def _index(call: Call, target: Node, shape: Shape, given: Iterable[Any], *, is_p
     return index
 
 
-def _require_between(call: Call, expression: Dim, low: Dim, high: Dim, complaint: str) -> None:
+def _require_between(call: BuilderCall, expression: Dim, low: Dim, high: Dim, complaint: str) -> None:
     ends = dims.bounds(expression)
     if ends is None:
         call.fail(f"the range of {expression} cannot be told")

@@ -11,7 +11,7 @@ from mlgraph.ir import build, dims
 from mlgraph.ir.algebra import Sliding
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import FLOATS, MAX_COUNT, Call, Size, Takes
+from mlgraph.ops.declare import FLOATS, MAX_COUNT, BuilderCall, Size, Takes
 
 InputLayout: TypeAlias = Literal["nchw", "nhwc"]
 
@@ -46,7 +46,7 @@ class Axis:
         room = self.before + self.size + self.after - self.reach
         return (dims.ceil_div(room, self.stride) if ceil else room // self.stride) + 1
 
-    def sliding(self, call: Call, count: Dim) -> Sliding:
+    def sliding(self, call: BuilderCall, count: Dim) -> Sliding:
         call.require(count >= call.least_size, f"the output's {self.name} would be {count}: {self}")
         padded = self.before + self.size + self.after
         for extent in (padded, self.reach, self.stride):
@@ -59,7 +59,7 @@ class Axis:
 
 
 def spatial_axes(
-    call: Call,
+    call: BuilderCall,
     image: Node,
     window: Sequence[Dim],
     padding: Sequence[Size],

@@ -6,7 +6,7 @@ from mlgraph.ir import algebra, build, dims
 from mlgraph.ir.dims import Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import ANY, INTEGERS, Call, Takes, operator
+from mlgraph.ops.declare import ANY, INTEGERS, BuilderCall, Takes, operator
 
 _INDEX_TYPES = frozenset({DataType.INT32, DataType.UINT32, DataType.INT64})
 _INDICES = Takes(_INDEX_TYPES, extended=INTEGERS)
@@ -17,7 +17,7 @@ _TARGETS = Takes(min_rank=1)
 
 
 @operator(_ANY, input=_SOURCES, indices=_INDICES)
-def gather(call: Call, input: Node, indices: Node, axis: int) -> Node:
+def gather(call: BuilderCall, input: Node, indices: Node, axis: int) -> Node:
     axis = call.axis("axis", axis, input.rank)
     shape = build.replace(input.shape, axis, *indices.shape)
     positions = _positions(call, indices, input, axis, trailing=input.rank - axis - 1)
@@ -25,19 +25,19 @@ def gather(call: Call, input: Node, indices: Node, axis: int) -> Node:
 
 
 @operator(_SOURCES, input=_SOURCES, indices=_INDEX_LINES)
-def gather_elements(call: Call, input: Node, indices: Node, axis: int) -> Node:
+def gather_elements(call: BuilderCall, input: Node, indices: Node, axis: int) -> Node:
     return build.gather(input, indices.shape, _along_axis(call, input, indices, axis))
 
 
 @operator(_TARGETS, input=_TARGETS, indices=_INDEX_LINES, updates=_TARGETS)
-def scatter_elements(call: Call, input: Node, indices: Node, updates: Node, axis: int) -> Node:
+def scatter_elements(call: BuilderCall, input: Node, indices: Node, updates: Node, axis: int) -> Node:
     call.same_type(input=input, updates=updates)
     locate = _along_axis(call, input, indices, axis)
     return build.scatter(input, call.shaped("updates", updates, indices.shape), locate)
 
 
 @operator(_ANY, input=_SOURCES, indices=_INDEX_LINES)
-def gather_nd(call: Call, input: Node, indices: Node) -> Node:
+def gather_nd(call: BuilderCall, input: Node, indices: Node) -> Node:
     shape, coordinates = _slices(call, input, indices)
     indexed, rest = input.shape[: len(coordinates)], input.shape[len(coordinates) :]
     # One tensor of positions, because a shader may be unable to bind one for each axis.
@@ -52,14 +52,14 @@ def gather_nd(call: Call, input: Node, indices: Node) -> Node:
 
 
 @operator(_TARGETS, input=_TARGETS, indices=_INDEX_LINES, updates=Takes())
-def scatter_nd(call: Call, input: Node, indices: Node, updates: Node) -> Node:
+def scatter_nd(call: BuilderCall, input: Node, indices: Node, updates: Node) -> Node:
     call.same_type(input=input, updates=updates)
     shape, coordinates = _slices(call, input, indices)
     updates = call.shaped("updates", updates, shape)
     return build.scatter(input, updates, lambda *index: (*coordinates, *index[indices.rank - 1 :]))
 
 
-def _positions(call: Call, indices: Node, input: Node, axis: int, trailing: int = 0) -> Node:
+def _positions(call: BuilderCall, indices: Node, input: Node, axis: int, trailing: int = 0) -> Node:
     """Positions along an axis of `input`, followed by `trailing` axes of size 1."""
     size = input.shape[axis]
     complaint = f"input has shape {list(input.shape)}, so no index fits axis {axis}"
@@ -71,7 +71,7 @@ def _positions(call: Call, indices: Node, input: Node, axis: int, trailing: int 
     return build.reshape(positions, (*indices.shape, *(1,) * trailing))
 
 
-def _along_axis(call: Call, input: Node, indices: Node, axis: int) -> build.Locator:
+def _along_axis(call: BuilderCall, input: Node, indices: Node, axis: int) -> build.Locator:
     """Where in `input` each element of `indices` points."""
     axis = call.axis("axis", axis, input.rank)
     call.has_shape("indices", indices, build.replace(input.shape, axis, indices.shape[min(axis, indices.rank - 1)]))
@@ -79,7 +79,7 @@ def _along_axis(call: Call, input: Node, indices: Node, axis: int) -> build.Loca
     return lambda *index: (*index[:axis], positions, *index[axis + 1 :])
 
 
-def _slices(call: Call, input: Node, indices: Node) -> tuple[Shape, list[Node]]:
+def _slices(call: BuilderCall, input: Node, indices: Node) -> tuple[Shape, list[Node]]:
     """The shape of the slices that rows of coordinates pick out, and their positions along each indexed axis."""
     rows = indices.shape[:-1]
     depth = call.fixed("the last dimension of indices", indices.shape[-1])

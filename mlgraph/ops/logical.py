@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlgraph.ir import build
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import BOOLEAN, FLOATS, Call, Operator, Takes, operator
+from mlgraph.ops.declare import BOOLEAN, FLOATS, BuilderCall, Operator, Takes, operator
 
 _NUMBERS = Takes()
 _TRUTHS = Takes(BOOLEAN)
@@ -12,7 +12,7 @@ _TRUTHS = Takes(BOOLEAN)
 
 def _comparison(name: str, function: str, *, swapped: bool = False) -> Operator:
     @operator(_TRUTHS, name=name, a=_NUMBERS, b=_NUMBERS)
-    def declared(call: Call, a: Node, b: Node) -> Node:
+    def declared(call: BuilderCall, a: Node, b: Node) -> Node:
         call.same_type(a=a, b=b)
         a, b = call.broadcast(a=a, b=b)
         return build.apply(function, b, a) if swapped else build.apply(function, a, b)
@@ -22,7 +22,7 @@ def _comparison(name: str, function: str, *, swapped: bool = False) -> Operator:
 
 def _connective(name: str, function: str) -> Operator:
     @operator(_TRUTHS, name=name, a=_TRUTHS, b=_TRUTHS)
-    def declared(call: Call, a: Node, b: Node) -> Node:
+    def declared(call: BuilderCall, a: Node, b: Node) -> Node:
         return build.apply(function, *(build.apply("not_equal", x, 0) for x in call.broadcast(a=a, b=b)))
 
     return declared
@@ -30,7 +30,7 @@ def _connective(name: str, function: str) -> Operator:
 
 def _float_test(function: str) -> Operator:
     @operator(_TRUTHS, name=function, a=Takes(FLOATS))
-    def declared(call: Call, a: Node) -> Node:
+    def declared(call: BuilderCall, a: Node) -> Node:
         return build.apply(function, a)
 
     return declared
@@ -50,11 +50,11 @@ is_infinite = _float_test("is_infinite")
 
 
 @operator(_TRUTHS, a=_TRUTHS)
-def logical_not(call: Call, a: Node) -> Node:
+def logical_not(call: BuilderCall, a: Node) -> Node:
     return build.apply("equal", a, 0)
 
 
 @operator(_NUMBERS, condition=_TRUTHS, true_value=_NUMBERS, false_value=_NUMBERS)
-def where(call: Call, condition: Node, true_value: Node, false_value: Node) -> Node:
+def where(call: BuilderCall, condition: Node, true_value: Node, false_value: Node) -> Node:
     call.same_type(true_value=true_value, false_value=false_value)
     return build.where(*call.broadcast(condition=condition, true_value=true_value, false_value=false_value))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlgraph.ir import algebra, build
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import FLOATS, INTEGERS, Call, Takes, operator
+from mlgraph.ops.declare import FLOATS, INTEGERS, BuilderCall, Takes, operator
 from mlgraph.ops.elementwise import biased, scaled
 
 _MATRICES = Takes(FLOATS, min_rank=2, extended=INTEGERS)
@@ -12,14 +12,14 @@ _MATRIX = Takes(FLOATS, min_rank=2, max_rank=2, extended=INTEGERS)
 
 
 @operator(_MATRICES, a=_MATRICES, b=_MATRICES)
-def matmul(call: Call, a: Node, b: Node) -> Node:
+def matmul(call: BuilderCall, a: Node, b: Node) -> Node:
     call.same_type(a=a, b=b)
     return algebra.matmul(*matched(call, a, b))
 
 
 @operator(_MATRIX, a=_MATRIX, b=_MATRIX, c=Takes(FLOATS, max_rank=2, extended=INTEGERS))
 def gemm(
-    call: Call, a: Node, b: Node, c: Node | None, alpha: float, beta: float, a_transpose: bool, b_transpose: bool
+    call: BuilderCall, a: Node, b: Node, c: Node | None, alpha: float, beta: float, a_transpose: bool, b_transpose: bool
 ) -> Node:
     dtype = call.same_type(a=a, b=b, c=c)
     alpha, beta = call.coefficient("alpha", alpha, dtype), call.coefficient("beta", beta, dtype)
@@ -31,7 +31,7 @@ def gemm(
     return biased(product, c and call.broadcast_to("c", scaled(c, beta), product.shape))
 
 
-def matched(call: Call, a: Node, b: Node) -> tuple[Node, Node]:
+def matched(call: BuilderCall, a: Node, b: Node) -> tuple[Node, Node]:
     """Two batches of matrices, once their shapes are seen to fit a product."""
     shapes = f"a has shape {list(a.shape)} and b has {list(b.shape)}"
     call.same_size(a.shape[-1], b.shape[-2], f"{shapes}, but a's columns must match b's rows")

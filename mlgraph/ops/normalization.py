@@ -8,7 +8,7 @@ from typing import get_args
 from mlgraph.ir import algebra, build
 from mlgraph.ir.build import apply
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import FLOATS, Call, Takes, operator
+from mlgraph.ops.declare import FLOATS, BuilderCall, Takes, operator
 from mlgraph.ops.elementwise import biased
 from mlgraph.ops.images import IMAGES, VECTORS, InputLayout
 
@@ -18,7 +18,7 @@ _LINES = Takes(FLOATS, min_rank=1)
 
 @operator(_LINES, input=_LINES, mean=VECTORS, variance=VECTORS, scale=VECTORS, bias=VECTORS)
 def batch_normalization(
-    call: Call,
+    call: BuilderCall,
     input: Node,
     mean: Node,
     variance: Node,
@@ -38,7 +38,7 @@ def batch_normalization(
 
 @operator(IMAGES, input=IMAGES, scale=VECTORS, bias=VECTORS)
 def instance_normalization(
-    call: Call, input: Node, scale: Node | None, bias: Node | None, epsilon: float, layout: InputLayout
+    call: BuilderCall, input: Node, scale: Node | None, bias: Node | None, epsilon: float, layout: InputLayout
 ) -> Node:
     call.choice("layout", layout, get_args(InputLayout))
     space = [layout.index("h"), layout.index("w")]
@@ -48,20 +48,20 @@ def instance_normalization(
 
 @operator(_FLOATS, input=_FLOATS, scale=_FLOATS, bias=_FLOATS)
 def layer_normalization(
-    call: Call, input: Node, scale: Node | None, bias: Node | None, axes: Sequence[int] | None, epsilon: float
+    call: BuilderCall, input: Node, scale: Node | None, bias: Node | None, axes: Sequence[int] | None, epsilon: float
 ) -> Node:
     features = range(1, input.rank) if axes is None else call.axes("axes", axes, input.rank)
     standard = algebra.standardize(input, features, call.coefficient("epsilon", epsilon, input.dtype))
     return _affine(call, standard, scale, bias, features)
 
 
-def _affine(call: Call, x: Node, scale: Node | None, bias: Node | None, axes: Sequence[int]) -> Node:
+def _affine(call: BuilderCall, x: Node, scale: Node | None, bias: Node | None, axes: Sequence[int]) -> Node:
     if scale is not None:
         x = apply("mul", x, _along(call, "scale", scale, x, axes))
     return biased(x, bias and _along(call, "bias", bias, x, axes))
 
 
-def _along(call: Call, argument: str, parameter: Node, input: Node, axes: Sequence[int]) -> Node:
+def _along(call: BuilderCall, argument: str, parameter: Node, input: Node, axes: Sequence[int]) -> Node:
     """A parameter that has the sizes of `axes`, in their order, made ready to broadcast to `input`."""
     call.same_type(input=input, **{argument: parameter})
     parameter = call.shaped(argument, parameter, [input.shape[axis] for axis in axes])

@@ -9,7 +9,7 @@ from mlgraph.ir import algebra, build, dims
 from mlgraph.ir.algebra import Sliding
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import Call, Operator, Size, Takes, operator
+from mlgraph.ops.declare import BuilderCall, Operator, Size, Takes, operator
 from mlgraph.ops.images import IMAGES, Axis, InputLayout, arranged, spatial_axes
 
 Rounding: TypeAlias = Literal["floor", "ceil"]
@@ -18,7 +18,7 @@ Rounding: TypeAlias = Literal["floor", "ceil"]
 def _pooling(name: str, takes: Takes, combine: Callable[[Node, Sequence[Sliding]], Node]) -> Operator:
     @operator(takes, name=name, input=takes)
     def declared(
-        call: Call,
+        call: BuilderCall,
         input: Node,
         window_dimensions: Sequence[Size] | None,
         padding: Sequence[Size],
@@ -41,7 +41,7 @@ def _pooling(name: str, takes: Takes, combine: Callable[[Node, Sequence[Sliding]
     return declared
 
 
-def _given(call: Call, axes: Sequence[Axis], output_sizes: Sequence[Size]) -> Sequence[Dim]:
+def _given(call: BuilderCall, axes: Sequence[Axis], output_sizes: Sequence[Size]) -> Sequence[Dim]:
     sizes = call.dims("output_sizes", output_sizes, 2)
     floors, ceilings = ([axis.count(ceil=ceil) for axis in axes] for ceil in (False, True))
     complaint = f"output_sizes is {list(sizes)}, but must be {floors}, rounding down, or {ceilings}, rounding up"

@@ -6,7 +6,7 @@ from mlgraph.ir import build
 from mlgraph.ir.build import apply, cast
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import BYTES, FLOATS, NIBBLES, Call, Takes, operator
+from mlgraph.ops.declare import BYTES, FLOATS, NIBBLES, BuilderCall, Takes, operator
 from mlgraph.ops.elementwise import clamped
 
 _FLOATS = Takes(FLOATS)
@@ -14,7 +14,7 @@ _LEVELS = Takes(NIBBLES | BYTES | {DataType.INT32, DataType.UINT32})
 
 
 @operator(_LEVELS, input=_FLOATS, scale=_FLOATS, zero_point=_LEVELS)
-def quantize_linear(call: Call, input: Node, scale: Node, zero_point: Node) -> Node:
+def quantize_linear(call: BuilderCall, input: Node, scale: Node, zero_point: Node) -> Node:
     call.same_type(input=input, scale=scale)
     scale, zero_point = _blockwise(call, input, scale, zero_point)
     dtype = zero_point.dtype
@@ -27,7 +27,7 @@ def quantize_linear(call: Call, input: Node, scale: Node, zero_point: Node) -> N
 
 
 @operator(_FLOATS, input=_LEVELS, scale=_FLOATS, zero_point=_LEVELS)
-def dequantize_linear(call: Call, input: Node, scale: Node, zero_point: Node) -> Node:
+def dequantize_linear(call: BuilderCall, input: Node, scale: Node, zero_point: Node) -> Node:
     call.same_type(input=input, zero_point=zero_point)
     scale, zero_point = _blockwise(call, input, scale, zero_point)
     dtype = scale.dtype
@@ -37,7 +37,7 @@ def dequantize_linear(call: Call, input: Node, scale: Node, zero_point: Node) ->
     return build.relabel(apply("mul", cast(steps, dtype.wide), cast(scale, dtype.wide)), dtype)
 
 
-def _blockwise(call: Call, input: Node, scale: Node, zero_point: Node) -> list[Node]:
+def _blockwise(call: BuilderCall, input: Node, scale: Node, zero_point: Node) -> list[Node]:
     """The scale and zero point of each element of `input`."""
     shapes = f"scale has shape {list(scale.shape)} and input has {list(input.shape)}"
     call.require(scale.rank == input.rank, f"{shapes}, but their ranks must be equal")

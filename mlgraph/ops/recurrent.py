@@ -14,7 +14,7 @@ from mlgraph.ir import algebra, build
 from mlgraph.ir.build import apply
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import FLOATS, MAX_COUNT, Call, Size, Takes, operator
+from mlgraph.ops.declare import FLOATS, MAX_COUNT, BuilderCall, Size, Takes, operator
 from mlgraph.ops.elementwise import biased
 
 Activation: TypeAlias = Literal["relu", "sigmoid", "tanh"]
@@ -33,7 +33,7 @@ _SEQUENCE: dict[str, Any] = {"input": _3D, "weight": _3D, "recurrent_weight": _3
 class _Layer:
     """The checked parameters. `directions` is the shape of their leading axis: () for a single step."""
 
-    call: Call
+    call: BuilderCall
     input: Node
     directions: Shape
     size: Dim
@@ -76,7 +76,7 @@ class _Layer:
 
 
 def _layer(
-    call: Call, input: Node, directions: Shape, layout: str, hidden_size: Size, **parameters: Node | None
+    call: BuilderCall, input: Node, directions: Shape, layout: str, hidden_size: Size, **parameters: Node | None
 ) -> _Layer:
     call.same_type(input=input, **parameters)
     size = call.dim("hidden_size", hidden_size, least=1)
@@ -95,7 +95,7 @@ def _row(vectors: Node) -> Node:
     return build.reshape(vectors, build.replace(vectors.shape, -1, 1, vectors.shape[-1]))
 
 
-def _activations(call: Call, activations: Sequence[Activation], count: int) -> list[Activation]:
+def _activations(call: BuilderCall, activations: Sequence[Activation], count: int) -> list[Activation]:
     listed = call.items("activations", activations, count)
     return [call.choice(f"activations[{k}]", name, get_args(Activation)) for k, name in enumerate(listed)]
 
@@ -140,7 +140,7 @@ def _lstm_cell(layer: _Layer, activations: Sequence[Activation], peephole_weight
     return advance
 
 
-def _directions(call: Call, input: Node, steps: Size, direction: Direction) -> Shape:
+def _directions(call: BuilderCall, input: Node, steps: Size, direction: Direction) -> Shape:
     count = call.dim("steps", steps, least=call.least_size)
     call.same_size(input.shape[0], count, f"steps is {count}, but input has shape {list(input.shape)}")
     return (2 if call.choice("direction", direction, get_args(Direction)) == "both" else 1,)
@@ -178,7 +178,7 @@ def _over_sequence(
 
 @operator(_2D, **_STEP, hidden_state=_2D)
 def gru_cell(
-    call: Call,
+    call: BuilderCall,
     input: Node,
     hidden_state: Node,
     reset_after: bool,
@@ -195,7 +195,7 @@ def gru_cell(
 
 @operator({"output0": _3D, "output1": _4D}, **_SEQUENCE, initial_hidden_state=_3D)
 def gru(
-    call: Call,
+    call: BuilderCall,
     input: Node,
     steps: Size,
     initial_hidden_state: Node | None,
@@ -217,7 +217,7 @@ def gru(
 
 @operator({"output0": _2D, "output1": _2D}, **_STEP, hidden_state=_2D, cell_state=_2D, peephole_weight=_1D)
 def lstm_cell(
-    call: Call,
+    call: BuilderCall,
     input: Node,
     hidden_state: Node,
     cell_state: Node,
@@ -242,7 +242,7 @@ def lstm_cell(
     initial_cell_state=_3D,
 )
 def lstm(
-    call: Call,
+    call: BuilderCall,
     input: Node,
     steps: Size,
     peephole_weight: Node | None,

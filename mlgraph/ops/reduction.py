@@ -9,7 +9,7 @@ from mlgraph.ir import algebra, build
 from mlgraph.ir.build import apply
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import BYTES, FLOATS, INTEGERS, NUMBERS, Call, Operator, Takes, operator
+from mlgraph.ops.declare import BYTES, FLOATS, INTEGERS, NUMBERS, BuilderCall, Operator, Takes, operator
 from mlgraph.ops.shape import reversed_along
 
 IndexType: TypeAlias = Literal["int32", "int64"]
@@ -25,14 +25,14 @@ def _reduction(name: str, takes: Takes, combine: _Combine) -> Operator:
     """`combine(input, axes)` may keep the axes or not."""
 
     @operator(takes, name=name, input=takes)
-    def declared(call: Call, input: Node, axes: Sequence[int] | None, keep_dimensions: bool) -> Node:
+    def declared(call: BuilderCall, input: Node, axes: Sequence[int] | None, keep_dimensions: bool) -> Node:
         reduced = range(input.rank) if axes is None else sorted(call.axes("axes", axes, input.rank))
         return _shaped(call, combine(input, reduced), input, reduced, keep_dimensions)
 
     return declared
 
 
-def _shaped(call: Call, result: Node, input: Node, axes: Sequence[int], keep_dimensions: bool) -> Node:
+def _shaped(call: BuilderCall, result: Node, input: Node, axes: Sequence[int], keep_dimensions: bool) -> Node:
     keep = call.flag("keep_dimensions", keep_dimensions)
     shape = [1 if axis in axes else size for axis, size in enumerate(input.shape) if keep or axis not in axes]
     return build.reshape(result, shape)
@@ -74,7 +74,7 @@ reduce_sum_square = _reduction("reduce_sum_square", _SUMMABLE, _sum_square)
 
 def _arg_extreme(combiner: Literal["max", "min"]) -> Operator:
     @operator(_INDICES, name=f"arg_{combiner}", input=Takes(min_rank=1))
-    def declared(call: Call, input: Node, axis: int, keep_dimensions: bool, output_data_type: IndexType) -> Node:
+    def declared(call: BuilderCall, input: Node, axis: int, keep_dimensions: bool, output_data_type: IndexType) -> Node:
         axis = call.axis("axis", axis, input.rank)
         call.require(input.shape[axis] > 0, f"input has shape {list(input.shape)}, so axis {axis} has no {combiner}")
         dtype = call.data_type("output_data_type", output_data_type)
@@ -90,7 +90,7 @@ arg_min = _arg_extreme("min")
 
 
 @operator(_SUMMABLE_LINES, input=_SUMMABLE_LINES)
-def cumulative_sum(call: Call, input: Node, axis: int, exclusive: bool, reversed: bool) -> Node:
+def cumulative_sum(call: BuilderCall, input: Node, axis: int, exclusive: bool, reversed: bool) -> Node:
     axis = call.axis("axis", axis, input.rank)
     flipped = [axis] if call.flag("reversed", reversed) else []
     lines = build.move_axis(reversed_along(input, flipped), axis, -1)

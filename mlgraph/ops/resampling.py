@@ -13,7 +13,7 @@ from mlgraph.ir.build import apply
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import BYTES, FLOATS, Call, Size, Takes, operator
+from mlgraph.ops.declare import BYTES, FLOATS, BuilderCall, Size, Takes, operator
 
 InterpolationMode: TypeAlias = Literal["nearest-neighbor", "linear"]
 
@@ -22,7 +22,7 @@ _IMAGES = Takes(FLOATS | BYTES, min_rank=4, max_rank=4)
 
 @operator(_IMAGES, input=_IMAGES)
 def resample2d(
-    call: Call,
+    call: BuilderCall,
     input: Node,
     mode: InterpolationMode,
     scales: Sequence[float],

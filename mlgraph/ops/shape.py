@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias, get_args
 from mlgraph.ir import build, dims
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import ANY, MAX_TENSORS, Call, Size, Takes, operator
+from mlgraph.ops.declare import ANY, MAX_TENSORS, BuilderCall, Size, Takes, operator
 
 PaddingMode: TypeAlias = Literal["constant", "edge", "reflection"]
 
@@ -20,7 +20,7 @@ _MATRICES = Takes(min_rank=2)
 
 
 @operator(_ANY, input=_ANY)
-def reshape(call: Call, input: Node, new_shape: Sequence[Size]) -> Node:
+def reshape(call: BuilderCall, input: Node, new_shape: Sequence[Size]) -> Node:
     shape = call.dims("new_shape", new_shape, least=call.least_size)
     call.check_size("the output", input.dtype, shape)
     complaint = f"input has shape {list(input.shape)}, but new_shape, {list(shape)}, has another number of elements"
@@ -29,20 +29,20 @@ def reshape(call: Call, input: Node, new_shape: Sequence[Size]) -> Node:
 
 
 @operator(_ANY, input=_ANY)
-def expand(call: Call, input: Node, new_shape: Sequence[Size]) -> Node:
+def expand(call: BuilderCall, input: Node, new_shape: Sequence[Size]) -> Node:
     shape = call.dims("new_shape", new_shape, least=call.least_size)
     call.check_size("the output", input.dtype, shape)
     return call.broadcast_to("input", input, shape)
 
 
 @operator(_ANY, input=_ANY)
-def transpose(call: Call, input: Node, permutation: Sequence[int] | None) -> Node:
+def transpose(call: BuilderCall, input: Node, permutation: Sequence[int] | None) -> Node:
     order = range(input.rank)[::-1] if permutation is None else call.items("permutation", permutation, input.rank)
     return build.transpose(input, call.axes("permutation", order, input.rank))
 
 
 @operator(_ANY, input=_ANY)
-def reverse(call: Call, input: Node, axes: Sequence[int] | None) -> Node:
+def reverse(call: BuilderCall, input: Node, axes: Sequence[int] | None) -> Node:
     flipped = range(input.rank) if axes is None else call.axes("axes", axes, input.rank)
     return reversed_along(input, flipped)
 
@@ -55,7 +55,7 @@ def reversed_along(x: Node, axes: Sequence[int]) -> Node:
 
 @operator(_ANY, input=_ANY)
 def slice_(
-    call: Call, input: Node, starts: Sequence[Size], sizes: Sequence[Size], strides: Sequence[int] | None
+    call: BuilderCall, input: Node, starts: Sequence[Size], sizes: Sequence[Size], strides: Sequence[int] | None
 ) -> Node:
     firsts = call.dims("starts", starts, input.rank)
     spans = call.dims("sizes", sizes, input.rank, least=call.least_size)
@@ -68,7 +68,7 @@ def slice_(
 
 
 @operator({"outputs": _LINES}, input=_LINES)
-def split(call: Call, input: Node, splits: int | Sequence[Size], axis: int) -> list[Node]:
+def split(call: BuilderCall, input: Node, splits: int | Sequence[Size], axis: int) -> list[Node]:
     axis = call.axis("axis", axis, input.rank)
     whole = input.shape[axis]
     if isinstance(splits, numbers.Number):
@@ -84,7 +84,7 @@ def split(call: Call, input: Node, splits: int | Sequence[Size], axis: int) -> l
 
 
 @operator(_LINES, inputs=_LINES)
-def concat(call: Call, inputs: list[Node], axis: int) -> Node:
+def concat(call: BuilderCall, inputs: list[Node], axis: int) -> Node:
     call.integer("the length of inputs", len(inputs), 1, MAX_TENSORS)
     named = {f"inputs[{position}]": part for position, part in enumerate(inputs)}
     call.same_type(**named)
@@ -96,7 +96,7 @@ def concat(call: Call, inputs: list[Node], axis: int) -> Node:
 
 
 @operator(_ANY, input=_ANY)
-def tile(call: Call, input: Node, repetitions: Sequence[Size]) -> Node:
+def tile(call: BuilderCall, input: Node, repetitions: Sequence[Size]) -> Node:
     counts = call.dims("repetitions", repetitions, input.rank, least=call.least_size)
     shape = [size * count for size, count in zip(input.shape, counts, strict=True)]
     return build.reindex(input, shape, lambda *index: (i % input.shape[axis] for axis, i in enumerate(index)))
@@ -104,7 +104,7 @@ def tile(call: Call, input: Node, repetitions: Sequence[Size]) -> Node:
 
 @operator(_ANY, input=_ANY)
 def pad(
-    call: Call,
+    call: BuilderCall,
     input: Node,
     beginning_padding: Sequence[Size],
     ending_padding: Sequence[Size],
@@ -136,7 +136,7 @@ def pad(
 
 
 @operator(_MATRICES, input=_MATRICES)
-def triangular(call: Call, input: Node, upper: bool, diagonal: int) -> Node:
+def triangular(call: BuilderCall, input: Node, upper: bool, diagonal: int) -> Node:
     edge = call.integer("diagonal", diagonal, -(2**31), 2**31 - 1)
     diagonals = build.iota(input.shape, lambda *index: index[-1] - index[-2])
     if call.flag("upper", upper):

@@ -16,7 +16,7 @@ from onnx_frontend.cli.measuring import Figures, Task, in_new_process
 from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
 from onnx_frontend.cli.references import Reference
 from onnx_frontend.cli.status import PeerError, Status, UsageError
-from onnx_frontend.loading import reading
+from onnx_frontend.loading import reader
 
 _ROWS = {
     "load_ms": "load",
@@ -53,7 +53,7 @@ def bench(
     if device.numpy and (profile or trace):
         raise UsageError("--numpy has no kernels to profile or trace")
     destinations.check_destination(trace, model)
-    task = Task(model, inputs.gather(reading.load(model).graph, given), runs, seconds)
+    task = Task(model, inputs.gather(reader.load(model).graph, given), runs, seconds)
     with terminal.working("Timing mlgraph"):
         ours, kernels = in_new_process(measuring.mlgraph_figures, task, device, given.seed, profile or bool(trace))
     results = [ours]

@@ -20,7 +20,7 @@ from onnx_frontend.cli.diagnosis import Diagnosis, Finding, name_of, run_and_com
 from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
 from onnx_frontend.cli.references import Reference
 from onnx_frontend.cli.status import PeerError, Status, UsageError
-from onnx_frontend.loading import reading
+from onnx_frontend.loading import reader
 from onnx_frontend.model import Graph
 
 _DATA_FOLDER = "test_data_set_0"
@@ -60,7 +60,7 @@ def check(
     destinations.check_destination(save, model)
     reference = reference or (Reference.ONNXRUNTIME if Reference.ONNXRUNTIME.is_installed else Reference.ONNX)
     with terminal.working("Loading"):
-        graph = reading.load(model).graph
+        graph = reader.load(model).graph
     feeds = inputs.gather(graph, given)
     names, is_random = [value.name for value in graph.outputs], any(parts.is_random(x.proto) for x in graph.nodes)
     tolerance = _half_precision_tolerance(graph) if tolerance is None else tolerance

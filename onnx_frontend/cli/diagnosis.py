@@ -25,7 +25,7 @@ from onnx_frontend.cli.files import Data, Named
 from onnx_frontend.cli.parts import Cutter, Part
 from onnx_frontend.cli.references import Reference
 from onnx_frontend.cli.status import PeerError
-from onnx_frontend.loading.reading import Source
+from onnx_frontend.loading.reader import Source
 
 # Each salt is tried with both signs, so that a value next to a step is sure to be pushed over it.
 _NOISES = ((0x9E3779B97F4A7C15, 1), (0x9E3779B97F4A7C15, -1), (0xD1B54A32D192ED03, 1), (0xD1B54A32D192ED03, -1))

@@ -17,7 +17,7 @@ from onnx_frontend.cli.files import Data
 from onnx_frontend.cli.options import Inputs
 from onnx_frontend.cli.status import UsageError
 from onnx_frontend.model import Graph, Value, ValueType
-from onnx_frontend.running import feeds
+from onnx_frontend.session import feeds
 
 _MAX_RANDOM_ITEMS = 2**31
 _LITERAL = re.compile(r"\s*(\[.*|true|false|NaN|-?Infinity|[-+.\d][-+.,\deE\s]*)", re.DOTALL)

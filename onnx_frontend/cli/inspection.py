@@ -15,10 +15,10 @@ from onnx_frontend import InferenceSession
 from onnx_frontend.cli import destinations, files, inputs, page, terminal
 from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
 from onnx_frontend.cli.status import Status, UsageError, status_of
-from onnx_frontend.loading import reading
-from onnx_frontend.loading.reading import Model
+from onnx_frontend.loading import reader
+from onnx_frontend.loading.reader import Model
 from onnx_frontend.model import Node, Value
-from onnx_frontend.running import hosting
+from onnx_frontend.session import host_nodes
 from onnx_frontend.values import Tensor
 
 _SHOWN_NAMES = 3
@@ -45,8 +45,8 @@ def inspect(
     for path in (wgsl, html):
         destinations.check_destination(path, model)
     with terminal.working("Loading"):
-        loaded = reading.read(model)
-    unsupported, on_host = reading.unsupported(loaded), hosting.host_nodes(loaded.graph)
+        loaded = reader.read(model)
+    unsupported, on_host = reader.unsupported(loaded), host_nodes.host_nodes(loaded.graph)
     report = _survey(model, loaded, unsupported, on_host)
     status = Status.BAD_MODEL if unsupported else Status.OK
     kernels: list[KernelReport] = []

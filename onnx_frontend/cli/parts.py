@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from onnx_frontend.cli.files import Data, Named
-from onnx_frontend.loading.ordering import in_order, names_used
+from onnx_frontend.loading.topology import in_order, names_used
 
 # Before this version, an initializer had to be an input too.
 _MIN_IR_VERSION = 4

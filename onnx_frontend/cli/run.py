@@ -12,7 +12,7 @@ from onnx_frontend import InferenceSession
 from onnx_frontend.cli import destinations, files, inputs, pictures, terminal
 from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
 from onnx_frontend.cli.status import Status, UsageError
-from onnx_frontend.loading import reading
+from onnx_frontend.loading import reader
 from onnx_frontend.types import Array
 
 _SHOWN_VALUES = 8
@@ -39,7 +39,7 @@ def run(
     Example: mlgraph run model.onnx ids=ids.npy mask=mask.npy -o outputs.npz
     """
     with terminal.working("Loading"):
-        graph = reading.load(model).graph
+        graph = reader.load(model).graph
     names = list(dict.fromkeys(only or [value.name for value in graph.outputs]))
     if save is not None:
         _check_format(save, names)

@@ -9,8 +9,8 @@ import onnx
 
 from onnx_frontend.errors import ModelError, UnsupportedError
 from onnx_frontend.loading import limits
-from onnx_frontend.loading.ordering import names_defined, names_used
-from onnx_frontend.loading.parsing import Parser, domain_of, opsets_of
+from onnx_frontend.loading.parser import Parser, domain_of, opsets_of
+from onnx_frontend.loading.topology import names_defined, names_used
 from onnx_frontend.loading.wire import text
 from onnx_frontend.model import Graph, Node, alias
 from onnx_frontend.registry import handler_of, schema_of

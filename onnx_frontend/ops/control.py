@@ -13,7 +13,7 @@ from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, Inline, NodeCall
 from onnx_frontend.model import Graph, Value
 from onnx_frontend.registry import control_flow, on_sequence, translation
-from onnx_frontend.tracing import naming
+from onnx_frontend.tracing import size_names
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Concrete, Tensor
 
@@ -61,7 +61,7 @@ def _stacked(call: ControlCall, output: Value, items: Sequence[Concrete], axis: 
     else:
         call.fail(f"it makes no iterations, and its body does not declare the type of {output.name!r}")
     axis = call.axis(axis, stack.ndim)
-    names = list(naming.axis_names(tensors[0]) if tensors else (None,) * (stack.ndim - 1))
+    names = list(size_names.axis_names(tensors[0]) if tensors else (None,) * (stack.ndim - 1))
     names.insert(axis, f"{output.name}[{axis}]")
     return Tensor(element.carried(np.moveaxis(stack, 0, axis)), element, axis_names=tuple(names))
 
@@ -97,14 +97,14 @@ def _listed(call: ControlCall, name: str, length: int) -> list[int]:
 
 def _lined_up(call: ControlCall, x: Tensor, axis: int = 0, backwards: int = 0, length: int | None = None) -> Tensor:
     """`x` on the host, with the axis to scan first, and its first `length` items in the order to visit them."""
-    array, names = x.type.carried(call.array(x)), list(naming.axis_names(x))
+    array, names = x.type.carried(call.array(x)), list(size_names.axis_names(x))
     axis = call.axis(axis, array.ndim)
     names.insert(0, names.pop(axis))
     return Tensor(_directed(np.moveaxis(array, axis, 0)[:length], backwards), x.type, axis_names=tuple(names))
 
 
 def _item(x: Tensor, position: int) -> Tensor:
-    return Tensor(np.asarray(x.data)[position, ...], x.type, axis_names=naming.axis_names(x)[1:])
+    return Tensor(np.asarray(x.data)[position, ...], x.type, axis_names=size_names.axis_names(x)[1:])
 
 
 def _scanned(

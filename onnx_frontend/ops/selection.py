@@ -6,32 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from onnx_frontend.calls import Call
+from onnx_frontend.calls import OnnxCall
 from onnx_frontend.registry import on_host
 from onnx_frontend.types import Array
 from onnx_frontend.values import Varying
 
 
 @on_host("NonZero")
-def non_zero(call: Call, x: Array) -> Varying:
+def non_zero(call: OnnxCall, x: Array) -> Varying:
     return Varying(np.array(np.nonzero(np.atleast_1d(x))), 1)
 
 
-def _along_axis(call: Call, x: Array) -> tuple[Array, int]:
+def _along_axis(call: OnnxCall, x: Array) -> tuple[Array, int]:
     """Without the attribute `axis`, the input is flattened."""
     axis = call.attribute("axis", None)
     return (x.ravel(), 0) if axis is None else (x, call.axis(axis, x.ndim))
 
 
 @on_host("Compress")
-def compress(call: Call, x: Array, condition: Array) -> Varying:
+def compress(call: OnnxCall, x: Array, condition: Array) -> Varying:
     call.require(condition.ndim == 1, f"condition has shape {list(condition.shape)}, but must be a vector")
     x, axis = _along_axis(call, x)
     return Varying(np.compress(condition[: x.shape[axis]], x, axis), axis)
 
 
 @on_host("Unique")
-def unique(call: Call, x: Array) -> list[Varying | Array]:
+def unique(call: OnnxCall, x: Array) -> list[Varying | Array]:
     x, axis = _along_axis(call, x)
     sortable = x.astype(np.float32) if x.dtype.name == "bfloat16" else x
     _, first, inverse, counts = np.unique(sortable, True, True, True, axis if x.ndim > 1 else None)
@@ -44,7 +44,7 @@ def unique(call: Call, x: Array) -> list[Varying | Array]:
 
 @on_host("NonMaxSuppression")
 def non_max_suppression(
-    call: Call,
+    call: OnnxCall,
     boxes: Array,
     scores: Array,
     max_output_boxes_per_class: Array | None = None,

@@ -15,7 +15,7 @@ from attrs import define, field
 
 from mlgraph import Dim, Guards, MLContext, MLGraph, MLTensor, Weights, concrete
 from onnx_frontend.model import Node, Value
-from onnx_frontend.tracing.naming import SIZE_LIMIT, numbers, outline
+from onnx_frontend.tracing.size_names import SIZE_LIMIT, numbers, outline
 from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Concrete, Names, Tensor, Tensors
 

@@ -17,12 +17,12 @@ from onnx_frontend.errors import ModelError
 from onnx_frontend.loading.functions import Functions
 from onnx_frontend.model import Node, Value
 from onnx_frontend.registry import handler_of
-from onnx_frontend.tracing import naming, segments
-from onnx_frontend.tracing.entering import Attempt, Entry
+from onnx_frontend.tracing import segments, size_names
+from onnx_frontend.tracing.inputs import Attempt, Entry
 from onnx_frontend.tracing.known import Knowledge, SparingGuards
-from onnx_frontend.tracing.leaving import Exit
+from onnx_frontend.tracing.outputs import Exit
 from onnx_frontend.tracing.segments import Environment, Position, Segment
-from onnx_frontend.tracing.translating import Translator, operands_of
+from onnx_frontend.tracing.translator import Translator, operands_of
 from onnx_frontend.values import Symbolic, Tensor, Typed
 
 # An input of more integers than this is taken for data, such as token ids, rather than for lengths or a shape.
@@ -192,4 +192,4 @@ def _read_on_host(position: Position) -> list[Value]:
 def _are_lengths(tensor: Tensor) -> bool:
     count = math.prod(tensor.data.shape)
     is_short = count == 1 or (count <= _MAX_LENGTHS and len(tensor.data.shape) == 1)
-    return is_short and not tensor.type.is_float and not any(naming.axis_names(tensor))
+    return is_short and not tensor.type.is_float and not any(size_names.axis_names(tensor))

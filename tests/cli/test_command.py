@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mlgraph
-from onnx_frontend.loading import reading
+from onnx_frontend.loading import reader
 
 ROOT = Path(__file__).parents[2]
 NETWORK = "(float[n, 8] x) => (float[n, 8] y) { [product] a = MatMul(x, w) [activate] y = Relu(a) }"
@@ -45,7 +45,7 @@ def test_bad_models(cli, model, command):
 
 
 def test_a_bug_shows_its_traceback_only_on_request(cli, monkeypatch):
-    monkeypatch.setattr(reading, "load", lambda path: 1 / 0)
+    monkeypatch.setattr(reader, "load", lambda path: 1 / 0)
     assert "ZeroDivisionError" in cli("run model.onnx", status=70).err
     with pytest.raises(ZeroDivisionError):
         cli("run model.onnx --debug")

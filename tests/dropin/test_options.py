@@ -13,7 +13,7 @@ import pytest
 
 import mlgraph
 import onnx_frontend as ort
-from onnx_frontend.interface import providers, recording
+from onnx_frontend.session import providers, recorder
 from tests.onnx.models import assert_same, floats, graph, graphs_built, i64, model, node, value, wrapped
 
 X = {"x": floats(2, 4)}
@@ -121,7 +121,7 @@ def test_profiling_writes_a_chrome_trace(gpu, linear, tmp_path):
 
 
 def test_no_profile_is_lost_and_none_grows_without_end(host, linear, tmp_path, monkeypatch):
-    monkeypatch.setattr(recording, "MAX_EVENTS", 2)
+    monkeypatch.setattr(recorder, "MAX_EVENTS", 2)
     closed, dropped = (ort.InferenceSession(linear, profiling(tmp_path / "trace"), context=host) for _ in range(2))
     for _ in range(3):
         closed.run(None, X)
@@ -249,7 +249,7 @@ def test_set_seed_makes_later_sessions_repeatable(host, monkeypatch):
         proto = model([node("RandomUniformLike", "x", "y")], [X], "y")
         return ort.InferenceSession(proto, context=host, **options).run(None, X)[0].tolist()
 
-    monkeypatch.setattr("onnx_frontend.interface.options.Defaults.seed", None)
+    monkeypatch.setattr("onnx_frontend.session.options.Defaults.seed", None)
     assert draw() != draw()
     ort.set_seed(3)
     assert draw() == draw(seed=3) != draw(seed=4)

@@ -68,8 +68,8 @@ def attempt(program, profile):
     try:
         return "", check(program, context_like(profile))
     except Exception as error:
-        if isinstance(error, mlgraph.NotSupportedError) and "segment_bytes" in PROFILES[profile]:
-            return "", collections.Counter(refused=1)  # one dispatch reaches more segments than can be bound
+        if isinstance(error, mlgraph.NotSupportedError) and "shard_bytes" in PROFILES[profile]:
+            return "", collections.Counter(refused=1)  # one dispatch reaches more shards than can be bound
         return "".join(traceback.format_exception(error, limit=-2))[-2000:], collections.Counter(faults=1)
 
 
@@ -110,7 +110,7 @@ def main():
             print(f"seed {seed}", end="\r", file=sys.stderr)
     print(
         f"{options.count} graphs in {time.time() - start:.0f} s on {mlgraph.create_context().adapter}: "
-        f"{totals['faults']} faults, {totals['refused']} refused for their segments. On average, "
+        f"{totals['faults']} faults, {totals['refused']} refused for their shards. On average, "
         f"{totals['sharpness'] / max(totals['results'], 1):.0%} of an output was judged to within 5%."
     )
     return bool(totals["faults"])

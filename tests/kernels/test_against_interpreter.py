@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import mlgraph
+from mlgraph.compiler.passes import canonicalise, specialise
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.verify import verify
-from mlgraph.passes import canonicalise, specialise
-from mlgraph.passes.target import Target
+from mlgraph.target import Target
 from tests.devices import PROFILES, context_like
 
 CASES = {}
@@ -237,7 +237,7 @@ def packed_bytes(b, x):
 
 
 @case(x=[150, 150], y=[150, 150])
-def larger_than_a_segment(b, x, y):
+def larger_than_a_shard(b, x, y):
     return b.where(x > y, x, y * 2.0), b.softmax(x, 1)
 
 
@@ -271,11 +271,11 @@ def test_passes_keep_the_rules_of_the_ir(host, name):
         verify(specialise(graph, target, mlgraph.Guards(sizes), True))
 
 
-SEGMENTED = {"matmul_aligned", "reductions_int64", "larger_than_a_segment", "self_attention", "residual_convolutions"}
+SEGMENTED = {"matmul_aligned", "reductions_int64", "larger_than_a_shard", "self_attention", "residual_convolutions"}
 
 
 @pytest.mark.parametrize(
-    ("profile", "name"), [(p, name) for p in PROFILES for name in CASES if name in SEGMENTED or "segments" not in p]
+    ("profile", "name"), [(p, name) for p in PROFILES for name in CASES if name in SEGMENTED or "shards" not in p]
 )
 def test_kernels_agree_with_the_interpreter(gpu, host, profile, name):
     check(host, profile, name)

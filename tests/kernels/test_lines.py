@@ -137,8 +137,8 @@ def test_named_lengths_share_few_variants(gpu, profile):
     assert context.usage["shaders"] == shaders
 
 
-@pytest.mark.parametrize("profile", [name for name in PROFILES if "segments" in name])
-def test_lines_of_segmented_tensors(gpu, profile):
+@pytest.mark.parametrize("profile", [name for name in PROFILES if "shards" in name])
+def test_lines_of_sharded_tensors(gpu, profile):
     context, shape = context_like(profile), (70, 67)
     feeds = {"x": numbers("int32", *shape), "at": numbers("uint32", *shape)}
     check_along_lines(context, compiled(context, along_lines, feeds), shape)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import mlgraph
+from mlgraph.compiler.passes import canonicalise
+from mlgraph.compiler.plan import make_plan
 from mlgraph.ir.graph import Graph
-from mlgraph.passes import canonicalise
-from mlgraph.passes.target import MAX_WORKGROUPS, Target
-from mlgraph.plan import make_plan
+from mlgraph.target import MAX_WORKGROUPS, Target
 
-LARGE_GPU = Target(cores=132, workgroup_bytes=48 << 10, segment_bytes=1 << 30, storage_buffers=28)
+LARGE_GPU = Target(cores=132, workgroup_bytes=48 << 10, shard_bytes=1 << 30, storage_buffers=28)
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import pytest
 
 import mlgraph
 from onnx_frontend import InferenceSession, UnsupportedError
-from onnx_frontend.loading import limits, reading, wire
+from onnx_frontend.loading import limits, reader, wire
 from tests.onnx import chains
 from tests.onnx.models import assert_same, f32, i64, model, node
 
@@ -133,7 +133,7 @@ def test_weights_in_the_file_are_held_once(tmp_path, place):
     (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
     tracemalloc.start()
     try:
-        loaded = reading.load(tmp_path / "model.onnx")
+        loaded = reader.load(tmp_path / "model.onnx")
         assert tracemalloc.get_traced_memory()[1] < 1.1 * table.nbytes
     finally:
         tracemalloc.stop()

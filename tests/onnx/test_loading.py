@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from onnx_frontend import InferenceSession, ModelError, types
-from onnx_frontend.loading import reading, wire
+from onnx_frontend.loading import reader, wire
 from tests.onnx.models import (
     assert_same,
     compare,
@@ -126,7 +126,7 @@ def test_large_weights_of_every_type_in_every_place(host, place, as_list):
         functions = [function("F", [node("Constant", "", "b", value=tensor)])] if place == "function" else []
         proto = wrapped(graph([node("local.F", "", "y")], [], "y") if functions else holder, functions=functions)
         assert_same(InferenceSession(proto.SerializeToString(), context=host).run(None, {}), [array])
-        assert reading.load(proto.SerializeToString()).proto.ByteSize() < 4096
+        assert reader.load(proto.SerializeToString()).proto.ByteSize() < 4096
 
 
 def test_a_list_of_weights_may_come_in_several_pieces(host):
@@ -142,7 +142,7 @@ def test_tied_weights_are_read_once(tmp_path):
     proto.graph.initializer.add().CopyFrom(proto.graph.initializer[0])
     proto.graph.initializer[1].name = proto.graph.node[0].input[0] = "tied"
     (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
-    tied, w = reading.load(tmp_path / "model.onnx").graph.nodes[0].inputs
+    tied, w = reader.load(tmp_path / "model.onnx").graph.nodes[0].inputs
     assert tied.constant.data is w.constant.data
 
 

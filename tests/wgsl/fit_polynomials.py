@@ -1,4 +1,4 @@
-"""Derives the coefficients in mlgraph/wgsl/maths, and prints them from the constant term up. Run it as a script."""
+"""Derives the coefficients of the WGSL maths, and prints them from the constant term up. Run it as a script."""
 
 import math
 

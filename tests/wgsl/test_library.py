@@ -2,7 +2,7 @@
 
 import re
 
-from mlgraph.wgsl import library
+from mlgraph.compiler.wgsl import library
 
 
 def defined(source):

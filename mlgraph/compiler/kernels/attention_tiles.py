@@ -1,0 +1,134 @@
+"""Attention for many queries on a GPU: two products, tile by tile, through workgroup memory."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from mlgraph.compiler.kernels.heads import LOWEST, Heads, below, pairwise
+from mlgraph.ir.dims import Dim
+
+
+def by_tiles(heads: Heads) -> None:
+    _Tiles(heads).write()
+
+
+class _Tiles:
+    def __init__(self, heads: Heads) -> None:
+        self._heads, self._shader = heads, heads.shader
+
+    def write(self) -> None:
+        """A thread has four queries, as the components of its vectors, and a share of the keys and of the width."""
+        heads, shader, tile = self._heads, self._shader, self._heads.tile
+        down, across = tile.queries // 4, tile.across
+        for name, size in zip(("queries", "keys", "values"), tile.quads(heads.depth, heads.width), strict=True):
+            shader.declarations.append(f"var<workgroup> {name}: array<vec4f, {max(size, 1)}>;")
+        with heads.writer.main(down * across) as thread:
+            self._thread, self._threads = thread, down * across
+            x, y = thread % across, thread // across
+            own_keys = [x + k * across for k in range(tile.keys // across)]
+            own_quads = [x + k * across for k in range(math.ceil(heads.width_quads / across))]
+            own_queries = [y + k * down for k in range(4)]
+            sums = [[shader.var("vec4f()", "sums") for _ in own_quads] for _ in own_queries]
+            peak, total = shader.var(f"vec4f({LOWEST})", "peak"), shader.var("vec4f()", "total")
+
+            def exchange(value: str, combine: str) -> str:
+                """Combine a vector over the threads that share its queries."""
+                shader.line(f"values[{shader.index(x * down + y)}] = {value};")
+                shader.line("workgroupBarrier();")
+                parts = [f"values[{shader.index(k * down + y)}]" for k in range(across)]
+                return shader.snapshot(pairwise(combine, parts), "combined")
+
+            for query, quad in self._moves(tile.queries, heads.depth_quads):
+                value = heads.call("load_q", heads.first_query + query, quad)
+                shader.line(f"{self._swizzled('queries', tile.queries, query, quad)} = {value};")
+            with shader.loop("step", heads.steps) as step:
+                first_key = step * tile.keys
+                for key, quad in self._moves(tile.keys, heads.depth_quads):
+                    value = heads.call("load_k", quad, first_key + key)
+                    shader.line(f"{self._swizzled('keys', tile.keys, key, quad)} = {value};")
+                shader.line("workgroupBarrier();")
+                logits = self._logits(own_queries, own_keys, first_key)
+                best = logits[0]
+                for logit in logits[1:]:
+                    best = shader.snapshot(f"max({best}, {logit})", "best")
+                fade = heads.raise_peak(peak, exchange(best, "max({}, {})"))
+                shader.line(f"{total} *= {fade};")
+                for key, logit in zip(own_keys, logits, strict=True):
+                    weight = self._if_key(first_key + key, below(logit, peak), "vec4f()")
+                    shader.line(f"{total} += {weight};")
+                    shader.line(f"{self._weights(y, key)} = {weight};")
+                shader.line("workgroupBarrier();")
+                for key, quad in self._moves(tile.keys, heads.width_quads):
+                    shader.line(f"{self._value(key, quad)} = {heads.call('load_v', first_key + key, quad)};")
+                for component, row in zip("xyzw", sums, strict=True):
+                    for name in row:
+                        shader.line(f"{name} *= {fade}.{component};")
+                shader.line("workgroupBarrier();")
+                self._add_weighted_values(sums, y, own_quads)
+                shader.line("workgroupBarrier();")
+            whole = exchange(total, "({} + {})")
+            for component, query, row in zip("xyzw", own_queries, sums, strict=True):
+                for quad, name in zip(own_quads, row, strict=True):
+                    heads.finish(heads.first_query + query, quad, name, f"{whole}.{component}", f"{peak}.{component}")
+
+    def _moves(self, rows: int, quads: int) -> Iterator[tuple[Dim, Dim]]:
+        """This thread's share of the vectors in a tile."""
+        for first in range(0, rows * quads, self._threads):
+            nth = self._thread + first
+            with self._shader.only_if(nth < rows * quads):
+                yield nth // quads, nth % quads
+
+    def _swizzled(self, array: str, rows: int, row: Dim, quad: Dim) -> str:
+        """Both writing a row's quads and reading one quad of neighbouring rows touch distinct banks."""
+        index = self._shader.index
+        return f"{array}[{index(quad * rows + row // 8 * 8)} + ({index(row % 8)} ^ {index(quad % 8)})]"
+
+    def _weights(self, y: Dim, key: Dim) -> str:
+        """One key's weights for a thread's four queries. They take the place of the keys."""
+        index = self._shader.index
+        return f"keys[{index(y * self._heads.tile.keys + key // 8 * 8)} + ({index(key % 8)} ^ {index(y % 8)})]"
+
+    def _value(self, key: Dim, quad: Dim) -> str:
+        return f"values[{self._shader.index(key * self._heads.width_quads + quad)}]"
+
+    def _if_key(self, key: Dim, value: str, otherwise: str) -> str:
+        exists = key < self._heads.keys
+        return self._shader.snapshot(
+            value if exists is True else f"select({otherwise}, {value}, {self._shader.condition(exists)})", "masked"
+        )
+
+    def _logits(self, queries: Sequence[Dim], keys: Sequence[Dim], first_key: Dim) -> list[str]:
+        heads, shader, tile = self._heads, self._shader, self._heads.tile
+        scores = [shader.var("vec4f()", "scores") for _ in keys]
+        unrolled = math.gcd(heads.depth_quads, 4)
+        with shader.loop("block", heads.depth_quads // unrolled) as block:
+            for quad in (block * unrolled + k for k in range(unrolled if heads.depth else 0)):
+                q = [shader.snapshot(self._swizzled("queries", tile.queries, query, quad), "q") for query in queries]
+                by_depth = [shader.snapshot(f"vec4f({', '.join(f'{row}.{c}' for row in q)})", "q") for c in "xyzw"]
+                for name, key in zip(scores, keys, strict=True):
+                    k = shader.snapshot(self._swizzled("keys", tile.keys, key, quad), "k")
+                    for component, column in zip("xyzw", by_depth, strict=True):
+                        shader.line(f"{name} += {column} * {k}.{component};")
+        logits = []
+        for name, key in zip(scores, keys, strict=True):
+            calls = (
+                heads.call("finish_logit", heads.first_query + query, first_key + key, f"{name}.{component}")
+                for component, query in zip("xyzw", queries, strict=True)
+            )
+            logits.append(shader.snapshot(f"vec4f({', '.join(calls)})", "logits"))
+        return logits
+
+    def _add_weighted_values(self, sums: Sequence[Sequence[str]], y: Dim, quads: Sequence[Dim]) -> None:
+        heads, shader, tile = self._heads, self._shader, self._heads.tile
+        with shader.loop("block", tile.keys // 8) as block:
+            for k in range(8):
+                key = block * 8 + k
+                weight = shader.snapshot(self._weights(y, key), "weights")
+                row = [
+                    shader.snapshot(self._value(key, shader.clamped(quad, heads.width_quads, "quad")), "v")
+                    for quad in quads
+                ]
+                for (component, names), (j, value) in itertools.product(zip("xyzw", sums, strict=True), enumerate(row)):
+                    shader.line(f"{names[j]} += {weight}.{component} * {value};")

@@ -1,0 +1,202 @@
+"""Writes the code that computes a group's nodes at given indices."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from mlgraph.compiler.passes.groups import Stored
+from mlgraph.compiler.passes.traits import typical
+from mlgraph.compiler.wgsl import scalar
+from mlgraph.compiler.wgsl.buffers import Buffer
+from mlgraph.compiler.wgsl.shader import Shader
+from mlgraph.compiler.wgsl.types import value_type
+from mlgraph.ir import build, dims, nodes, views
+from mlgraph.ir.dims import Dim, Expr, Truth
+from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.nodes import Node
+from mlgraph.ir.views import Index
+
+# The parameter that holds a loop's step. No user's dimension has an empty name.
+STEP = ""
+
+
+class Evaluator:
+    """Indices come several at a time, one for each lane of a thread, so that neighbouring loads can merge."""
+
+    def __init__(
+        self, shader: Shader, members: Collection[Node], stored: Mapping[Node, Stored], buffers: Mapping[Node, Buffer]
+    ) -> None:
+        self._shader, self._members, self._stored, self._buffers = shader, members, stored, buffers
+        # Nodes that the kernel computes itself, with their value for each lane. Fusion has checked their indices.
+        self.given: dict[Node, Sequence[str]] = {}
+
+    def values(self, node: Node, indices: Sequence[Index]) -> list[str]:
+        if node in self.given:
+            return list(self.given[node])
+        if (key := (node, tuple(indices))) not in self._shader.known:
+            self._shader.known[key] = self._compute(node, indices)
+        values: list[str] = self._shader.known[key]
+        return values
+
+    def apply(self, function: str, source: DataType, result: DataType, *operands: str) -> str:
+        if source.is_float and function in ("sub", "div"):
+            operands = operands[0], self._shader.opaque(operands[1])
+        text = scalar.apply(function, source, result, operands)
+        return text if text in operands else self._shader.let(text, function)
+
+    def main_access(self, node: Node, index: Index) -> tuple[Dim, DataType] | None:
+        """The offset and type at which `node` reads the largest tensor behind it, if it reads any."""
+        while node in self._members:
+            if not node.inputs or isinstance(node, nodes.Step):
+                return None
+            source = max(node.inputs, key=self._bytes_behind)
+            if isinstance(node, nodes.Reindex):
+                index = node.view.at(index)
+            elif isinstance(node, nodes.Gather) and source is node.inputs[0]:
+                index = views.locate(tuple(0 if i is None else i for i in node.lookup), node.shape, index)
+            elif isinstance(node, nodes.Reduce):
+                index = interleave(index, (0,) * len(node.axes), node.axes)
+            node = source
+        return self._stored[node].offset(index), self._stored[node].dtype
+
+    def in_memory(self, node: Node, index: Index) -> tuple[Buffer, Dim, tuple[Truth, ...]] | None:
+        """If `node` only views a stored tensor: the buffer, the offset, and the conditions for not being zero."""
+        conditions: tuple[Truth, ...] = ()
+        while node in self._members:
+            if not isinstance(node, nodes.Reindex) or (node.padding is not None and any(node.padding.bits)):
+                return None
+            conditions += node.view.valid_at(index)
+            index, node = node.view.at(index), node.inputs[0]
+        stored = self._stored[node]
+        return self._buffers[stored.holder], stored.offset(index), conditions
+
+    def are_neighbours(self, node: Node, first: Index, second: Index) -> bool:
+        one, other = self.main_access(node, first), self.main_access(node, second)
+        return one is not None and other is not None and abs(typical(other[0] - one[0])) == 1
+
+    def _bytes_behind(self, node: Node) -> int:
+        if node not in self._members:
+            return typical(self._stored[node].nbytes)
+        if (key := ("bytes behind", node)) not in self._shader.known:
+            inputs = () if isinstance(node, nodes.Step) else node.inputs
+            self._shader.known[key] = max(map(self._bytes_behind, inputs), default=0)
+        return int(self._shader.known[key])
+
+    def _compute(self, node: Node, indices: Sequence[Index]) -> list[str]:
+        shader = self._shader
+        if node not in self._members:
+            stored = self._stored[node]
+            return self._buffers[stored.holder].load([stored.offset(index) for index in indices])
+        match node:
+            case nodes.Fill():
+                return [shader.literal(node.scalar)] * len(indices)
+            case nodes.Step():
+                return [shader.let(f"i32({shader.parameter(dims.named(STEP))})", "step")] * len(indices)
+            case nodes.Iota():
+                numbers = [shader.signed(views.locate((node.expression,), node.shape, i)[0]) for i in indices]
+                return [self.apply("cast", DataType.INT32, node.dtype, shader.let(n, "iota")) for n in numbers]
+            case nodes.Map():
+                operands = zip(*(self.values(source, indices) for source in node.inputs), strict=True)
+                return [self.apply(node.function, node.inputs[-1].dtype, node.dtype, *lane) for lane in operands]
+            case nodes.Materialize() | nodes.Carry():
+                return self.values(node.inputs[0], indices)
+            case nodes.Reindex():
+                return self._reindex(node, indices)
+            case nodes.Concat():
+                return self._concat(node, indices)
+            case nodes.Gather():
+                return self.values(node.inputs[0], self.look_up(node.lookup, node.inputs, node.shape, indices))
+            case nodes.Reduce():
+                return self._unrolled(node, indices)
+        raise AssertionError(f"{node} cannot be computed in line")
+
+    def look_up(
+        self, lookup: nodes.Lookup, inputs: Sequence[Node], shape: dims.Shape, indices: Sequence[Index]
+    ) -> list[Index]:
+        """Indices into `inputs[0]`, with the positions that end `inputs` loaded and clamped."""
+        shader, positions = self._shader, iter(inputs[len(inputs) - lookup.count(None) :])
+        columns: list[list[Dim]] = []
+        for expression, size in zip(lookup, inputs[0].shape, strict=True):
+            if expression is not None:
+                columns.append([views.locate((expression,), shape, index)[0] for index in indices])
+                continue
+            clamp = f"u32(clamp({{}}, 0, {shader.signed(size - 1)}))"
+            loaded = self.values(next(positions), indices)
+            columns.append([shader.variable(clamp.format(value), "position", 0, size - 1) for value in loaded])
+        return [tuple(column[lane] for column in columns) for lane in range(len(indices))]
+
+    def _reindex(self, node: nodes.Reindex, indices: Sequence[Index]) -> list[str]:
+        def inside(lanes: Sequence[Index]) -> list[str]:
+            return self.values(node.inputs[0], [node.view.at(index) for index in lanes])
+
+        if node.padding is None:
+            return inside(indices)
+        return self.masked(indices, node.view.valid_at, inside, self._shader.literal(node.padding))
+
+    def masked(
+        self,
+        indices: Sequence[Index],
+        conditions: Callable[[Index], Sequence[Truth]],
+        compute: Callable[[Sequence[Index]], list[str]],
+        otherwise: str,
+    ) -> list[str]:
+        """`compute` for the lanes where their conditions hold. Lanes with the same conditions share a branch."""
+        results: list[str] = []
+        for truths, run in itertools.groupby(indices, lambda index: [t for t in conditions(index) if t is not True]):
+            lanes = list(run)
+            if any(truth is False for truth in truths):
+                results += [otherwise] * len(lanes)
+            elif not truths:
+                results += compute(lanes)
+            else:
+                names = [self._shader.var(otherwise, "padded") for _ in lanes]
+                with self._shader.only_if(*truths):
+                    self._assign(names, compute(lanes))
+                results += names
+        return results
+
+    def _concat(self, node: nodes.Concat, indices: Sequence[Index]) -> list[str]:
+        ends = list(itertools.accumulate(part.shape[node.axis] for part in node.inputs))
+        results: list[str] = []
+        for truths, run in itertools.groupby(
+            indices, lambda index: [*(index[node.axis] < end for end in ends[:-1]), True]
+        ):
+            lanes = list(run)
+
+            def part_values(k: int, lanes: list[Index] = lanes) -> list[str]:
+                start = ends[k] - node.inputs[k].shape[node.axis]
+                return self.values(node.inputs[k], [build.replace(i, node.axis, i[node.axis] - start) for i in lanes])
+
+            last = next(k for k, truth in enumerate(truths) if truth is True)
+            possible = [k for k in range(last) if truths[k] is not False]
+            if not possible:
+                results += part_values(last)
+                continue
+            names = [self._shader.var(f"{value_type(node.dtype)}()", "joined") for _ in lanes]
+            tests = [self._shader.condition(truths[k]) for k in possible]
+            headers = [f"if {tests[0]}", *(f"else if {test}" for test in tests[1:]), "else"]
+            for k, header in zip([*possible, last], headers, strict=True):
+                with self._shader.block(header):
+                    self._assign(names, part_values(k))
+            results += names
+        return results
+
+    def _unrolled(self, node: nodes.Reduce, indices: Sequence[Index]) -> list[str]:
+        (source,) = node.inputs
+        extents = [source.shape[axis] for axis in node.axes]
+        steps = itertools.product(*(range(extent) for extent in extents if not isinstance(extent, Expr)))
+        terms = [self.values(source, [interleave(index, step, node.axes) for index in indices]) for step in steps]
+        combine = functools.partial(self.apply, node.combiner, node.dtype, node.dtype)
+        return [functools.reduce(combine, lane) for lane in zip(*terms, strict=True)]
+
+    def _assign(self, names: Sequence[str], values: Sequence[str]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self._shader.line(f"{name} = {value};")
+
+
+def interleave(kept: Sequence[Dim], reduced: Sequence[Dim], axes: Collection[int]) -> Index:
+    """An index of a reduction's input, from one of its result and one along its `axes`."""
+    sources = {False: iter(kept), True: iter(reduced)}
+    return tuple(next(sources[axis in axes]) for axis in range(len(kept) + len(reduced)))

@@ -1,0 +1,97 @@
+"""What every kernel generator works with, and what it produces."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+
+from attrs import frozen
+
+from mlgraph.compiler.kernels.evaluator import Evaluator
+from mlgraph.compiler.passes.groups import Group, Stored, shard_count
+from mlgraph.compiler.wgsl.buffers import Buffer
+from mlgraph.compiler.wgsl.shader import Shader
+from mlgraph.ir import dims
+from mlgraph.ir.dims import Dim
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Node
+from mlgraph.ir.views import Index
+from mlgraph.target import Target
+
+
+@frozen(eq=False)
+class Kernel:
+    """A shader, and how to run it. Groups of the same structure share one."""
+
+    kind: str
+    source: str
+    # For each storage binding: a position among the group's buffers, a shard of it, and whether it is written.
+    bindings: tuple[tuple[int, int, bool], ...]
+    parameters: tuple[Dim, ...]
+    # The range of workgroups that it covers: all, unless the group's tensors have too many shards to bind at once.
+    first: int
+    end: Dim
+    # Floating-point operations for each workgroup.
+    work: Dim
+
+
+class Writer:
+    """Writes the shader for one group. A generator calls `workgroups`, defines any functions, then enters `main`."""
+
+    def __init__(
+        self,
+        group: Group,
+        holders: Sequence[Node],
+        stored: Mapping[Node, Stored],
+        target: Target,
+        guards: Guards,
+        window: range | None,
+    ) -> None:
+        self.group, self.target, self.guards = group, target, guards
+        self.shader = Shader()
+        self._window = window
+        self._buffers = {
+            holder: Buffer(
+                self.shader,
+                f"in{position}" if position else "out",
+                stored[holder].dtype,
+                shard_count(stored[holder].nbytes, target, guards),
+                target.shard_bytes,
+                None if window is None else guards.sizes,
+            )
+            for position, holder in enumerate(holders)
+        }
+        self.output = self._buffers[holders[0]]
+        self.evaluator = Evaluator(self.shader, group.members, stored, self._buffers)
+        self._kind = ""
+        self._end: Dim = 0
+        self._work: Dim = 0
+
+    def workgroups(self, kind: str, count: Dim, work: Dim) -> Dim:
+        """Declare how many workgroups there are and the `work` of each. Gives the index of the present one."""
+        self._kind, self._work = kind, work
+        self._end = count if self._window is None else self._window.stop
+        return dims.variable("workgroup", self._window.start if self._window else 0, self._end - 1)
+
+    @contextlib.contextmanager
+    def main(self, threads: int, *builtins: str) -> Iterator[Dim]:
+        """The entry point. Gives the index of the thread within its workgroup."""
+        parameters = ["@builtin(workgroup_id) id: vec3u", "@builtin(local_invocation_index) thread: u32", *builtins]
+        with self.shader.function("main", parameters, attributes=f"@compute @workgroup_size({threads})"):
+            self.shader.line("let workgroup = p.first + id.x;")
+            yield dims.variable("thread", 0, threads - 1)
+
+    def root_values(self, indices: Sequence[Index]) -> list[str]:
+        """The values to store, at indices in the group's own space."""
+        return self.evaluator.values(self.group.root, [self.group.root_index(index) for index in indices])
+
+    def finish(self) -> Kernel:
+        bindings: list[tuple[int, int, bool]] = []
+        declarations = []
+        for position, buffer in enumerate(self._buffers.values()):
+            if buffer.reached:
+                declarations.append(buffer.declaration(1 + len(bindings)))
+                bindings += [(position, shard, buffer.is_written) for shard in sorted(buffer.reached)]
+        first = self._window.start if self._window else 0
+        source = self.shader.source(declarations)
+        return Kernel(self._kind, source, tuple(bindings), tuple(self.shader.parameters), first, self._end, self._work)

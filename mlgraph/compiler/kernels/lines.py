@@ -1,0 +1,88 @@
+"""Kernels that work along the last axis: short scans, and the binary searches behind sorts and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlgraph.compiler.kernels.elementwise import each_thread
+from mlgraph.compiler.kernels.kernel import Writer
+from mlgraph.compiler.wgsl import scalar
+from mlgraph.ir import dims, functions, views
+from mlgraph.ir.dims import Dim
+from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.nodes import Merge, Scalar, Scan, Search
+
+# What a search costs, in arithmetic operations: up to 31 steps, each of which waits for memory.
+_SEARCH_WORK = 512
+
+
+def scan(writer: Writer) -> None:
+    """A thread walks a whole line."""
+    shader, node = writer.shader, writer.group.root
+    assert isinstance(node, Scan)
+    lines, length = node.shape[:-1], node.shape[-1]
+    lanes = 4 if dims.alignment(length) % 4 == 0 else 1
+    with each_thread(writer, "scan", dims.product(lines), length) as line:
+        total = shader.var(
+            shader.literal(Scalar.of(functions.identity(node.combiner, node.dtype), node.dtype)), "total"
+        )
+        with shader.loop("step", length // lanes) as step:
+            indices = [(*views.unflatten(line, lines), step * lanes + lane) for lane in range(lanes)]
+            totals = []
+            for value in writer.evaluator.values(node.inputs[0], indices):
+                shader.line(f"{total} = {scalar.apply(node.combiner, node.dtype, node.dtype, [total, value])};")
+                totals.append(shader.snapshot(total, "running"))
+            writer.output.store(line * length + step * lanes, totals)
+
+
+def merge(writer: Writer) -> None:
+    """A thread moves one record to its rank: its place in its own run, plus the lesser records in the others."""
+    shader, node = writer.shader, writer.group.root
+    assert isinstance(node, Merge)
+    length, run, ways = node.shape[-1], node.run, node.ways
+    with each_thread(writer, "merge", node.count, ways * _SEARCH_WORK) as element:
+        line, position = element // length, shader.named(element % length, "position")
+        load = _loader(writer, line)
+        record, first = load(position), position // (run * ways) * (run * ways)
+        starts = [shader.named(first + (position // run + k) % ways * run, "start") for k in range(1, ways)]
+        counts = _count_lesser(writer, load, record, starts, run)
+        rank = " + ".join([shader.index(first + position % run), *counts])
+        writer.output.store(line * length + shader.variable(rank, "rank", 0, length - 1), [record])
+
+
+def search(writer: Writer) -> None:
+    shader, node = writer.shader, writer.group.root
+    assert isinstance(node, Search)
+    length = node.inputs[0].shape[-1]
+    with each_thread(writer, "search", node.count, _SEARCH_WORK) as element:
+        load, key = _loader(writer, element // node.shape[-1]), shader.index(element % node.shape[-1])
+        (count,) = _count_lesser(writer, load, shader.let(f"vec2u(0u, {key} + 1u)", "beyond"), [0], length)
+        last = shader.let(f"max({count}, 1u) - 1u", "last")
+        record = load(dims.variable(last, 0, length - 1))
+        writer.output.store(element, [f"select(-1i, i32({last}), {record}.y == {key})"])
+
+
+def _loader(writer: Writer, line: Dim) -> Callable[[Dim], str]:
+    (records,) = writer.group.root.inputs
+    index = views.unflatten(line, records.shape[:-1])
+    return lambda position: writer.evaluator.values(records, [(*index, position)])[0]
+
+
+def _count_lesser(
+    writer: Writer, load: Callable[[Dim], str], record: str, starts: Sequence[Dim], run: Dim
+) -> list[str]:
+    """How many records are less than `record` in each sorted run, which the line's end may cut short.
+
+    The searches take their steps together, so that their loads overlap.
+    """
+    shader, length = writer.shader, writer.group.root.inputs[0].shape[-1]
+    counts = [shader.var("0u", "count") for _ in starts]
+    step, most, end = shader.name("step"), shader.index(run), shader.index(length)
+    with shader.block(f"for (var {step} = 1u << firstLeadingBit({most}); {step} > 0u; {step} >>= 1u)"):
+        for count, start in zip(counts, starts, strict=True):
+            more = shader.snapshot(f"{count} + {step}", "more")
+            reach = shader.let(f"{shader.index(start)} + {more}", "reach")
+            other = load(shader.variable(f"min({reach}, {end}) - 1u", "probe", 0, length - 1))
+            is_lesser = scalar.apply("lesser", DataType.UINT64, DataType.UINT8, [other, record])
+            shader.line(f"{count} += {step} * {is_lesser} * u32(({more} <= {most}) & ({reach} <= {end}));")
+    return counts

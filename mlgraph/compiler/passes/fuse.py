@@ -1,0 +1,346 @@
+"""Fusion: groups nodes into kernels.
+
+It works from the outputs back. Each node sees how its consumers use it, and either joins their kernels or is
+stored as the root of its own. A kernel has at most one anchor: views fold into its loads, Maps into its stores.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+from collections.abc import Hashable, Iterator
+
+from attrs import evolve, frozen
+
+from mlgraph.compiler.passes import tiling
+from mlgraph.compiler.passes.groups import MAX_UNROLLED, Group, Stored, is_unrolled, reduced_length, shard_count
+from mlgraph.compiler.passes.traits import Traits, typical
+from mlgraph.ir import dims, nodes, views
+from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.graph import Graph, loop_bodies
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Attention, Contract, Map, Materialize, Node, Reduce, Reindex
+from mlgraph.ir.views import View
+from mlgraph.target import Target
+
+_MAX_DEPTH = 48
+_MAX_MEMBERS = 160
+_MAX_COPIES = 8
+_MAX_ROW_STATISTICS = 4
+# Small float16 constants that came from arithmetic, such as a batch norm's scale, are kept unrounded.
+_MAX_WIDE_CONSTANT = 1 << 16
+
+_COMPUTED_IN_PLACE = (nodes.Fill, nodes.Iota, nodes.Step)
+_GIVEN = (nodes.Input, nodes.Constant, nodes.Folded)
+_ROW_MAJOR = (Materialize, nodes.Carry)
+_INLINABLE = (Map, nodes.Concat, nodes.Gather, Reduce)
+
+
+class _Zone(enum.Enum):
+    EPILOGUE = enum.auto()  # between the anchor and the store
+    SCORES = enum.auto()  # between an attention's product and its softmax
+    SUMMAND = enum.auto()  # read once, by a reduction or an in-place write
+    OPERAND = enum.auto()  # read again for every tile of a product
+
+
+@frozen
+class _Use:
+    """One way in which a kernel reads a node."""
+
+    group: Group
+    zone: _Zone
+    # From the root (or the logits) to the node, as long as that is one to one.
+    view: View | None
+    # Tells apart uses at different indices.
+    path: Hashable
+    # If a broadcast ended `view`: the view up to it, and the one from there on.
+    broadcast: tuple[View, View] | None = None
+    is_repeated: bool = False
+    depth: int = 0
+    unrolling: int = 1
+
+
+def fuse(graph: Graph, target: Target, guards: Guards) -> tuple[list[Group], dict[Node, Stored]]:
+    """The kernels in an order that can run, and where each stored node is. Outputs must be Materialize nodes."""
+    fusion = _Fusion(graph, target, guards)
+    for node in reversed(graph.nodes):
+        fusion.place(node)
+    return fusion.finish()
+
+
+class _Fusion:
+    def __init__(self, graph: Graph, target: Target, guards: Guards) -> None:
+        self._graph, self._target, self._guards = graph, target, guards
+        self._traits = Traits(graph)
+        self._loops = loop_bodies(graph.nodes)
+        self._uses: dict[Node, dict[Hashable, _Use]] = collections.defaultdict(dict)
+        self._groups: dict[Node, Group] = {}
+        # What each kernel would have to bind if nothing more joined it.
+        self._reads: dict[Group, set[Node]] = collections.defaultdict(set)
+        self._unrounded: set[Node] = set()
+
+    def place(self, node: Node) -> None:
+        uses = list(self._uses[node].values())
+        if isinstance(node, (*_GIVEN, nodes.Repeat)):
+            return
+        if isinstance(node, _COMPUTED_IN_PLACE) or (isinstance(node, Reindex) and _depth(uses) < 2 * _MAX_DEPTH):
+            self._join(node, uses)
+        elif self._is_row_statistic(node, uses):
+            self._join_as_row_statistic(node, uses[0])
+        elif self._is_scores(node, uses):
+            self._join_as_scores(node, uses[0])
+        elif _is_anchor(node) and self._can_anchor(node, uses):
+            self._join_as_anchor(node, uses[0])
+        elif self._is_worth_inlining(node, uses) and self._has_room(node, uses):
+            self._join(node, uses)
+        else:
+            # Had it fused, a float16 sum or square could not have overflowed, so storing it must not either.
+            if self._is_worth_inlining(node, uses) or (
+                node in self._traits.statistic and any(u.broadcast for u in uses)
+            ):
+                self._unrounded.add(node)
+            self._start_group(node)
+
+    # What may join
+
+    def _is_worth_inlining(self, node: Node, uses: list[_Use]) -> bool:
+        if not isinstance(node, _INLINABLE) or _is_anchor(node) or not uses:
+            return False
+        is_light = node in self._traits.light and len(uses) <= _MAX_COPIES
+        if is_light and (node in self._traits.constant or not any(use.is_repeated for use in uses)):
+            return True
+        use = uses[0]
+        if len(uses) > 1 or use.zone is _Zone.OPERAND:
+            return False
+        if isinstance(node, Reduce) and use.unrolling * typical(reduced_length(node)) > MAX_UNROLLED:
+            return False
+        is_in_row = isinstance(node, Map) and node in self._traits.statistic and use.broadcast is not None
+        return not use.is_repeated or (is_in_row and use.group.anchor is None and use.zone is _Zone.EPILOGUE)
+
+    def _has_room(self, node: Node, uses: list[_Use]) -> bool:
+        for group in {use.group for use in uses}:
+            before = self._reads[group]
+            after = before - {node} | set(_sources(node))
+            allowed = max(self._target.storage_buffers - self._shards(group.root), sum(map(self._shards, before)))
+            if len(group.members) >= _MAX_MEMBERS or sum(map(self._shards, after)) > allowed:
+                return False
+        return _depth(uses) < _MAX_DEPTH
+
+    def _shards(self, node: Node) -> int:
+        """Only what may be stored needs a guard; a Map is counted as one buffer until its inputs take its place."""
+        if isinstance(node, Map):
+            return 1
+        return shard_count(node.dtype.wide.byte_length(node.count), self._target, self._guards)
+
+    def _is_sole_use(self, node: Node, uses: list[_Use], zone: _Zone) -> bool:
+        if len(uses) != 1 or uses[0].zone is not zone:
+            return False
+        return self._loops.get(node) is self._loops.get(uses[0].group.root) and self._has_room(node, uses)
+
+    def _can_anchor(self, node: Node, uses: list[_Use]) -> bool:
+        if not self._is_sole_use(node, uses, _Zone.EPILOGUE) or (frame := uses[0].view) is None:
+            return False
+        group = uses[0].group
+        return group.anchor is None and not group.row_statistics and _can_store(group.root, frame, node)
+
+    def _is_row_statistic(self, node: Node, uses: list[_Use]) -> bool:
+        if not isinstance(node, Reduce) or not uses or any(use.broadcast is None for use in uses):
+            return False
+        group, frame = uses[0].group, _row_frame(node, uses[0])
+        if frame is None or any(use.group is not group or _row_frame(node, use) != frame for use in uses):
+            return False
+        others = group.row_statistics
+        if others and (group.frame != frame or others[0].axes != node.axes or len(others) >= _MAX_ROW_STATISTICS):
+            return False
+        fits = group.anchor is None and self._is_sole_use(node, uses[:1], _Zone.EPILOGUE)
+        return fits and _can_store(group.root, frame, node, in_rows=True)
+
+    def _is_scores(self, node: Node, uses: list[_Use]) -> bool:
+        if not isinstance(node, Contract) or not self._is_sole_use(node, uses, _Zone.SCORES):
+            return False
+        group, view = uses[0].group, uses[0].view
+        if group.scores or view is None or group.anchor is None or not view.keeps_order or not node.dtype.is_float:
+            return False
+        heads, _, keys, depth = map(dims.product, node.extents)
+        *batch, count, width = group.anchor.inputs[1].shape
+        fits = isinstance(depth, int) and tiling.head_fits(self._target, depth, typical(width))
+        return fits and (heads, keys) == (dims.product(batch), count)
+
+    # Joining
+
+    def _start_group(self, node: Node) -> None:
+        group = self._groups[node] = Group(node)
+        identity = View.reshape(node.shape, node.shape)
+        use = _Use(group, _Zone.EPILOGUE, identity, identity)
+        if _is_anchor(node):
+            self._join_as_anchor(node, use)
+        else:
+            self._join(node, [use])
+
+    def _join(self, node: Node, uses: list[_Use]) -> None:
+        for use in uses:
+            group = use.group
+            if isinstance(node, Reduce) and use.view and use.zone is _Zone.EPILOGUE and group.frame is None:
+                # A pool or a depthwise convolution reads best in its own order.
+                group.frame = None if isinstance(group.root, _ROW_MAJOR) else use.view
+            self._add(node, group, _input_uses(node, evolve(use, depth=use.depth + 1)))
+
+    def _join_as_anchor(self, node: Node, use: _Use) -> None:
+        group = use.group
+        group.anchor, group.frame = node, use.view
+        zone = _Zone.OPERAND if isinstance(node, Contract | Attention) else _Zone.SUMMAND
+        uses = [_Use(group, zone, None, (node, position), depth=use.depth) for position in range(len(node.inputs))]
+        if isinstance(node, Attention):
+            identity = View.reshape(node.inputs[0].shape, node.inputs[0].shape)
+            uses[0] = _Use(group, _Zone.SCORES, identity, identity, depth=use.depth)
+        pairs = list(zip(node.inputs, uses, strict=True))
+        self._add(node, group, iter(pairs[1:] if isinstance(node, nodes.Write) else pairs))
+
+    def _join_as_scores(self, node: Node, use: _Use) -> None:
+        assert isinstance(node, Contract)
+        use.group.scores = node
+        operand = _Use(use.group, _Zone.OPERAND, None, None, depth=use.depth)
+        self._add(node, use.group, ((x, evolve(operand, path=(node, i))) for i, x in enumerate(node.inputs)))
+
+    def _join_as_row_statistic(self, node: Node, use: _Use) -> None:
+        assert isinstance(node, Reduce)
+        group, frame = use.group, _row_frame(node, use)
+        group.frame = frame
+        group.row_statistics.insert(0, node)
+        self._add(node, group, iter([(node.inputs[0], _Use(group, _Zone.EPILOGUE, frame, frame, depth=use.depth + 1))]))
+
+    def _add(self, node: Node, group: Group, input_uses: Iterator[tuple[Node, _Use]]) -> None:
+        group.members.add(node)
+        self._reads[group].discard(node)
+        self._reads[group].update(_sources(node))
+        for source, use in input_uses:
+            known = self._uses[source].get(key := (group, use.zone, use.path))
+            if known is None or known.depth < use.depth:
+                self._uses[source][key] = use
+
+    # Storage
+
+    def finish(self) -> tuple[list[Group], dict[Node, Stored]]:
+        stored: dict[Node, Stored] = {}
+        groups: list[Group] = []
+        bodies: dict[Node, list[Group]] = collections.defaultdict(list)
+        inherited: dict[Group, View] = {}
+        for node in self._graph.nodes:
+            group, identity = self._groups.get(node), View.reshape(node.shape, node.shape)
+            if isinstance(node, _GIVEN):
+                is_wide = (
+                    isinstance(node, nodes.Folded) and node.dtype.is_float and typical(node.count) <= _MAX_WIDE_CONSTANT
+                )
+                stored[node] = Stored(node, node.dtype.wide if is_wide else node.dtype, identity)
+            elif isinstance(node, nodes.Repeat):
+                stored[node] = stored[node.inputs[0]]
+                groups += bodies[stored[node].holder]
+            elif group is None:
+                continue
+            elif isinstance(node, Materialize) and (source := _already_stored(group, stored)):
+                stored[node] = Stored(source.holder, node.dtype, identity)
+            else:
+                if group.frame is None and not isinstance(node, _ROW_MAJOR):
+                    group.frame = inherited.get(group)
+                own = Stored(node, self._storage_type(group), group.frame or identity)
+                stored[node] = stored[node.inputs[0]] if isinstance(node, nodes.Write) else own
+                (bodies[self._loops[node]] if node in self._loops else groups).append(group)
+            if not stored[node].frame.keeps_order:
+                # An elementwise kernel keeps its input's layout, so that both sides are read and written in order.
+                for use in self._uses[node].values():
+                    if use.view is not None and use.zone is _Zone.EPILOGUE:
+                        inherited.setdefault(use.group, use.view.through(stored[node].frame))
+        return groups, stored
+
+    def _storage_type(self, group: Group) -> DataType:
+        root = group.root
+        anchor = group.row_statistics[0] if group.row_statistics else group.anchor
+        is_packable = anchor is None or _fills_words(root, anchor, in_rows=bool(group.row_statistics))
+        return root.dtype if is_packable and not (root in self._unrounded and root.dtype.is_float) else root.dtype.wide
+
+
+def _is_anchor(node: Node) -> bool:
+    return not isinstance(node, (*_INLINABLE, *_ROW_MAJOR, Reindex)) or (
+        isinstance(node, Reduce) and not is_unrolled(node)
+    )
+
+
+def _depth(uses: list[_Use]) -> int:
+    return max((use.depth for use in uses), default=0)
+
+
+def _sources(node: Node) -> Iterator[Node]:
+    """What a node reads, behind any views."""
+    for source in node.inputs:
+        while isinstance(source, Reindex):
+            source = source.inputs[0]
+        if not isinstance(source, _COMPUTED_IN_PLACE):
+            yield source
+
+
+def _input_uses(node: Node, use: _Use) -> Iterator[tuple[Node, _Use]]:
+    elsewhere = evolve(use, view=None, broadcast=None, path=(use.path, node))
+    if isinstance(node, Reindex):
+        source = node.inputs[0]
+        if use.view is not None and node.view.inverse is not None:
+            view = use.view.through(node.view)
+            yield source, evolve(use, view=view, path=view)
+            return
+        broadcast = (
+            (use.view, node.view)
+            if use.view
+            else use.broadcast and (use.broadcast[0], use.broadcast[1].through(node.view))
+        )
+        is_repeated = use.is_repeated or 2 * typical(node.count) > 3 * typical(source.count)
+        yield source, evolve(elsewhere, broadcast=broadcast, is_repeated=is_repeated)
+    elif isinstance(node, Reduce):
+        yield node.inputs[0], evolve(elsewhere, unrolling=use.unrolling * typical(reduced_length(node)))
+    elif isinstance(node, nodes.Concat):
+        yield from ((source, evolve(elsewhere, path=(use.path, node, i))) for i, source in enumerate(node.inputs))
+    elif isinstance(node, nodes.Gather):
+        yield node.inputs[0], evolve(elsewhere, is_repeated=True)
+        yield from ((positions, use) for positions in node.inputs[1:])
+    elif not isinstance(node, nodes.Step):
+        yield from ((source, use) for source in node.inputs)
+
+
+def _row_frame(node: Reduce, use: _Use) -> View | None:
+    """The view from the root to the reduction's input, if the use broadcasts each result back along its row."""
+    if use.broadcast is None or use.zone is not _Zone.EPILOGUE:
+        return None
+    frame, back = use.broadcast
+    shape = node.inputs[0].shape
+    kept = tuple(index for axis, index in enumerate(views.axes(shape)) if axis not in node.axes)
+    return frame if frame.source == shape and back.index == kept and not back.valid else None
+
+
+def _fills_words(root: Node, anchor: Node, *, in_rows: bool) -> bool:
+    """Whether each thread of the anchor's kernel stores whole words of the root's type."""
+    if root.dtype.bits >= 32 or isinstance(anchor, nodes.Write):
+        return True
+    if isinstance(anchor, Contract):
+        run = dims.product(anchor.extents[2])
+    elif isinstance(anchor, Attention):
+        run = anchor.shape[-1]
+    elif isinstance(anchor, Reduce) and in_rows and anchor.axes[0] == anchor.rank:
+        run = reduced_length(anchor)
+    else:
+        return False
+    return root.dtype.bits >= 8 and dims.alignment(run) % 4 == 0
+
+
+def _can_store(root: Node, frame: View, anchor: Node, *, in_rows: bool = False) -> bool:
+    if not isinstance(anchor, Contract | Attention | Reduce):
+        return False  # other kernels have no epilogue
+    return not isinstance(root, _ROW_MAJOR) or (frame.keeps_order and _fills_words(root, anchor, in_rows=in_rows))
+
+
+def _already_stored(group: Group, stored: dict[Node, Stored]) -> Stored | None:
+    """The storage of what a Materialize reads, if that is just what it would write."""
+    root = group.root
+    view, source = View.reshape(root.shape, root.shape), root.inputs[0]
+    while source in group.members and isinstance(source, Reindex):
+        view, source = view.through(source.view), source.inputs[0]
+    if source in group.members or stored[source].dtype is not root.dtype:
+        return None
+    return stored[source] if view.through(stored[source].frame).keeps_order else None

@@ -1,0 +1,134 @@
+"""Loads and stores of a tensor's elements.
+
+Kernels ask for elements by offset, several at a time. Where the offsets are provably neighbours, they become one
+vector access. Reading past the end is harmless in WebGPU, and kernels rely on that for values they discard.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from mlgraph.compiler.wgsl import types
+from mlgraph.compiler.wgsl.shader import Shader
+from mlgraph.ir import dims
+from mlgraph.ir.dims import Dim
+from mlgraph.ir.dtypes import DataType
+
+
+class Buffer:
+    """One tensor in a shader. It takes a binding for each of its shards that the shader can reach.
+
+    With `sizes`, which must then be fixed, shards beyond the bounds of every offset are left out.
+    """
+
+    def __init__(
+        self,
+        shader: Shader,
+        name: str,
+        dtype: DataType,
+        shards: int,
+        shard_bytes: int,
+        sizes: Mapping[str, int] | None,
+    ) -> None:
+        self.name, self.dtype = name, dtype
+        self.reached: set[int] = set()
+        self._shader = shader
+        self._shards, self._shard_words = shards, shard_bytes // 4
+        self._sizes = sizes
+        self._load_widths: set[int] = set()
+        self._store_width = 0
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self._store_width)
+
+    def load(self, offsets: Sequence[Dim]) -> list[str]:
+        shader, dtype, per_word = self._shader, self.dtype, types.per_word(self.dtype)
+        if dtype.bits == 64:
+            words = self.load_words([2 * offset + half for offset in offsets for half in (0, 1)])
+            return [
+                shader.let(f"vec2u({low}, {high})", self.name)
+                for low, high in zip(words[::2], words[1::2], strict=True)
+            ]
+        if per_word == 1:
+            return self.load_words(offsets)
+        words = self.load_words([offset // per_word for offset in offsets])
+        positions = [p if isinstance(p := offset % per_word, int) else shader.index(p) for offset in offsets]
+        return [shader.let(types.unpack(dtype, word, p), self.name) for word, p in zip(words, positions, strict=True)]
+
+    def store(self, offset: Dim, values: Sequence[str]) -> None:
+        """Store neighbouring elements, which must fill whole words.
+
+        The first store settles how wide all of the shader's are.
+        """
+        words = types.pack(self.dtype, values)
+        first = offset * 2 if self.dtype.bits == 64 else offset // types.per_word(self.dtype)
+        width = next(n for n in (4, 2, 1) if len(words) % n == 0 and dims.alignment(first) % n == 0)
+        assert width >= self._store_width, "a narrower store would overwrite its neighbours"
+        self._store_width = width = self._store_width or width
+        for start in range(0, len(words), width):
+            self._reach(first + start)
+            value = words[start] if width == 1 else f"{self._type(width)}({', '.join(words[start : start + width])})"
+            self._shader.line(f"store_{self.name}({self._shader.index((first + start) // width)}, {value});")
+
+    def load_words(self, offsets: Sequence[Dim]) -> list[str]:
+        parts = [dims.split_constant(offset) for offset in offsets]
+        wanted, words = set(parts), []
+        for base, constant in parts:
+            for width in (4, 2, 1):
+                start = constant - constant % width
+                if dims.alignment(base) % width == 0 and all((base, start + k) in wanted for k in range(width)):
+                    break
+            if (self, base, start, width) not in self._shader.known:
+                self._load_widths.add(width)
+                self._reach(base + start)
+                call = f"load_{self.name}_{width}({self._shader.index((base + start) // width)})"
+                self._shader.known[self, base, start, width] = self._shader.let(call, self.name)
+            vector = self._shader.known[self, base, start, width]
+            words.append(vector if width == 1 else f"{vector}.{'xyzw'[constant - start]}")
+        return words
+
+    def _reach(self, word: Dim) -> None:
+        first, last = 0, self._shards - 1
+        if self._shards > 1 and self._sizes is not None and (ends := dims.bounds(word)) is not None:
+            first, last = (min(max(dims.evaluate(end, self._sizes) // self._shard_words, 0), last) for end in ends)
+        self.reached.update(range(first, last + 1))
+
+    def _type(self, width: int) -> str:
+        word = types.word_type(self.dtype)
+        return word if width == 1 else f"vec{width}{word[0]}"
+
+    def declaration(self, first_binding: int) -> str:
+        """The bindings, and the functions through which they are read and written."""
+        # A vector's components share a memory location, so the array's element is exactly what one store writes.
+        element = self._store_width or max(self._load_widths)
+        access = "read_write" if self.is_written else "read"
+        array = f"array<{self._type(element)}>"
+        lines = [
+            f"@group(0) @binding({first_binding + k}) var<storage, {access}> {self._array(shard)}: {array};"
+            for k, shard in enumerate(sorted(self.reached))
+        ]
+        for width in sorted(self._load_widths):
+            if width == element:
+                value = "{array}[{i}]"
+            elif width == 1:
+                value = f"{{array}}[{{i}} / {element}u][{{i}} % {element}u]"
+            else:
+                value = "select({array}[{i} / 2u].xy, {array}[{i} / 2u].zw, {i} % 2u == 1u)"
+            cases = " ".join(self._cases(width, f"return {value};"))
+            lines.append(f"fn load_{self.name}_{width}(i: u32) -> {self._type(width)} {{ {cases} }}")
+        if self.is_written:
+            cases = " ".join(self._cases(element, "{array}[{i}] = value; return;"))
+            lines.append(
+                f"fn store_{self.name}(i: u32, value: {self._type(element)}) {{ {cases.removesuffix(' return;')} }}"
+            )
+        return "\n".join(lines)
+
+    def _array(self, shard: int) -> str:
+        return self.name if self._shards == 1 else f"{self.name}_shard{shard}"
+
+    def _cases(self, width: int, statement: str) -> Iterator[str]:
+        length, last = self._shard_words // width, max(self.reached)
+        for shard in sorted(self.reached):
+            text = statement.format(array=self._array(shard), i=f"(i - {shard * length}u)" if shard else "i")
+            yield text if shard == last else f"if i < {(shard + 1) * length}u {{ {text} }}"

@@ -1,0 +1,216 @@
+"""A shader under construction: indented lines, scopes that remember what they computed, and index arithmetic."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+from mlgraph.compiler.wgsl import library
+from mlgraph.compiler.wgsl.types import value_type
+from mlgraph.ir import dims
+from mlgraph.ir.dims import Atom, Condition, Dim, Expr, Truth
+from mlgraph.ir.nodes import Scalar
+
+_FLOOR_DIVISION = """\
+fn floor_div(a: u32, b: u32) -> u32 {
+    return select(a / b, ~(~a / b), bitcast<i32>(a) < 0);
+}"""
+
+
+class Shader:
+    """Indices are u32, and wrap where they are negative. Sizes that are not plain integers come in the uniform `p`."""
+
+    def __init__(self) -> None:
+        # The words of the uniform after the first, which is the dispatch's first workgroup.
+        self.parameters: dict[Dim, str] = {}
+        self.directives = ""
+        self.declarations: list[str] = []
+        self._lines: list[str] = []
+        self._depth = 0
+        self._counts: collections.Counter[str] = collections.Counter()
+        # What the enclosing scopes have computed. An entry never changes, and goes with the block that made it.
+        self.known: dict[Hashable, Any] = {}
+
+    def source(self, bindings: Iterable[str]) -> str:
+        fields = ", ".join(f"{name}: u32" for name in ("first", *self.parameters.values()))
+        uniform = f"struct Parameters {{ {fields} }}\n@group(0) @binding(0) var<uniform> p: Parameters;"
+        body = "\n".join(self._lines)
+        helpers = [library.definitions(body).strip(), _FLOOR_DIVISION if "floor_div(" in body else ""]
+        return "\n\n".join(
+            filter(None, [self.directives, uniform, *bindings, "\n".join(self.declarations), *helpers, body])
+        )
+
+    # Statements
+
+    def line(self, text: str) -> None:
+        self._lines.append("    " * self._depth + text)
+
+    @contextlib.contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        if header.startswith("else"):
+            header = f"{self._lines.pop().strip()} {header}"
+        self.line(f"{header} {{".lstrip())
+        self._depth += 1
+        outside = len(self.known)
+        yield
+        while len(self.known) > outside:
+            self.known.popitem()
+        self._depth -= 1
+        self.line("}")
+
+    def only_if(self, *truths: Truth) -> contextlib.AbstractContextManager[None]:
+        """A block that runs if all the conditions hold."""
+        remaining = [truth for truth in truths if truth is not True]
+        return self.block(f"if {self.condition(*remaining)}") if remaining else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def loop(self, name: str, count: Dim) -> Iterator[Dim]:
+        """A loop from 0 to `count`, or just its body if that is 1."""
+        if count == 1:
+            yield 0
+            return
+        name = self.name(name)
+        with self.block(f"for (var {name} = 0u; {name} < {self.index(count)}; {name}++)"):
+            yield dims.variable(name, 0, count - 1)
+
+    @contextlib.contextmanager
+    def function(self, name: str, parameters: Sequence[str], result: str = "", attributes: str = "") -> Iterator[None]:
+        self._counts.clear()
+        if attributes:
+            self.line(attributes)
+        with self.block(f"fn {name}({', '.join(parameters)}){result and f' -> {result}'}"):
+            yield
+        self.line("")
+
+    # Values
+
+    def name(self, stem: str) -> str:
+        self._counts[stem] += 1
+        return f"{stem}_{self._counts[stem]}"
+
+    def let(self, text: str, stem: str) -> str:
+        """A name for an expression of things that never change. Asking twice gives the same name."""
+        if text.isidentifier():
+            return text
+        if text not in self.known:
+            self.known[text] = self.snapshot(text, stem)
+        name: str = self.known[text]
+        return name
+
+    def snapshot(self, text: str, stem: str) -> str:
+        """A name for the present value of an expression of things that may change."""
+        self.line(f"let {(name := self.name(stem))} = {text};")
+        return name
+
+    def var(self, text: str, stem: str) -> str:
+        self.line(f"var {(name := self.name(stem))} = {text};")
+        return name
+
+    def variable(self, text: str, stem: str, low: Dim, high: Dim) -> Dim:
+        """A u32 expression as an index that is promised to lie between `low` and `high`."""
+        return low if low == high else dims.variable(self.let(text, stem), low, high)
+
+    def named(self, index: Dim, stem: str) -> Dim:
+        """The same index under a name, which also hides its structure from the simplifier."""
+        ends = dims.bounds(index)
+        assert ends is not None
+        return self.variable(self.index(index), stem, *ends)
+
+    def within(self, index: Dim, extent: Dim, stem: str) -> Dim:
+        """An index that the enclosing code has found to be below `extent`, so that the simplifier knows it too."""
+        return self._below(self.index(index), index, extent, stem)
+
+    def clamped(self, index: Dim, extent: Dim, stem: str) -> Dim:
+        """An index that is not negative, kept below `extent`."""
+        if (index < extent) is True:
+            return index
+        return self._below(f"min({self.index(index)}, {self.index(extent - 1)})", index, extent, stem)
+
+    def _below(self, text: str, index: Dim, extent: Dim, stem: str) -> Dim:
+        ends = dims.bounds(index)
+        assert ends is not None
+        low = ends[0] if (ends[0] < extent) is True else 0
+        return self.variable(text, stem, low, ends[1] if (ends[1] < extent) is True else extent - 1)
+
+    def literal(self, scalar: Scalar) -> str:
+        """Only plain numbers are written out. A driver cannot fold what it does not see, as it would x * 0."""
+        value, kind = scalar.value.item(), value_type(scalar.dtype)
+        if scalar.dtype.bits == 64:
+            return f"vec2u({value & 0xFFFFFFFF}u, {value >> 32 & 0xFFFFFFFF}u)"
+        if kind == "f32" and math.isfinite(value) and 0 < abs(value) <= 16 and (value * 8).is_integer():
+            return f"({value}f)" if value < 0 else f"{value}f"
+        if kind != "f32" and abs(value) <= 1 << 16:
+            return f"({value}i)" if value < 0 else f"{value}{kind[0]}"
+        word = self.parameter(int.from_bytes(scalar.bits, "little") if kind == "f32" else value & 0xFFFFFFFF)
+        return word if kind == "u32" else self.let(f"bitcast<{kind}>({word})", "constant")
+
+    def opaque(self, value: str) -> str:
+        """The same f32, which the driver cannot tell is the same. It would cancel x in (x + y) - x or x * y / x."""
+        return self.let(f"bitcast<f32>(bitcast<u32>({value}) ^ (p.first >> 31u))", "opaque")
+
+    def parameter(self, word: Dim) -> str:
+        return "p." + self.parameters.setdefault(word, f"n{len(self.parameters)}")
+
+    # Index arithmetic
+
+    def index(self, dim: Dim) -> str:
+        """A u32 expression, in parentheses if it is a sum."""
+        if not isinstance(dim, Expr):
+            return f"{dim & 0xFFFFFFFF}u"
+        body, constant = dims.split_constant(dim)
+        if () in dims.by_index(body):  # the constant joins the sizes, as one parameter
+            body, constant = dim, 0
+        if body not in self.known:
+            self.known[body] = self._terms(body)
+        added, subtracted = self.known[body]
+        if constant:
+            number = [self.index(abs(constant))]
+            added, subtracted = (added + number, subtracted) if constant > 0 else (added, subtracted + number)
+        text = " - ".join([" + ".join(added) or "0u", *subtracted])
+        return f"({text})" if " " in text else text
+
+    def _terms(self, dim: Dim) -> tuple[list[str], list[str]]:
+        """Those that are added, and those that are subtracted."""
+        added: list[str] = []
+        subtracted: list[str] = []
+        for indices, scale in sorted(
+            dims.by_index(dim).items(), key=lambda term: (not term[0], [a.key for a in term[0]])
+        ):
+            is_negative = isinstance(scale, int) and scale < 0
+            factors = [self._atom(atom) for atom in indices]
+            if isinstance(scale, Expr):
+                factors.append(self.parameter(scale))
+            elif abs(scale) != 1 or not factors:
+                factors.append(self.index(abs(scale)))
+            (subtracted if is_negative else added).append(" * ".join(factors))
+        return added, subtracted
+
+    def signed(self, dim: Dim) -> str:
+        return f"bitcast<i32>({self.index(dim)})" if isinstance(dim, Expr) else f"i32({dim})"
+
+    def condition(self, *truths: Truth) -> str:
+        return " && ".join(map(self._truth, truths))
+
+    def _truth(self, truth: Truth) -> str:
+        if not isinstance(truth, Condition):
+            return "true" if truth else "false"
+        return f"{self.signed(truth.value)} {truth.relation} 0"
+
+    def _atom(self, atom: Atom) -> str:
+        if atom.kind == "variable":
+            return atom.name
+        if atom not in self.known:
+            a, b = atom.operands
+            if atom.kind in ("min", "max"):
+                text = f"bitcast<u32>({atom.kind}({self.signed(a)}, {self.signed(b)}))"
+            elif (a >= 0) is True:
+                text = f"{self.index(a)} {atom.kind[0]} {self.index(b)}"
+            else:
+                quotient = f"floor_div({self.index(a)}, {self.index(b)})"
+                text = quotient if atom.kind == "//" else f"{self.index(a)} - {quotient} * {self.index(b)}"
+            self.known[atom] = self.let(text, "index")
+        name: str = self.known[atom]
+        return name

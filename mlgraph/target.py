@@ -1,0 +1,33 @@
+"""What the compiler knows of a device."""
+
+from __future__ import annotations
+
+from attrs import frozen
+
+# llvmpipe silently ends all loops once an invocation has made 65,535 iterations in total.
+MAX_ITERATIONS = 60_000
+MAX_WORKGROUPS = 65_535
+# Shaders index with 32 bits, and compare indices as signed.
+MAX_INDEX = 2**31 - 1
+
+
+@frozen
+class Target:
+    """The defaults are WebGPU's guaranteed limits."""
+
+    # Software drivers run barriers and workgroup memory so slowly that they get kernels with neither.
+    is_software: bool = False
+    # Roughly how many workgroups it takes to give every core one. WebGPU does not say, so it is a guess.
+    cores: int = 16
+    storage_buffers: int = 8
+    # The most that one buffer holds, a power of two. A larger tensor is a list of such shards.
+    shard_bytes: int = 128 << 20
+    workgroup_bytes: int = 16 << 10
+    # The side of the float16 products that its matrix units make, and how many threads share one. 0 for none.
+    matrix_side: int = 0
+    subgroup_size: int = 0
+
+    @property
+    def work_per_submission(self) -> int:
+        """Floating-point operations that are sure to end well before a desktop's watchdog resets the device."""
+        return self.cores * 2_000_000_000

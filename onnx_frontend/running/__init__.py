@@ -1,1 +1,0 @@
-"""From feeds to results, segment by segment. It starts in `engine`."""

@@ -1,0 +1,153 @@
+"""A model on one context: takes a user's feeds by name, runs it, and hands back results that are the user's own."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from mlgraph import CheckError, MLContext, MLGraph, MLGraphBuilder, MLTensor
+from onnx_frontend import types
+from onnx_frontend.errors import InvalidArgument, UnsupportedError
+from onnx_frontend.loading.reader import Model
+from onnx_frontend.model import Graph, Value
+from onnx_frontend.session import feeds
+from onnx_frontend.session.host_nodes import host_nodes
+from onnx_frontend.session.runner import Plan, Runner, Watcher
+from onnx_frontend.tracing.tracer import Settings
+from onnx_frontend.types import ElementType
+from onnx_frontend.values import Tensor
+
+# Makes what the user gets of a named output that stays on the device.
+Wrapper: TypeAlias = Callable[[str, MLTensor, ElementType], Any]
+
+
+class _Request(NamedTuple):
+    """What follows from the names in a call, once they have been checked."""
+
+    plan: Plan
+    inputs: Sequence[Value]
+    # The outputs that come to the host.
+    fetch: Collection[Value]
+
+
+class Engine:
+    def __init__(self, model: Model, context: MLContext, seed: int | None, optimize: bool) -> None:
+        self.model = model
+        self.context = context
+        self.inputs = {value.name: value for value in model.graph.inputs}
+        self.outputs = {value.name: value for value in model.graph.outputs}
+        self._runner = Runner(Settings(context, model.functions, optimize), seed)
+        plans = functools.lru_cache(maxsize=16)(functools.partial(_plan, model.graph))
+        self._request = functools.lru_cache(maxsize=16)(functools.partial(_request, model.graph, plans))
+        self._copier = functools.lru_cache(maxsize=16)(functools.partial(_copier, context))
+        weakref.finalize(self, self._runner.release).atexit = False
+
+    def release(self) -> None:
+        self._runner.release()
+        self._copier.cache_clear()
+
+    def host_nodes(self) -> list[str]:
+        met = list(self._runner.settings.host_nodes)
+        return [node.name for node in dict.fromkeys([*host_nodes(self.model.graph), *met])]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        watch: Watcher,
+        on_device: Collection[str] = (),
+        in_place: Mapping[str, str] = {},
+        wrap: Wrapper = lambda _, tensor, __: tensor,
+    ) -> list[Any]:
+        if isinstance(output_names, str):
+            raise InvalidArgument(f"output_names must be a list, such as [{output_names!r}], or None for all")
+        names = tuple(output_names or ()), tuple(input_feed), tuple(on_device), tuple(in_place.items())
+        plan, inputs, fetch = self._request(*names)
+        environment = {value: feeds.accept(value, input_feed.get(value.name)) for value in inputs}
+        handed_out: set[int] = set()
+
+        def own(value: Value, tensor: Tensor) -> Any:
+            name, data, is_kept = value.name, tensor.data, value not in fetch
+            is_own = tensor.is_fresh and id(data) not in handed_out
+            handed_out.add(id(data))
+            if is_kept and isinstance(data, MLTensor):
+                is_state = name in in_place and data is input_feed[in_place[name]]
+                return wrap(name, data if is_own or is_state else self._copy(data), tensor.type)
+            if is_kept and fits_device(data.shape, tensor.type):
+                return wrap(name, self._runner.upload(tensor), tensor.type)
+            array = self._runner.read(tensor)
+            return array if is_own else np.array(array)
+
+        try:
+            results = self._runner.run(plan, environment, fetch, watch)
+            return [feeds.deliver(x, result, own) for x, result in zip(plan.outputs, results, strict=True)]
+        except CheckError as error:
+            raise InvalidArgument(str(error)) from None
+        except MemoryError as error:
+            raise UnsupportedError(f"the run does not fit in memory: {error}") from None
+
+    def _copy(self, tensor: MLTensor) -> MLTensor:
+        graph = self._copier(tensor.data_type, len(tensor.shape))
+        copy: MLTensor = self.context.compute(graph, {"tensor": tensor}, on_device=["copy"])["copy"]
+        return copy
+
+
+def fits_device(shape: Sequence[int], element: ElementType) -> bool:
+    """No MLTensor is empty or float64, so such values stay on the host."""
+    return 0 not in shape and element is not types.DOUBLE
+
+
+def check_names(kind: str, names: Collection[str], known: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in known]:
+        raise InvalidArgument(f"the model has no {kind} {', '.join(map(repr, unknown))}; its {kind}s are {list(known)}")
+
+
+def check_complete(given: Collection[str], inputs: Mapping[str, Value]) -> None:
+    if missing := [x for name, x in inputs.items() if name not in given and _is_required(x)]:
+        raise InvalidArgument(f"these inputs are missing: {', '.join(map(_described, missing))}")
+
+
+def _described(value: Value) -> str:
+    declared = value.declared
+    return f"{value.name!r} ({declared}, shape {list(declared.shape or ())})" if declared else repr(value.name)
+
+
+def _is_required(value: Value) -> bool:
+    return value.constant is None and not (value.declared and value.declared.is_optional)
+
+
+def _request(
+    graph: Graph,
+    plans: Callable[..., Plan],
+    wanted: Sequence[str],
+    fed: Sequence[str],
+    on_device: Sequence[str],
+    in_place: Sequence[tuple[str, str]],
+) -> _Request:
+    inputs, outputs = ({value.name: value for value in values} for values in (graph.inputs, graph.outputs))
+    kept = [*on_device, *(output for output, _ in in_place)]
+    check_names("output", [*wanted, *kept], outputs)
+    check_names("input", [*fed, *(source for _, source in in_place)], inputs)
+    check_complete(set(fed), inputs)
+    results = tuple([outputs[name] for name in wanted] or graph.outputs)
+    given = {*(inputs[name] for name in fed), *(value for value in graph.inputs if value.constant is None)}
+    shared = tuple((outputs[output], inputs[source]) for output, source in in_place)
+    plan = plans(results, shared, frozenset(given))
+    return _Request(plan, [x for x in graph.inputs if x in given], set(results) - {outputs[name] for name in kept})
+
+
+def _plan(
+    graph: Graph, outputs: tuple[Value, ...], shared: tuple[tuple[Value, Value], ...], fed: frozenset[Value]
+) -> Plan:
+    """`fed` only tells plans apart: an initializer that is overridden is no longer a constant."""
+    return Plan(graph, outputs, dict(shared))
+
+
+def _copier(context: MLContext, data_type: str, rank: int) -> MLGraph:
+    builder = MLGraphBuilder(context, extended=True)
+    shape = [f"axis {axis}" for axis in range(rank)]
+    return builder.build({"copy": builder.input("tensor", data_type=data_type, shape=shape)})
