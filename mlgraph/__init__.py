@@ -6,10 +6,10 @@ from mlgraph.context import MLContext, create_context
 from mlgraph.devices import AdapterInfo, adapters, driver_advice
 from mlgraph.errors import CheckError, InvalidStateError, MLError, NotSupportedError, OperationError, UnknownError
 from mlgraph.graph import MLGraph
-from mlgraph.ir.algebra import Sliding
 from mlgraph.ir.dims import Dim, Expr, concrete, equal, maximum, minimum, named
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.weights import Weights
+from mlgraph.ir.windows import Sliding
 from mlgraph.operand import MLOperand
 from mlgraph.tensor import MLTensor
 

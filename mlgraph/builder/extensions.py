@@ -10,13 +10,13 @@ import numpy as np
 
 from mlgraph.builder.core import BuilderCore
 from mlgraph.ir import build, views
-from mlgraph.ir.algebra import Sliding
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import Array, DataType
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Combiner, Input, Node, originating
 from mlgraph.ir.symbolic import Dependence, SymbolicEvaluator
 from mlgraph.ir.weights import Weights
+from mlgraph.ir.windows import Sliding
 from mlgraph.operand import MLOperand
 from mlgraph.ops import extensions
 from mlgraph.ops.declare import BuilderCall

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mlgraph.ir import algebra, build
+from mlgraph.ir import build, reductions
 from mlgraph.ir.build import apply
 from mlgraph.ir.nodes import Node
 from mlgraph.ops.declare import FLOATS, BuilderCall, Takes, operator
@@ -63,7 +63,7 @@ def softsign(call: BuilderCall, input: Node) -> Node:
 
 @operator(_LINES, input=_LINES)
 def softmax(call: BuilderCall, input: Node, axis: int) -> Node:
-    return algebra.softmax(input, [call.axis("axis", axis, input.rank)])
+    return reductions.softmax(input, [call.axis("axis", axis, input.rank)])
 
 
 def _below_zero(x: Node, replacement: Node) -> Node:

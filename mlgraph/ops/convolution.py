@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, TypeAlias, get_args
 
-from mlgraph.ir import algebra, build, dims
+from mlgraph.ir import build, dims, windows
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Node
 from mlgraph.ops.declare import MAX_COUNT, BuilderCall, Size, operator
@@ -37,7 +37,7 @@ def conv2d(
     source = f"filter, {filter_layout} {list(filter.shape)}, with {groups} groups"
     image = _image(call, input, input_layout, per_group * groups, source)
     axes = spatial_axes(call, image, window, padding, strides, dilations)
-    result = algebra.convolve(image, kernel, [axis.sliding(call, axis.count()) for axis in axes], groups)
+    result = windows.convolve(image, kernel, [axis.sliding(call, axis.count()) for axis in axes], groups)
     return _output(call, result, bias, input_layout)
 
 
@@ -70,7 +70,7 @@ def conv_transpose2d(
         result = call.undefined(complaint, image.dtype, (image.shape[0], *sizes, per_group * groups))
     else:
         call.require(divides, complaint)
-        result = algebra.convolve_transposed(image, kernel, slidings, groups)
+        result = windows.convolve_transposed(image, kernel, slidings, groups)
     return _output(call, result, bias, input_layout)
 
 

@@ -6,14 +6,15 @@ import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from mlgraph.ir import algebra, build, dims, views
-from mlgraph.ir.algebra import Sliding
+from mlgraph.ir import build, dims, views, windows
 from mlgraph.ir.dims import Dim, Expr, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import FUNCTIONS
 from mlgraph.ir.nodes import Combiner, Input, Node
+from mlgraph.ir.windows import Sliding
 from mlgraph.ops import matrix
 from mlgraph.ops.declare import ANY, FLOATS, INTEGERS, MAX_COUNT, BuilderCall, Takes, operator
+from mlgraph.ops.indexing import as_positions
 
 _ANY = Takes(ANY)
 _NUMBERS = Takes()
@@ -100,7 +101,7 @@ def update(call: BuilderCall, state: Node, updates: Node, axis: int, start: Node
     if (per_word := 32 // state.dtype.bits) > 1:
         whole_words = axis < state.rank - 1 and dims.alignment(state.shape[-1]) % per_word == 0
         call.require(whole_words, f"{state.dtype} state needs a last axis, other than axis, that {per_word} divides")
-    first = call.broadcast_to("start", algebra.positions(start), build.replace(updates.shape, axis, 1))
+    first = call.broadcast_to("start", as_positions(start), build.replace(updates.shape, axis, 1))
     call.require(
         start.rank == 0 or axis == state.rank - 1 or start.shape[-1] == 1, "start may not vary along the last axis"
     )
@@ -134,7 +135,7 @@ _BYTE_MATRICES = Takes(frozenset({DataType.INT8, DataType.UINT8, DataType.INT32}
 
 @operator(Takes(INTEGERS), extension=True, a=_BYTE_MATRICES, b=_BYTE_MATRICES)
 def matmul_integer(call: BuilderCall, a: Node, b: Node) -> Node:
-    return algebra.matmul(*matrix.matched(call, a, b), DataType.INT32)
+    return matrix.product(*matrix.matched(call, a, b), DataType.INT32)
 
 
 @operator(_IMAGES, extension=True, input=_IMAGES, filter=_IMAGES)
@@ -147,7 +148,7 @@ def conv(call: BuilderCall, input: Node, filter: Node, slidings: Sequence[Slidin
     call.same_size(filter.shape[0] % groups, 0, f"groups is {groups}, which must divide {filter.shape[0]} filters")
     call.has_shape("filter", filter, (filter.shape[0], input.shape[1] // groups, *window))
     kernel = build.transpose(filter, [*range(2, filter.rank), 1, 0])
-    result = algebra.convolve(
+    result = windows.convolve(
         build.move_axis(input, 1, -1), kernel, slidings, groups, dtype if dtype.is_float else dtype.wide
     )
     return build.move_axis(result, -1, 1)
@@ -160,7 +161,7 @@ def conv_transpose(call: BuilderCall, input: Node, filter: Node, slidings: Seque
     window = [s.window for s in _slidings(call, input, slidings, is_transposed=True)]
     call.same_size(input.shape[1] % groups, 0, f"groups is {groups}, which must divide {input.shape[1]} channels")
     call.has_shape("filter", filter, (input.shape[1], filter.shape[1], *window))
-    result = algebra.convolve_transposed(
+    result = windows.convolve_transposed(
         build.move_axis(input, 1, -1), build.move_axis(filter, 1, -1), slidings, groups
     )
     return build.move_axis(result, -1, 1)
@@ -170,7 +171,7 @@ def conv_transpose(call: BuilderCall, input: Node, filter: Node, slidings: Seque
 def pool(call: BuilderCall, input: Node, combiner: Combiner, slidings: Sequence[Sliding]) -> Node:
     combiner = call.choice("combiner", combiner, _COMBINERS)
     return build.move_axis(
-        algebra.pool(combiner, build.move_axis(input, 1, -1), _slidings(call, input, slidings)), -1, 1
+        windows.pool(combiner, build.move_axis(input, 1, -1), _slidings(call, input, slidings)), -1, 1
     )
 
 
@@ -206,7 +207,7 @@ def _index(
         if isinstance(item, Node):
             call.require(not item.dtype.is_float, f"the positions on axis {axis} are {item.dtype}, not integers")
             call.require(size != 0 or 0 in shape, f"axis {axis} is empty, so nothing can be taken from it")
-            index[axis] = call.broadcast_to(f"the positions on axis {axis}", algebra.positions(item), shape)
+            index[axis] = call.broadcast_to(f"the positions on axis {axis}", as_positions(item), shape)
             continue
         index[axis] = _expression(call, f"the index on axis {axis}", item)
         if 0 not in shape:

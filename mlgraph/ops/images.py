@@ -8,9 +8,9 @@ from typing import Literal, TypeAlias
 from attrs import frozen
 
 from mlgraph.ir import build, dims
-from mlgraph.ir.algebra import Sliding
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Node
+from mlgraph.ir.windows import Sliding
 from mlgraph.ops.declare import FLOATS, MAX_COUNT, BuilderCall, Size, Takes
 
 InputLayout: TypeAlias = Literal["nchw", "nhwc"]

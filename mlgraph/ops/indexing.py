@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mlgraph.ir import algebra, build, dims
+from mlgraph.ir import build, dims
 from mlgraph.ir.dims import Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
@@ -59,12 +59,20 @@ def scatter_nd(call: BuilderCall, input: Node, indices: Node, updates: Node) -> 
     return build.scatter(input, updates, lambda *index: (*coordinates, *index[indices.rank - 1 :]))
 
 
+def as_positions(indices: Node) -> Node:
+    """Indices as int32, saturating rather than wrapping."""
+    if indices.dtype is not DataType.INT32 and indices.dtype.bits >= 32:
+        indices = build.apply("min", indices, DataType.INT32.highest)
+        indices = build.apply("max", indices, DataType.INT32.lowest) if indices.dtype.is_signed else indices
+    return build.cast(indices, DataType.INT32)
+
+
 def _positions(call: BuilderCall, indices: Node, input: Node, axis: int, trailing: int = 0) -> Node:
     """Positions along an axis of `input`, followed by `trailing` axes of size 1."""
     size = input.shape[axis]
     complaint = f"input has shape {list(input.shape)}, so no index fits axis {axis}"
     call.require(size != 0 or 0 in indices.shape, complaint)
-    positions = algebra.positions(indices)
+    positions = as_positions(indices)
     if indices.dtype.is_signed:
         from_end = build.apply("add", positions, build.size(size, DataType.INT32))
         positions = build.where(build.apply("lesser", positions, 0), from_end, positions)

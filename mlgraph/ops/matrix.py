@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from mlgraph.ir import algebra, build
+from mlgraph.ir import build
+from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
 from mlgraph.ops.declare import FLOATS, INTEGERS, BuilderCall, Takes, operator
 from mlgraph.ops.elementwise import biased, scaled
@@ -14,7 +15,7 @@ _MATRIX = Takes(FLOATS, min_rank=2, max_rank=2, extended=INTEGERS)
 @operator(_MATRICES, a=_MATRICES, b=_MATRICES)
 def matmul(call: BuilderCall, a: Node, b: Node) -> Node:
     call.same_type(a=a, b=b)
-    return algebra.matmul(*matched(call, a, b))
+    return product(*matched(call, a, b))
 
 
 @operator(_MATRIX, a=_MATRIX, b=_MATRIX, c=Takes(FLOATS, max_rank=2, extended=INTEGERS))
@@ -27,8 +28,8 @@ def gemm(
     right = build.transpose(b, (1, 0)) if call.flag("b_transpose", b_transpose) else b
     shapes = f"after any transposing, a has shape {list(left.shape)} and b has {list(right.shape)}"
     call.same_size(left.shape[1], right.shape[0], f"{shapes}, but a's columns must match b's rows")
-    product = scaled(algebra.matmul(left, right), alpha)
-    return biased(product, c and call.broadcast_to("c", scaled(c, beta), product.shape))
+    result = scaled(product(left, right), alpha)
+    return biased(result, c and call.broadcast_to("c", scaled(c, beta), result.shape))
 
 
 def matched(call: BuilderCall, a: Node, b: Node) -> tuple[Node, Node]:
@@ -37,3 +38,13 @@ def matched(call: BuilderCall, a: Node, b: Node) -> tuple[Node, Node]:
     call.same_size(a.shape[-1], b.shape[-2], f"{shapes}, but a's columns must match b's rows")
     batch = call.broadcast_shapes(**{"a's batch": a.shape[:-2], "b's batch": b.shape[:-2]})
     return call.broadcast_to("a", a, (*batch, *a.shape[-2:])), call.aligned("b", b, (*batch, *b.shape[-2:]))
+
+
+def product(a: Node, b: Node, dtype: DataType | None = None) -> Node:
+    """Matrix product with broadcast batch axes. Those that only `a` has become rows of one large product."""
+    batch = build.common_shape([a.shape[:-2], b.shape[:-2]])
+    b_batch = (1,) * (len(batch) + 2 - b.rank) + b.shape[:-2]
+    shared = max((axis + 1 for axis, size in enumerate(b_batch) if size != 1), default=0)
+    b = build.reshape(b, (*b_batch[:shared], *b.shape[-2:]))
+    b = build.broadcast(b, (*batch[:shared], *b.shape[-2:]))
+    return build.contract(build.broadcast(a, (*batch, *a.shape[-2:])), b, shared, 1, dtype)

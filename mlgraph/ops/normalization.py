@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import get_args
 
-from mlgraph.ir import algebra, build
+from mlgraph.ir import build, reductions
 from mlgraph.ir.build import apply
 from mlgraph.ir.nodes import Node
 from mlgraph.ops.declare import FLOATS, BuilderCall, Takes, operator
@@ -42,7 +42,7 @@ def instance_normalization(
 ) -> Node:
     call.choice("layout", layout, get_args(InputLayout))
     space = [layout.index("h"), layout.index("w")]
-    standard = algebra.standardize(input, space, call.coefficient("epsilon", epsilon, input.dtype))
+    standard = reductions.standardize(input, space, call.coefficient("epsilon", epsilon, input.dtype))
     return _affine(call, standard, scale, bias, [layout.index("c")])
 
 
@@ -51,7 +51,7 @@ def layer_normalization(
     call: BuilderCall, input: Node, scale: Node | None, bias: Node | None, axes: Sequence[int] | None, epsilon: float
 ) -> Node:
     features = range(1, input.rank) if axes is None else call.axes("axes", axes, input.rank)
-    standard = algebra.standardize(input, features, call.coefficient("epsilon", epsilon, input.dtype))
+    standard = reductions.standardize(input, features, call.coefficient("epsilon", epsilon, input.dtype))
     return _affine(call, standard, scale, bias, features)
 
 

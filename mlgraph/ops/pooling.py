@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias, get_args
 
-from mlgraph.ir import algebra, build, dims
-from mlgraph.ir.algebra import Sliding
+from mlgraph.ir import build, dims, windows
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Node
+from mlgraph.ir.windows import Sliding
 from mlgraph.ops.declare import BuilderCall, Operator, Size, Takes, operator
 from mlgraph.ops.images import IMAGES, Axis, InputLayout, arranged, spatial_axes
 
@@ -60,7 +60,7 @@ def _average(image: Node, slidings: Sequence[Sliding]) -> Node:
 
     counts = build.iota([*(sliding.count for sliding in slidings), 1], elements)
     divisor = build.relabel(build.cast(counts, image.dtype.wide), image.dtype)
-    return build.apply("div", algebra.pool("add", image, slidings), divisor)
+    return build.apply("div", windows.pool("add", image, slidings), divisor)
 
 
 def _taps_inside(sliding: Sliding, step: Dim, size: Dim) -> Dim:
@@ -72,10 +72,10 @@ def _taps_inside(sliding: Sliding, step: Dim, size: Dim) -> Dim:
 
 
 def _l2(image: Node, slidings: Sequence[Sliding]) -> Node:
-    taps = algebra.windows(image, slidings, 0)
-    return build.apply("sqrt", build.reduce("add", build.apply("mul", taps, taps), algebra.window_axes(slidings)))
+    taps = windows.unfold(image, slidings, 0)
+    return build.apply("sqrt", build.reduce("add", build.apply("mul", taps, taps), windows.window_axes(slidings)))
 
 
 average_pool2d = _pooling("average_pool2d", IMAGES, _average)
 l2_pool2d = _pooling("l2_pool2d", IMAGES, _l2)
-max_pool2d = _pooling("max_pool2d", Takes(min_rank=4, max_rank=4), lambda *both: algebra.pool("max", *both))
+max_pool2d = _pooling("max_pool2d", Takes(min_rank=4, max_rank=4), lambda *both: windows.pool("max", *both))

@@ -10,10 +10,11 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from attrs import evolve, frozen
 
-from mlgraph.ir import algebra, build
+from mlgraph.ir import build
 from mlgraph.ir.build import apply
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.nodes import Node
+from mlgraph.ops import matrix
 from mlgraph.ops.declare import FLOATS, MAX_COUNT, BuilderCall, Size, Takes, operator
 from mlgraph.ops.elementwise import biased
 
@@ -68,7 +69,7 @@ class _Layer:
         weight = build.move_axis(build.narrow(self.recurrent_weight, -2, start, width), -1, -2)
         bias = self.recurrent_bias and _row(build.narrow(self.recurrent_bias, -1, start, width))
         # Held in memory, so that no driver regroups its sum with the gates': a recurrence magnifies that rounding.
-        product = build.materialize(algebra.matmul(hidden, weight, hidden.dtype.wide))
+        product = build.materialize(matrix.product(hidden, weight, hidden.dtype.wide))
         return biased(build.relabel(product, hidden.dtype), bias)
 
     def gate(self, gates: Node, name: str, layout: str = "") -> Node:

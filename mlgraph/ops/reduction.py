@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
-from mlgraph.ir import algebra, build
+from mlgraph.ir import build, reductions
 from mlgraph.ir.build import apply
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
@@ -48,9 +48,9 @@ def _sum_square(x: Node, axes: Sequence[int]) -> Node:
 
 def _mean(x: Node, axes: Sequence[int]) -> Node:
     if x.dtype.is_float:
-        return algebra.mean(x, axes)
+        return reductions.mean(x, axes)
     roomy = DataType.INT64 if x.dtype.is_signed else DataType.UINT64
-    return build.cast(algebra.mean(build.cast(x, roomy), axes), x.dtype)
+    return build.cast(reductions.mean(build.cast(x, roomy), axes), x.dtype)
 
 
 def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
@@ -79,7 +79,7 @@ def _arg_extreme(combiner: Literal["max", "min"]) -> Operator:
         call.require(input.shape[axis] > 0, f"input has shape {list(input.shape)}, so axis {axis} has no {combiner}")
         dtype = call.data_type("output_data_type", output_data_type)
         call.require(dtype in _INDICES.dtypes, f"output_data_type is {dtype}, but must be int32 or int64")
-        found = algebra.arg_extreme(combiner, input, axis)
+        found = reductions.arg_extreme(combiner, input, axis)
         return build.cast(_shaped(call, found, input, [axis], keep_dimensions), dtype)
 
     return declared

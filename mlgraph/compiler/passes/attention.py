@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mlgraph.compiler.passes.tiling import head_fits, keys_fit
-from mlgraph.ir import algebra, build, dims, nodes
+from mlgraph.ir import build, dims, nodes, reductions
 from mlgraph.ir.graph import Graph, walk
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Contract, Map, Node
@@ -53,8 +53,10 @@ def _logits(weights: Node, original: Node, graph: Graph) -> tuple[Node, bool] | 
             x: Node = weights
             for _ in ("div", "exp", "sub"):
                 x = x.inputs[0] if x.inputs else x
-            is_softmax = x.shape == weights.shape and x.dtype.is_float and algebra.softmax(x, [x.rank - 1]) is weights
-            return (x, nan_is_zero) if is_softmax else None
+            is_softmax = (
+                x.shape == weights.shape and x.dtype.is_float and reductions.softmax(x, [x.rank - 1]) is weights
+            )
+            return (x, nan_is_zero) if is_alike and reductions.softmax(x, [x.rank - 1]) is weights else None
         else:
             passes = weights.function in ("cast", "narrow") and weights.inputs[0].dtype.is_float
         if not passes:

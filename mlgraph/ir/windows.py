@@ -1,9 +1,8 @@
-"""Lowerings that several operators share, in the forms that fusion and the kernels handle best."""
+"""Sliding windows over channels-last images, and the poolings and convolutions made from them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
 from attrs import evolve, frozen
 
@@ -15,52 +14,6 @@ from mlgraph.ir.nodes import Combiner, Node
 
 # Kernels load this many neighbouring channels at once.
 _LANES = 4
-
-
-def matmul(a: Node, b: Node, dtype: DataType | None = None) -> Node:
-    """Matrix product with broadcast batch axes. Those that only `a` has become rows of one large product."""
-    batch = build.common_shape([a.shape[:-2], b.shape[:-2]])
-    b_batch = (1,) * (len(batch) + 2 - b.rank) + b.shape[:-2]
-    shared = max((axis + 1 for axis, size in enumerate(b_batch) if size != 1), default=0)
-    b = build.reshape(b, (*b_batch[:shared], *b.shape[-2:]))
-    b = build.broadcast(b, (*batch[:shared], *b.shape[-2:]))
-    return build.contract(build.broadcast(a, (*batch, *a.shape[-2:])), b, shared, 1, dtype)
-
-
-def positions(indices: Node) -> Node:
-    """Indices as int32, saturating rather than wrapping."""
-    if indices.dtype is not DataType.INT32 and indices.dtype.bits >= 32:
-        indices = apply("min", indices, DataType.INT32.highest)
-        indices = apply("max", indices, DataType.INT32.lowest) if indices.dtype.is_signed else indices
-    return build.cast(indices, DataType.INT32)
-
-
-def mean(x: Node, axes: Sequence[int], *, keep: bool = False) -> Node:
-    count = build.size(dims.product(x.shape[axis] for axis in axes), x.dtype)
-    return apply("div", build.reduce("add", x, axes, keep=keep), count)
-
-
-def softmax(x: Node, axes: Sequence[int]) -> Node:
-    powers = apply("exp", apply("sub", x, build.reduce("max", x, axes, keep=True)))
-    return apply("div", powers, build.reduce("add", powers, axes, keep=True))
-
-
-def standardize(x: Node, axes: Sequence[int], epsilon: float) -> Node:
-    """Zero mean and unit variance along `axes`. Two passes, since E[x²] - E[x]² cancels badly."""
-    centred = apply("sub", x, mean(x, axes, keep=True))
-    variance = mean(apply("mul", centred, centred), axes, keep=True)
-    return apply("div", centred, apply("sqrt", apply("add", variance, epsilon)))
-
-
-def arg_extreme(combiner: Literal["max", "min"], x: Node, axis: int, *, last: bool = False) -> Node:
-    """The int32 position of the first (or last) extreme along `axis`, which stays with size 1. NaN is extreme."""
-    x = build.materialize(x)  # both passes must see the same bits
-    found = apply("equal", x, build.reduce(combiner, x, [axis], keep=True))
-    if x.dtype.is_float:
-        found = apply("bit_or", found, apply("is_nan", x))
-    positions = build.iota(x.shape, lambda *index: index[axis])
-    elsewhere = 0 if last else DataType.INT32.highest
-    return build.reduce("max" if last else "min", build.where(found, positions, elsewhere), [axis], keep=True)
 
 
 @frozen
@@ -77,7 +30,7 @@ class Sliding:
         return step * self.stride + tap * self.dilation - self.before
 
 
-def windows(x: Node, slidings: Sequence[Sliding], padding: Number) -> Node:
+def unfold(x: Node, slidings: Sequence[Sliding], padding: Number) -> Node:
     """Channels-last [batch, *space, channels] as [batch, *counts, *window, channels]. Nothing is copied."""
     rank = len(slidings)
     shape = (x.shape[0], *(s.count for s in slidings), *(s.window for s in slidings), x.shape[-1])
@@ -95,7 +48,7 @@ def window_axes(slidings: Sequence[Sliding]) -> range:
 def pool(combiner: Combiner, x: Node, slidings: Sequence[Sliding]) -> Node:
     """[batch, *space, channels] gives [batch, *counts, channels]. Padding takes no part."""
     slidings = [_trimmed(sliding, size) for sliding, size in zip(slidings, x.shape[1:-1], strict=True)]
-    return build.reduce(combiner, windows(x, slidings, functions.identity(combiner, x.dtype)), window_axes(slidings))
+    return build.reduce(combiner, unfold(x, slidings, functions.identity(combiner, x.dtype)), window_axes(slidings))
 
 
 def _trimmed(sliding: Sliding, size: Dim) -> Sliding:
@@ -124,7 +77,7 @@ def convolve(x: Node, kernel: Node, slidings: Sequence[Sliding], groups: int, dt
         per_group += -per_group % _LANES  # an image's three channels load faster as four
         x = build.reindex(x, build.replace(x.shape, -1, per_group), lambda *index: index, 0)
         kernel = build.reindex(kernel, (*window, per_group, outputs), lambda *index: index, 0)
-    patches = windows(build.materialize(x), slidings, 0)
+    patches = unfold(build.materialize(x), slidings, 0)
     if groups == 1:
         return build.contract(patches, kernel, 0, len(window) + 1, dtype)
     patches = build.move_axis(build.reshape(patches, build.replace(patches.shape, -1, groups, per_group)), -2, 0)
@@ -136,7 +89,7 @@ def convolve(x: Node, kernel: Node, slidings: Sequence[Sliding], groups: int, dt
 def _convolve_depthwise(x: Node, kernel: Node, slidings: Sequence[Sliding], dtype: DataType) -> Node:
     *window, _, outputs = kernel.shape
     multiplier = outputs // x.shape[-1]
-    patches = windows(build.materialize(x), slidings, 0)
+    patches = unfold(build.materialize(x), slidings, 0)
     patches = build.reindex(
         patches, build.replace(patches.shape, -1, outputs), lambda *i: (*i[:-1], i[-1] // multiplier)
     )
