@@ -53,9 +53,7 @@ def _logits(weights: Node, original: Node, graph: Graph) -> tuple[Node, bool] | 
             x: Node = weights
             for _ in ("div", "exp", "sub"):
                 x = x.inputs[0] if x.inputs else x
-            is_softmax = (
-                x.shape == weights.shape and x.dtype.is_float and reductions.softmax(x, [x.rank - 1]) is weights
-            )
+            is_alike = x.shape == weights.shape and x.dtype.is_float
             return (x, nan_is_zero) if is_alike and reductions.softmax(x, [x.rank - 1]) is weights else None
         else:
             passes = weights.function in ("cast", "narrow") and weights.inputs[0].dtype.is_float
