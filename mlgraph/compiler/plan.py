@@ -139,7 +139,7 @@ class Plan:
 
 
 def _steps(loop: Node | None, sizes: Mapping[str, int]) -> int:
-    return 1 if loop is None else int(dims.evaluate(loop.shape[0], sizes)) - 1
+    return 1 if loop is None else int(dims.evaluate(loop.steps, sizes))  # type: ignore[attr-defined]
 
 
 def make_plan(

@@ -67,7 +67,7 @@ class Program:
             outline: list[object] = [
                 (key, x.workgroups, x.work.bit_length()) for key, own in launches.items() for x in own
             ]
-            outline += [dims.evaluate(loop.shape[0], sizes) for loop in plan.loops]
+            outline += [dims.evaluate(loop.steps, sizes) for loop in plan.loops]  # type: ignore[attr-defined]
             if None in self._bind_groups or outline != self._outline:
                 self._outline = None
                 self._bind()

@@ -270,15 +270,48 @@ def contract(a: Node, b: Node, batch_rank: int = 0, depth_rank: int = 1, dtype: 
     return Contract(dtype or a.dtype, shape, (a, b), batch_rank, depth_rank, None)
 
 
+def loop(
+    initial: Sequence[Node],
+    steps: Dim,
+    advance: Callable[[list[Node], Node], Sequence[Node]],
+    history: Sequence[bool],
+) -> list[Node]:
+    """A recurrence over several values. `advance(states, step)` gives the next states.
+
+    Each result is a state's last value or, where its `history` is asked for, all of them: [steps + 1, ...].
+    """
+    # States are held in wide types, so that each slot starts on a word of its own.
+    starts = [
+        broadcast(cast(x, x.dtype.wide), (steps + 1 if kept else 2, *x.shape))
+        for x, kept in zip(initial, history, strict=True)
+    ]
+    carries = {
+        k: Carry(x.dtype, x.shape, (x,), object()) for k, x in enumerate(starts) if steps != 0 and 0 not in x.shape
+    }
+    ends = dict(enumerate(starts))
+    if carries:
+        step = Step(DataType.INT32, (), tuple(carries.values()), steps)
+
+        def slot(k: int, time: Node) -> Locator:
+            position = time if history[k] else apply("bit_and", time, 1)
+            return lambda *index: (position, *index)
+
+        states = [
+            relabel(gather(carries[k], x.shape, slot(k, step)), x.dtype) if k in carries else x
+            for k, x in enumerate(initial)
+        ]
+        following, later = advance(states, step), apply("add", step, 1)
+        writes = {
+            k: write(carry, broadcast(cast(following[k], carry.dtype), carry.shape[1:]), slot(k, later))
+            for k, carry in carries.items()
+        }
+        ends |= {k: Repeat(x.dtype, x.shape, tuple(dict.fromkeys([x, *writes.values()]))) for k, x in writes.items()}
+    return [
+        relabel(ends[k] if history[k] else reindex(ends[k], x.shape, lambda *index: (steps % 2, *index)), x.dtype)
+        for k, x in enumerate(initial)
+    ]
+
+
 def repeat(initial: Node, steps: Dim, advance: Callable[[Node, Node], Node]) -> Node:
-    """The states [steps + 1, ...] of a recurrence, from `initial` on. `advance(state, step)` gives the next one."""
-    wide = initial.dtype.wide  # so that each state starts on a word of its own
-    start = broadcast(cast(initial, wide), (steps + 1, *initial.shape))
-    if steps == 0 or 0 in start.shape:
-        return relabel(start, initial.dtype)
-    carry = Carry(wide, start.shape, (start,), object())
-    step = Step(DataType.INT32, (), (carry,))
-    state = gather(carry, initial.shape, lambda *index: (step, *index))
-    following = broadcast(cast(advance(relabel(state, initial.dtype), step), wide), initial.shape)
-    written = write(carry, following, lambda *index: (apply("add", step, 1), *index))
-    return relabel(Repeat(wide, start.shape, (written,)), initial.dtype)
+    """The history of a loop over one value."""
+    return loop([initial], steps, lambda states, step: [advance(states[0], step)], [True])[0]

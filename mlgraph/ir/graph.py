@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Container, Iterable, Mapping
 
-from mlgraph.ir.nodes import Carry, Node, Repeat, originating
+from mlgraph.ir.nodes import Carry, Node, Repeat, Step, originating
 
 
 def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
@@ -24,14 +24,16 @@ def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     return order
 
 
-def loop_bodies(order: Iterable[Node]) -> dict[Node, Node]:
-    """For each node inside a loop, the Carry that opens the loop."""
-    inside: dict[Node, Node] = {}
+def loop_bodies(order: Iterable[Node]) -> dict[Node, Step]:
+    """For each node inside a loop, the Step that opens the loop."""
+    inside: dict[Node, Step] = {}
     for node in order:
-        if not isinstance(node, Repeat):
-            for source in node.inputs:
-                if isinstance(source, Carry) or source in inside:
-                    inside[node] = inside.get(source, source)
+        if isinstance(node, Step):
+            inside[node] = node
+        elif (
+            inside and not isinstance(node, Repeat) and (step := next(filter(None, map(inside.get, node.inputs)), None))
+        ):
+            inside[node] = step
     return inside
 
 
@@ -71,10 +73,10 @@ class Graph:
 
 
 def loops_are_closed(graph: Graph) -> bool:
-    """Whether each loop's values reach the rest of the graph only through its Repeat."""
+    """Whether each loop's values reach the rest of the graph only through its Repeats."""
     inside = loop_bodies(graph.nodes)
-    for node, carry in inside.items():
-        nested = isinstance(node, Carry) or any(inside.get(source, carry) is not carry for source in node.inputs)
+    for node, step in inside.items():
+        nested = isinstance(node, Carry) or any(inside.get(source, step) is not step for source in node.inputs)
         if nested or None in graph.users[node] or node in graph.effects:
             return False
     return True

@@ -26,8 +26,8 @@ def run(
     order = walk(outputs)
     inside = loop_bodies(order)
     bodies = collections.defaultdict(list)
-    for node, carry in inside.items():
-        bodies[carry].append(node)
+    for node, loop in inside.items():
+        bodies[loop].append(node)
     uses = collections.Counter([*outputs, *(source for node in order for source in node.inputs)])
     values: dict[Node, Array] = {}
     sizes = sizes or {}
@@ -38,12 +38,11 @@ def run(
         if isinstance(node, nodes.Input):
             values[node] = (feeds or {})[node.name]
         elif isinstance(node, nodes.Repeat):
-            carry = node.inputs[0].inputs[0]
-            for step, member in itertools.product(range(len(values[carry]) - 1), bodies[carry]):
+            loop = inside[node.inputs[0]]
+            for step, member in itertools.product(range(dims.evaluate(loop.steps, sizes)), bodies.pop(loop, ())):
                 operands = [values[source] for source in member.inputs]
-                is_step = isinstance(member, nodes.Step)
-                values[member] = np.array(step, np.int32) if is_step else compute(member, operands, sizes)
-            values[node] = values[carry]
+                values[member] = np.array(step, np.int32) if member is loop else compute(member, operands, sizes)
+            values[node] = values[node.inputs[0].inputs[0]]
         else:
             values[node] = compute(node, [values[source] for source in node.inputs], sizes)
             for source in node.inputs:

@@ -293,9 +293,9 @@ class Attention(Node):
 
 @frozen(eq=False, repr=False)
 class Carry(Node):
-    """Opens a loop: a copy of its input, [steps + 1, ...], whose slices the loop's Write fills in one by one.
+    """One value that a loop carries: a copy of its input, [slots, ...], which the loop's Write updates in place.
 
-    What depends on a Carry, up to its Repeat, is the loop's body. Loops do not nest.
+    A step reads one slot and writes the next. `owner` keeps apart values that start out equal.
     """
 
     owner: object
@@ -303,9 +303,14 @@ class Carry(Node):
 
 @frozen(eq=False, repr=False)
 class Step(Node):
-    """The int32 count of finished iterations of the loop that its input, a Carry, opens."""
+    """Opens a loop over its inputs, the Carries. Its value is the int32 count of finished iterations.
+
+    What depends on a Step, up to the loop's Repeats, is the loop's body. Loops do not nest.
+    """
+
+    steps: Dim
 
 
 @frozen(eq=False, repr=False)
 class Repeat(Node):
-    """Closes a loop: the Carry once the input, a Write to it, has run for every step."""
+    """Closes a loop, whose Writes are its inputs. It is the first one's Carry, once every step has run."""

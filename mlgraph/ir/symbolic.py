@@ -141,8 +141,10 @@ def names_read(node: Node) -> set[str]:
     expressions: list[Any] = []
     if isinstance(node, nodes.Iota):
         expressions = [node.expression]
+    elif isinstance(node, nodes.Step):
+        expressions = [node.steps]
     elif isinstance(node, nodes.Reindex):
         expressions = [*node.view.index, *(t.value for t in node.view.valid if isinstance(t, dims.Condition))]
-    elif isinstance(node, nodes.Gather | nodes.Scatter):
+    elif isinstance(node, nodes.Gather | nodes.Scatter | nodes.Write):
         expressions = [i for i in node.lookup if i is not None]
     return {name for expression in expressions for name in dims.names(expression)}

@@ -58,12 +58,11 @@ def evaluate(outputs, feeds, sizes):
         if isinstance(node, nodes.Input):
             balls[node] = Ball(feeds[node.name].copy(), np.zeros(feeds[node.name].shape))
         elif isinstance(node, nodes.Repeat):
-            carry = node.inputs[0].inputs[0]
-            body = [member for member in order if inside.get(member) is carry]
-            for step, member in itertools.product(range(len(balls[carry].value) - 1), body):
-                is_step = isinstance(member, nodes.Step)
-                balls[member] = Ball(np.array(step, np.int32), np.zeros(())) if is_step else compute(member)
-            balls[node] = balls[carry]
+            loop = inside[node.inputs[0]]
+            body = [member for member in order if inside.get(member) is loop and member not in balls]
+            for step, member in itertools.product(range(dims.evaluate(loop.steps, sizes)), body):
+                balls[member] = Ball(np.array(step, np.int32), np.zeros(())) if member is loop else compute(member)
+            balls[node] = balls[node.inputs[0].inputs[0]]
         elif node not in inside:
             balls[node] = compute(node)
     return [balls[node] for node in outputs]

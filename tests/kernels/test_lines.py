@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import mlgraph
+from mlgraph.ir import build
 from tests.devices import PROFILES, context_like
 
 TYPES = ["float32", "float16", "int32", "uint32", "int64", "uint64", "int8", "uint8"]
@@ -181,3 +182,27 @@ def test_repeat(gpu, dtype):
     for row in x:
         states.append(states[-1].cumsum(dtype=dtype) - row)
     np.testing.assert_array_equal(run(gpu, graph, first=states[0], x=x), np.stack(states), strict=True)
+
+
+@pytest.mark.parametrize("steps", [1, 4, 5])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64"])
+def test_a_loop_carries_several_values_and_keeps_only_the_history_asked_for(context, dtype, steps):
+    def advance(states, _):
+        a, b, total = states
+        flipped = build.reindex(a, a.shape, lambda row, column: (row, 7 - column))
+        return b, build.apply("add", flipped, b), build.apply("add", total, build.reduce("add", a, [1]))
+
+    builder = mlgraph.MLGraphBuilder(context)
+    x = builder.input("x", data_type=dtype, shape=["n", 8])._node
+    zeros = build.fill(0, x.dtype, x.shape[:1])
+    results = build.loop([x, x, zeros], mlgraph.named("steps"), advance, [False, True, False])
+    graph = builder.build({name: mlgraph.MLOperand(builder, y) for name, y in zip("abt", results, strict=True)})
+
+    a = b = (np.arange(24).reshape(3, 8) % 5).astype(dtype)
+    actual = context.compute(graph, {"x": a}, sizes={"steps": steps})
+    history, total = [b], np.zeros(3, dtype)
+    for _ in range(steps):
+        a, b, total = b, a[:, ::-1] + b, total + a.sum(1)
+        history.append(b)
+    for name, expected in zip("abt", (a, np.stack(history), total), strict=True):
+        np.testing.assert_array_equal(actual[name], expected, strict=True)

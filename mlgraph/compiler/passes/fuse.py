@@ -234,7 +234,7 @@ class _Fusion:
                 stored[node] = Stored(node, node.dtype.wide if is_wide else node.dtype, identity)
             elif isinstance(node, nodes.Repeat):
                 stored[node] = stored[node.inputs[0]]
-                groups += bodies[stored[node].holder]
+                groups += bodies.pop(self._loops[node.inputs[0]], [])
             elif group is None:
                 continue
             elif isinstance(node, Materialize) and (source := _already_stored(group, stored)):
@@ -274,7 +274,7 @@ def _sources(node: Node) -> Iterator[Node]:
     for source in node.inputs:
         while isinstance(source, Reindex):
             source = source.inputs[0]
-        if not isinstance(source, _COMPUTED_IN_PLACE):
+        if not isinstance(source, _COMPUTED_IN_PLACE) and not isinstance(node, nodes.Step):
             yield source
 
 

@@ -36,9 +36,6 @@ def split(graph: Graph, target: Target, guards: Guards) -> Graph:
                 return _split_reduce(node, target, guards)
             case Concat():
                 return _split_concat(node, min(target.storage_buffers - 2, _MAX_CONCAT_INPUTS))
-            case nodes.Write(inputs=(nodes.Carry() as carry, updates, *positions)):
-                # The next state is computed from the Carry, and one dispatch cannot both read and write a buffer.
-                return node.evolve(inputs=(carry, build.materialize(updates), *positions))
         return None
 
     return graph.rewrite(rule)

@@ -111,6 +111,9 @@ class Buffer:
         for width in sorted(self._load_widths):
             if width == element:
                 value = "{array}[{i}]"
+            elif width > element:  # a loop's state is read and written through one binding
+                parts = (f"{{array}}[{{i}} * {width // element}u + {k}u]" for k in range(width // element))
+                value = f"{self._type(width)}({', '.join(parts)})"
             elif width == 1:
                 value = f"{{array}}[{{i}} / {element}u][{{i}} % {element}u]"
             else:
