@@ -13,8 +13,9 @@ import attrs
 import typer
 
 from mlgraph import __version__
-from onnx_frontend.cli import bench, check, devices, inspection, run, terminal
-from onnx_frontend.cli.status import Status, status_of
+from onnx_frontend.cli.commands import COMMANDS
+from onnx_frontend.cli.common import terminal
+from onnx_frontend.cli.common.status import Status, status_of
 
 app = typer.Typer(
     name="mlgraph",
@@ -86,7 +87,7 @@ def _message(error: Exception, status: Status) -> str:
     return str(error) or type(error).__name__
 
 
-for _command in (devices.devices, run.run, inspection.inspect, check.check, bench.bench):
+for _command in COMMANDS:
     _register(_command)
 
 

@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from onnx_frontend.cli.files import Data, Named
-from onnx_frontend.cli.status import PeerError
+from onnx_frontend.cli.common.status import PeerError
+from onnx_frontend.cli.data.files import Data, Named
 
 Run: TypeAlias = Callable[[Named], list[Data]]
 
@@ -33,7 +33,7 @@ class Reference(enum.StrEnum):
         return f"{'ONNX evaluator' if self is Reference.ONNX else self} {importlib.import_module(self).__version__}"
 
     def open(self, model: Path | onnx.ModelProto) -> Run:
-        """On the CPU, each node as the model has it: the reference's own fusions are no part of the truth."""
+        """A function that runs the model on the CPU, with the reference's optimisations off: they change results."""
         with self.failing():
             session = _evaluator(model) if self is Reference.ONNX else _plain_onnxruntime(model)
 
@@ -73,7 +73,7 @@ def _plain_onnxruntime(model: Path | onnx.ModelProto) -> Any:
 
 
 def _quiet(options: Any) -> Any:
-    """Its errors reach us as exceptions, so it need not print them too."""
+    """Turn off onnxruntime's log, since its errors reach us as exceptions."""
     options.log_severity_level = 4
     return options
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from onnx_frontend import registry, translation
-from onnx_frontend.cli.comparison import compare
+from onnx_frontend.cli.divergence.comparison import compare
 from onnx_frontend.cli.references import Reference
 
 CHECK = "check model.onnx --numpy --json"

@@ -1,4 +1,4 @@
-"""`mlgraph inspect`"""
+"""`mlgraph inspect`: what a model holds, and the kernels that it compiles to."""
 
 from __future__ import annotations
 
@@ -12,9 +12,12 @@ import typer
 
 from mlgraph import KernelReport, MLError, NotSupportedError, profiling
 from onnx_frontend import InferenceSession
-from onnx_frontend.cli import destinations, files, inputs, page, terminal
-from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
-from onnx_frontend.cli.status import Status, UsageError, status_of
+from onnx_frontend.cli import benchmark
+from onnx_frontend.cli.common import destinations, terminal
+from onnx_frontend.cli.common.options import Device, Inputs, Json, ModelPath
+from onnx_frontend.cli.common.status import Status, UsageError, status_of
+from onnx_frontend.cli.data import files, inputs
+from onnx_frontend.cli.diagram import page
 from onnx_frontend.loading import reader
 from onnx_frontend.loading.reader import Model
 from onnx_frontend.model import Node, Value
@@ -72,13 +75,6 @@ def inspect(
     return status
 
 
-def listed_kernels(kernels: Iterable[KernelReport]) -> list[dict[str, Any]]:
-    return [
-        {"kind": x.kind, "operators": list(x.operators), "flops": x.flops, "bytes": x.nbytes, "seconds": x.seconds}
-        for x in kernels
-    ]
-
-
 def _survey(path: Path, model: Model, unsupported: Sequence[Node], on_host: Sequence[Node]) -> dict[str, Any]:
     graph, proto = model.graph, model.proto
     nodes = [node for node in graph.all_nodes() if not node.is_alias]
@@ -113,7 +109,7 @@ def _run(
     return {
         "adapter": context.adapter,
         "inputs": {name: inputs.described(data) for name, data in feeds.items()},
-        "kernels": listed_kernels(kernels),
+        "kernels": benchmark.kernel_records(kernels),
         "shaders": len({kernel.wgsl for kernel in kernels}),
         "device_bytes": usage["bytes"] if context.accelerated else None,
     }, kernels

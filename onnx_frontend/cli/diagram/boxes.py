@@ -29,7 +29,10 @@ class Box:
 def boxes(
     graph: Graph, kernels: Sequence[KernelReport], unsupported: Collection[Node], on_host: Collection[Node]
 ) -> list[Box]:
-    """Each box comes after its sources. With no kernels, every node is a box; else those that were folded are not."""
+    """The diagram's boxes, each after its sources.
+
+    With no kernels, every node gets a box. With kernels, the nodes that were folded into constants get none.
+    """
     nodes = list(_bodies_first(graph))
     order = {node: position for position, node in enumerate(nodes)}
     inner = _fused(order, kernels)
@@ -88,7 +91,7 @@ def _bodies_first(graph: Graph) -> Iterator[Node]:
 
 
 def _fused(order: Mapping[Node, int], kernels: Sequence[KernelReport]) -> list[Box]:
-    """Kernels that end in the same node share a box."""
+    """A box for each fused group. Kernels that end in the same node share one."""
     by_name = collections.defaultdict(list)
     for node in order:
         if not node.is_alias:

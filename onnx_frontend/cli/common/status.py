@@ -1,4 +1,4 @@
-"""How the command ends."""
+"""The command's exit statuses, and the errors that lead to each."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cuts models out of a model: some of its nodes, fed with the values that flow into them."""
+"""Submodels: some of a model's nodes as a model of their own, fed with the values that flow into them."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from onnx_frontend.cli.files import Data, Named
+from onnx_frontend.cli.data.files import Data, Named
 from onnx_frontend.loading.topology import in_order, names_used
 
 # Before this version, an initializer had to be an input too.
 _MIN_IR_VERSION = 4
 
 
-class Part(NamedTuple):
+class Submodel(NamedTuple):
     model: onnx.ModelProto
     feeds: Named
 
@@ -25,8 +25,11 @@ class Part(NamedTuple):
         return [info.name for info in self.model.graph.output]
 
 
-class Cutter:
-    """`fed` names the inputs that are given values. Weights stay weights in every part, as they choose its kernels."""
+class Extractor:
+    """Extracts submodels from one model, of which `fed` names the inputs that are given values.
+
+    Weights stay constants in every submodel, since that affects which kernels it gets.
+    """
 
     def __init__(self, model: onnx.ModelProto, fed: Iterable[str]) -> None:
         self._model = model
@@ -42,7 +45,7 @@ class Cutter:
         for name in fed:
             self._constants.pop(name, None)
 
-    def cut(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], values: Named) -> Part:
+    def extract(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], values: Named) -> Submodel:
         """A model of `nodes`, which takes from `values` whatever they read and do not make."""
         model = onnx.ModelProto(
             ir_version=max(self._model.ir_version, _MIN_IR_VERSION),
@@ -50,7 +53,7 @@ class Cutter:
             functions=self._model.functions,
         )
         graph, feeds = model.graph, {}
-        graph.name = "part"
+        graph.name = "submodel"
         nodes = self._with_untyped_sources(nodes, values)
         made = {name for node in nodes for name in node.output}
         for name in dict.fromkeys(name for node in nodes for name in names_used(node) if name and name not in made):
@@ -62,10 +65,10 @@ class Cutter:
                 graph.input.append(self._declared.get(name) or _info(name, feeds[name]))
         graph.node.extend(nodes)
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
-        return Part(model, feeds)
+        return Submodel(model, feeds)
 
     def _with_untyped_sources(self, nodes: Sequence[onnx.NodeProto], values: Named) -> Sequence[onnx.NodeProto]:
-        """An optional or an empty sequence does not show its type, so its node comes along instead of an input."""
+        """`nodes`, and those that make the optionals and empty sequences that they read, whose type no value shows."""
         made = {name for node in nodes for name in node.output}
         for name in (name for node in nodes for name in names_used(node) if name not in made):
             source, data = self._producers.get(name), values.get(name)
@@ -73,7 +76,7 @@ class Cutter:
                 return self._with_untyped_sources([source, *nodes], values)
         return nodes
 
-    def leaving(self, end: int) -> list[str]:
+    def live_after(self, end: int) -> list[str]:
         """The values that the first `end` nodes make for the rest of the model."""
         wanted = {
             *(info.name for info in self._model.graph.output),
@@ -81,15 +84,15 @@ class Cutter:
         }
         return [name for node in self.nodes[:end] for name in node.output if name and name in wanted]
 
-    def cone(self, start: int, end: int, outputs: Sequence[str]) -> list[onnx.NodeProto]:
-        """The nodes in a range that `outputs` depend on, short of random ones: no two runtimes draw alike."""
+    def ancestors(self, start: int, end: int, outputs: Sequence[str]) -> list[onnx.NodeProto]:
+        """The nodes in a range that `outputs` depend on. Random ones are left out: no two runtimes draw alike."""
         return _needed([node for node in self.nodes[start:end] if not is_random(node)], outputs)
 
 
-def typed(part: Part, results: Sequence[Data]) -> onnx.ModelProto:
-    """The part's model with its outputs' types declared, as ONNX's checker demands."""
+def typed(submodel: Submodel, results: Sequence[Data]) -> onnx.ModelProto:
+    """The submodel's model with its outputs' types declared, as ONNX's checker demands."""
     model = onnx.ModelProto()
-    model.CopyFrom(part.model)
+    model.CopyFrom(submodel.model)
     for info, data in zip(model.graph.output, results, strict=True):
         info.CopyFrom(_info(info.name, data))
     return model

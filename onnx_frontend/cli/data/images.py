@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx_frontend.cli import destinations, files
-from onnx_frontend.cli.options import Inputs
-from onnx_frontend.cli.status import UsageError
+from onnx_frontend.cli.common import destinations
+from onnx_frontend.cli.common.options import Inputs
+from onnx_frontend.cli.common.status import UsageError
+from onnx_frontend.cli.data import files
 from onnx_frontend.model import Value
 from onnx_frontend.types import Array
 
@@ -18,9 +19,9 @@ Shape = Sequence[int | str | None]
 
 
 def read(path: Path, value: Value, shape: Shape | None, options: Inputs) -> Array:
-    """A size that `shape` leaves open is the image's own."""
+    """An image file as the input `value`. Where `shape` leaves the height and width open, the image keeps its own."""
     with path.open("rb") as file:
-        from mlgraph import images
+        from mlgraph.images import Fit, to_tensor
 
         settings = _settings(shape or (), options)
         if shape is None or settings is None:
@@ -34,8 +35,8 @@ def read(path: Path, value: Value, shape: Shape | None, options: Inputs) -> Arra
         size = (height, width) if isinstance(height, int) and isinstance(width, int) else None
         dtype = value.declared.element.numpy if value.declared else "float32"
         try:
-            fit: images.Fit = "stretch" if options.stretch else "crop"
-            tensor = images.to_tensor(file, size=size, fit=fit, data_type=dtype, **settings)
+            fit: Fit = "stretch" if options.stretch else "crop"
+            tensor = to_tensor(file, size=size, fit=fit, data_type=dtype, **settings)
         except (OSError, ValueError) as error:
             is_unknown = type(error).__name__ == "UnidentifiedImageError"
             reason = f"it is neither an image nor named {', '.join(files.SUFFIXES)}" if is_unknown else error
@@ -44,13 +45,13 @@ def read(path: Path, value: Value, shape: Shape | None, options: Inputs) -> Arra
 
 
 def save(path: Path, name: str, array: Array, options: Inputs) -> None:
-    from mlgraph import images
+    from mlgraph.images import to_image
 
     settings = _settings(array.shape if array.ndim > 2 else (1, *array.shape), options)
     if settings is None:
         raise UsageError(f"output {name!r} has the shape {list(array.shape)}, which is not an image's")
     try:
-        image = images.to_image(array, **settings)
+        image = to_image(array, **settings)
     except ValueError as error:
         raise UsageError(f"output {name!r} cannot be saved as an image: {error}") from None
     with destinations.replacing(path) as draft:

@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from onnx_frontend.cli.status import UsageError
+from onnx_frontend.cli.common.status import UsageError
 
 
 def check_destination(path: Path | None, model: Path) -> None:
-    """Refuse before the work what could not be saved after it."""
+    """Raise now if `path` cannot be written, so that no work is wasted."""
     if path is None:
         return
     if not path.parent.is_dir():
@@ -30,7 +30,7 @@ def write_text(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Where to make a file or a folder that takes the place of `path` only once it is whole."""
+    """Give a temporary path for a new file or folder, which replaces `path` if the block ends without an error."""
     target = path.resolve()
     try:
         with tempfile.TemporaryDirectory(prefix=".mlgraph-", dir=target.parent) as folder:

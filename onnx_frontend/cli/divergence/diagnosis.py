@@ -19,12 +19,12 @@ import onnx
 
 from mlgraph import MLContext, MLError
 from onnx_frontend import InferenceSession
-from onnx_frontend.cli import terminal
-from onnx_frontend.cli.comparison import TOLERANCES, Difference, compare, failure
-from onnx_frontend.cli.files import Data, Named
-from onnx_frontend.cli.parts import Cutter, Part
+from onnx_frontend.cli.common import terminal
+from onnx_frontend.cli.common.status import PeerError
+from onnx_frontend.cli.data.files import Data, Named
+from onnx_frontend.cli.divergence.comparison import TOLERANCES, Difference, compare, failure
+from onnx_frontend.cli.divergence.submodels import Extractor, Submodel
 from onnx_frontend.cli.references import Reference
-from onnx_frontend.cli.status import PeerError
 from onnx_frontend.loading.reader import Source
 
 # Each salt is tried with both signs, so that a value next to a step is sure to be pushed over it.
@@ -39,7 +39,7 @@ class Finding(NamedTuple):
     """Nodes that, fed the reference's values, do not give the reference's result."""
 
     nodes: Sequence[onnx.NodeProto]
-    part: Part
+    submodel: Submodel
     expected: Sequence[Data]
     differences: Sequence[Difference]
     is_rounding: bool = False
@@ -48,7 +48,7 @@ class Finding(NamedTuple):
 def run_and_compare(
     model: Source, feeds: Named, expected: Named, context: MLContext, tolerance: float | None
 ) -> list[Difference]:
-    """A Difference for each output. Failing where the reference ran is one too."""
+    """Run a model, and give each output's Difference from `expected`. An error counts as a difference in all."""
     try:
         session = InferenceSession(model, context=context)
         results = session.run(list(expected), feeds)
@@ -63,10 +63,10 @@ def run_and_compare(
 
 class Diagnosis:
     def __init__(
-        self, cutter: Cutter, feeds: Named, context: MLContext, reference: Reference, tolerance: float | None
+        self, extractor: Extractor, feeds: Named, context: MLContext, reference: Reference, tolerance: float | None
     ) -> None:
-        self._cutter, self._context, self._reference, self._tolerance = cutter, context, reference, tolerance
-        self._nodes = cutter.nodes
+        self._extractor, self._context, self._reference, self._tolerance = extractor, context, reference, tolerance
+        self._nodes = extractor.nodes
         # The reference's values for the nodes before `_reached`.
         self._values = dict(feeds)
         self._reached = 0
@@ -76,7 +76,7 @@ class Diagnosis:
     def outputs(self) -> list[Difference]:
         """Compare the whole model, with both runtimes given the reference's random numbers."""
         self._advance(len(self._nodes))
-        return list(self._trial(0, len(self._nodes), self._cutter.leaving(len(self._nodes))).differences)
+        return list(self._trial(0, len(self._nodes), self._extractor.live_after(len(self._nodes))).differences)
 
     def first_faulty_node(self) -> Finding | None:
         with terminal.progress(range(len(self._nodes)), "Checking each node") as positions:
@@ -89,7 +89,10 @@ class Diagnosis:
         return None
 
     def first_failing_run(self) -> Finding | None:
-        """For when every node passes alone. A run that only rounds differently gives way to a later one at fault."""
+        """The first run of nodes that fail together, though each passes alone.
+
+        One that differs only by rounding is given only if no later one is at fault.
+        """
         rounded, start = None, 0
         while (end := self._first_failing_end(start)) is not None:
             finding = self._shortest_failing_run(start, end)
@@ -99,10 +102,10 @@ class Diagnosis:
         return rounded
 
     def _first_failing_end(self, start: int) -> int | None:
-        """Runs double in length before the bisection, so that a failure near `start` costs only short ones."""
+        """Where the shortest failing run from `start` ends. Lengths double first, so that a near failure is cheap."""
 
         def fails(end: int) -> bool:
-            return _fails(self._trial(start, end, self._cutter.leaving(end)))
+            return _fails(self._trial(start, end, self._extractor.live_after(end)))
 
         passing, last = start, len(self._nodes)
         while passing < last:
@@ -112,10 +115,10 @@ class Diagnosis:
         return None
 
     def _shortest_failing_run(self, start: int, end: int) -> Finding:
-        longest = self._trial(start, end, self._cutter.leaving(end))
+        longest = self._trial(start, end, self._extractor.live_after(end))
         wrong = [x.name for x in longest.differences if x.complaint][:1]
         # A fault may need another output to be there, as it does when two share a buffer.
-        outputs = wrong if _fails(self._trial(start, end, wrong)) else longest.part.outputs
+        outputs = wrong if _fails(self._trial(start, end, wrong)) else longest.submodel.outputs
 
         def passes(first: int) -> bool:
             return not _fails(self._trial(first, end, outputs))
@@ -128,12 +131,14 @@ class Diagnosis:
         self._reached = max(self._reached, end)
 
     def _trial(self, start: int, end: int, outputs: Sequence[str]) -> Finding:
-        nodes = self._cutter.cone(start, end, outputs)
+        nodes = self._extractor.ancestors(start, end, outputs)
         made = {name for node in nodes for name in node.output}
         expected = {name: self._values[name] for name in outputs if name in made}
-        part = self._cutter.cut(nodes, list(expected), self._values)
-        differences = run_and_compare(part.model, part.feeds, expected, self._context, self._tolerance) if nodes else []
-        return Finding(nodes, part, list(expected.values()), differences)
+        submodel = self._extractor.extract(nodes, list(expected), self._values)
+        differences = (
+            run_and_compare(submodel.model, submodel.feeds, expected, self._context, self._tolerance) if nodes else []
+        )
+        return Finding(nodes, submodel, list(expected.values()), differences)
 
     def _is_rounding(self, finding: Finding) -> bool:
         unexplained = [x for x in finding.differences if x.complaint]
@@ -146,9 +151,9 @@ class Diagnosis:
         return False
 
     def _noisy_results(self, finding: Finding) -> Iterator[dict[str, Difference]]:
-        outputs = finding.part.outputs
+        outputs = finding.submodel.outputs
         for noise in _NOISES:
-            values = self._values | {name: _shaken(data, 0, *noise) for name, data in finding.part.feeds.items()}
+            values = self._values | {name: _shaken(data, 0, *noise) for name, data in finding.submodel.feeds.items()}
             try:
                 for node in finding.nodes:
                     for name, data in self._evaluate(node, values).items():
@@ -159,9 +164,9 @@ class Diagnosis:
                 yield {name: compare(name, values[name], self._values[name], self._tolerance) for name in outputs}
 
     def _evaluate(self, node: onnx.NodeProto, values: Named) -> dict[str, Data]:
-        part = self._cutter.cut([node], list(filter(None, node.output)), values)
+        submodel = self._extractor.extract([node], list(filter(None, node.output)), values)
         try:
-            return dict(zip(part.outputs, self._reference.open(part.model)(part.feeds), strict=True))
+            return dict(zip(submodel.outputs, self._reference.open(submodel.model)(submodel.feeds), strict=True))
         except PeerError as error:
             raise PeerError(f"at node {name_of(node)!r} ({node.op_type}), {error}") from error
 

@@ -1,4 +1,4 @@
-"""`mlgraph bench`"""
+"""`mlgraph bench`: a model's start-up time, latency and memory, beside onnxruntime's."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from typing import Annotated
 import typer
 
 from mlgraph import profiling
-from onnx_frontend.cli import destinations, inputs, measuring, terminal
-from onnx_frontend.cli.inspection import listed_kernels
-from onnx_frontend.cli.measuring import Figures, Task, in_new_process
-from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
+from onnx_frontend.cli import benchmark
+from onnx_frontend.cli.benchmark import Figures, Task, in_new_process
+from onnx_frontend.cli.common import destinations, terminal
+from onnx_frontend.cli.common.options import Device, Inputs, Json, ModelPath
+from onnx_frontend.cli.common.status import PeerError, Status, UsageError
+from onnx_frontend.cli.data import inputs
 from onnx_frontend.cli.references import Reference
-from onnx_frontend.cli.status import PeerError, Status, UsageError
 from onnx_frontend.loading import reader
 
 _ROWS = {
@@ -55,19 +56,19 @@ def bench(
     destinations.check_destination(trace, model)
     task = Task(model, inputs.gather(reader.load(model).graph, given), runs, seconds)
     with terminal.working("Timing mlgraph"):
-        ours, kernels = in_new_process(measuring.mlgraph_figures, task, device, given.seed, profile or bool(trace))
+        ours, kernels = in_new_process(benchmark.mlgraph_figures, task, device, given.seed, profile or bool(trace))
     results = [ours]
     if not alone and Reference.ONNXRUNTIME.is_installed:
         try:
             with terminal.working("Timing onnxruntime"):
-                results.append(in_new_process(measuring.onnxruntime_figures, task))
+                results.append(in_new_process(benchmark.onnxruntime_figures, task))
         except PeerError as error:
             terminal.note(f"Nothing to compare with: {error}")
     if trace is not None:
         destinations.write_text(trace, json.dumps(profiling.chrome_trace(kernels)))
         terminal.note(f"Saved {trace}")
     if as_json:
-        terminal.print_json({"results": results, "kernels": listed_kernels(kernels) if profile else None})
+        terminal.print_json({"results": results, "kernels": benchmark.kernel_records(kernels) if profile else None})
     else:
         _show(results)
         if profile:

@@ -1,4 +1,4 @@
-"""`mlgraph check`"""
+"""`mlgraph check`: whether a model's results are a reference's, and if not, which nodes are at fault."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ import onnx
 import typer
 
 import mlgraph
-from onnx_frontend.cli import destinations, files, inputs, parts, terminal
-from onnx_frontend.cli.comparison import TOLERANCES, Difference, compare
-from onnx_frontend.cli.diagnosis import Diagnosis, Finding, name_of, run_and_compare
-from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
+from onnx_frontend.cli.common import destinations, terminal
+from onnx_frontend.cli.common.options import Device, Inputs, Json, ModelPath
+from onnx_frontend.cli.common.status import PeerError, Status, UsageError
+from onnx_frontend.cli.data import files, inputs
+from onnx_frontend.cli.divergence import submodels
+from onnx_frontend.cli.divergence.comparison import TOLERANCES, Difference, compare
+from onnx_frontend.cli.divergence.diagnosis import Diagnosis, Finding, name_of, run_and_compare
 from onnx_frontend.cli.references import Reference
-from onnx_frontend.cli.status import PeerError, Status, UsageError
 from onnx_frontend.loading import reader
 from onnx_frontend.model import Graph
 
@@ -62,13 +64,13 @@ def check(
     with terminal.working("Loading"):
         graph = reader.load(model).graph
     feeds = inputs.gather(graph, given)
-    names, is_random = [value.name for value in graph.outputs], any(parts.is_random(x.proto) for x in graph.nodes)
+    names, is_random = [value.name for value in graph.outputs], any(submodels.is_random(x.proto) for x in graph.nodes)
     tolerance = _half_precision_tolerance(graph) if tolerance is None else tolerance
     del graph
     context = device.context()
 
     def diagnose() -> Diagnosis:
-        return Diagnosis(parts.Cutter(onnx.load(model), feeds), feeds, context, reference, tolerance)
+        return Diagnosis(submodels.Extractor(onnx.load(model), feeds), feeds, context, reference, tolerance)
 
     diagnosis = diagnose() if is_random else None
     with terminal.working(f"Comparing with {reference}"):
@@ -120,7 +122,7 @@ def _listed(differences: Sequence[Difference]) -> list[dict[str, Any]]:
 def _described(finding: Finding, reference: Reference, tolerance: float | None) -> dict[str, Any]:
     return {
         "nodes": [{"name": name_of(node), "op_type": node.op_type, "domain": node.domain} for node in finding.nodes],
-        "inputs": {name: inputs.described(data) for name, data in finding.part.feeds.items()},
+        "inputs": {name: inputs.described(data) for name, data in finding.submodel.feeds.items()},
         "outputs": _listed([difference for difference in finding.differences if difference.complaint]),
         "references_agree": None if finding.is_rounding else _references_agree(finding, reference, tolerance),
     }
@@ -131,7 +133,7 @@ def _references_agree(finding: Finding, reference: Reference, tolerance: float |
     other = next(x for x in Reference if x is not reference)
     try:
         with terminal.working(f"Asking {other} too"):
-            results = other.open(finding.part.model)(finding.part.feeds)
+            results = other.open(finding.submodel.model)(finding.submodel.feeds)
     except PeerError:
         return None
     return not any(compare("", *pair, tolerance).complaint for pair in zip(results, finding.expected, strict=True))
@@ -143,11 +145,11 @@ def _free_folder(model: Path) -> Path:
 
 
 def _save(finding: Finding, report: dict[str, Any], folder: Path) -> Path:
-    """In the layout of ONNX's own test cases."""
+    """Save the faulty nodes as a model with its data, in the layout of ONNX's own test cases."""
     with destinations.replacing(folder) as draft:
         (data := draft / _DATA_FOLDER).mkdir(parents=True)
-        onnx.save(model := parts.typed(finding.part, finding.expected), draft / "model.onnx")
-        values = {**finding.part.feeds, **dict(zip(finding.part.outputs, finding.expected, strict=True))}
+        onnx.save(model := submodels.typed(finding.submodel, finding.expected), draft / "model.onnx")
+        values = {**finding.submodel.feeds, **dict(zip(finding.submodel.outputs, finding.expected, strict=True))}
         for kind, infos in (("input", model.graph.input), ("output", model.graph.output)):
             for index, info in enumerate(infos):
                 proto = files.to_proto(info.name, values[info.name], info.type.HasField("optional_type"))

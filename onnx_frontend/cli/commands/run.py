@@ -1,4 +1,4 @@
-"""`mlgraph run`"""
+"""`mlgraph run`: one run of a model, with its outputs summarised or saved."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ import numpy as np
 import typer
 
 from onnx_frontend import InferenceSession
-from onnx_frontend.cli import destinations, files, inputs, pictures, terminal
-from onnx_frontend.cli.options import Device, Inputs, Json, ModelPath
-from onnx_frontend.cli.status import Status, UsageError
+from onnx_frontend.cli.common import destinations, terminal
+from onnx_frontend.cli.common.options import Device, Inputs, Json, ModelPath
+from onnx_frontend.cli.common.status import Status, UsageError
+from onnx_frontend.cli.data import files, images, inputs
 from onnx_frontend.loading import reader
 from onnx_frontend.types import Array
 
@@ -54,8 +55,8 @@ def run(
     if save is not None:
         if save.suffix.lower() not in (".json", ".pb"):
             _check_format(save, list(arrays))
-        if save.suffix.lower() in pictures.SUFFIXES:
-            pictures.save(save, *next(iter(arrays.items())), given)
+        if save.suffix.lower() in images.SUFFIXES:
+            images.save(save, *next(iter(arrays.items())), given)
         else:
             files.save(save, outputs)
     summaries = [_summary(name, array, top) for name, array in arrays.items()]
@@ -70,7 +71,7 @@ def run(
 
 def _check_format(path: Path, names: list[str]) -> None:
     suffix = path.suffix.lower()
-    if suffix not in (known := files.SUFFIXES + pictures.SUFFIXES):
+    if suffix not in (known := files.SUFFIXES + images.SUFFIXES):
         raise UsageError(f"cannot tell the format of {path}: its name must end in {', '.join(known)}")
     if suffix not in (".npz", ".json") and len(names) != 1:
         raise UsageError(f"a {suffix} file holds one output, but there are {names}: use .npz or .json, or --only NAME")

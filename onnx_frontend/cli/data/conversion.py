@@ -9,13 +9,13 @@ import ml_dtypes
 import numpy as np
 
 from onnx_frontend import types
-from onnx_frontend.cli import files
-from onnx_frontend.cli.status import UsageError
+from onnx_frontend.cli.common.status import UsageError
+from onnx_frontend.cli.data import files
 from onnx_frontend.types import Array, ElementType
 
 
 def converted(raw: Any, element: ElementType | None, what: str) -> Array:
-    """In the input's type. Floats may be rounded, but nothing else may change."""
+    """`raw` as an array of type `element`. Floats may be rounded. Any other change of a value is an error."""
     array = raw if isinstance(raw, np.ndarray) else _from_json(raw, what)
     array = files.widened(array)
     if array.dtype.kind not in "biufO":
@@ -38,7 +38,7 @@ def converted(raw: Any, element: ElementType | None, what: str) -> Array:
 
 
 def _from_json(raw: Any, what: str) -> Array:
-    """Python's own numbers, so that a 64-bit integer beside a float stays exact."""
+    """An array of Python's own numbers, so that a 64-bit integer beside a float stays exact."""
     with files.reading(what, "an array"):
         array = np.array(raw, object)
     for position, item in enumerate(flat := array.reshape(-1)):

@@ -1,4 +1,4 @@
-"""`mlgraph devices`"""
+"""`mlgraph devices`: the adapters of this machine."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import attrs
 import typer
 
 import mlgraph
-from onnx_frontend.cli import terminal
-from onnx_frontend.cli.options import Json
-from onnx_frontend.cli.status import Status
+from onnx_frontend.cli.common import terminal
+from onnx_frontend.cli.common.options import Json
+from onnx_frontend.cli.common.status import Status
 
 # Those that decide how fast a graph runs, and how large its tensors can be before they are split.
 _FEATURES = ("shader-f16", "subgroup", "timestamp-query")

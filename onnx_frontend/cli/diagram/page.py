@@ -11,8 +11,8 @@ from importlib import resources
 from typing import Any
 
 from mlgraph import KernelReport, profiling
-from onnx_frontend.cli.boxes import Box, boxes
-from onnx_frontend.cli.layout import BOX_WIDTH, lay_out
+from onnx_frontend.cli.diagram.boxes import Box, boxes
+from onnx_frontend.cli.diagram.layout import BOX_WIDTH, lay_out
 from onnx_frontend.model import Graph, Node, Value
 
 _LINE_HEIGHT = 16

@@ -58,14 +58,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 @contextlib.contextmanager
 def working(activity: str) -> Iterator[None]:
-    """A spinner, on a terminal."""
+    """Show a spinner while the block runs, if standard error is a terminal."""
     with _err.status(Text(activity)) if _err.is_terminal else contextlib.nullcontext():
         yield
 
 
 @contextlib.contextmanager
 def progress(items: Collection[Item], activity: str) -> Iterator[Iterable[Item]]:
-    """The items, with a bar that follows them, on a terminal."""
+    """Give the items to loop over, and show a progress bar if standard error is a terminal."""
     tracked: Any = track(items, activity, console=_err, transient=True, disable=not _err.is_terminal)
     with contextlib.closing(tracked):
         yield tracked

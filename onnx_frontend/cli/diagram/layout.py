@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from onnx_frontend.cli.boxes import Box
+from onnx_frontend.cli.diagram.boxes import Box
 
 BOX_WIDTH = 220
 _GAP = 22
@@ -22,7 +22,10 @@ class Layout(NamedTuple):
 
 
 def lay_out(boxes: Sequence[Box], heights: Mapping[Box, int]) -> Layout:
-    """`boxes` come after their sources. Data that skips rows takes one lane through them, however many read it."""
+    """Place `boxes`, each of which comes after its sources.
+
+    Data that skips rows takes one lane through them, however many boxes read it.
+    """
     rows = _rows(boxes)
     last_read = {source: row for row, members in enumerate(rows) for box in members for source in box.sources}
     layout, top = Layout({}, []), 0.0
@@ -45,7 +48,7 @@ def lay_out(boxes: Sequence[Box], heights: Mapping[Box, int]) -> Layout:
 
 
 def _rows(boxes: Sequence[Box]) -> list[list[Box]]:
-    """As early as a box can be, then as late as its readers allow if it has at most one source."""
+    """The boxes in rows. Each is as high as it can be, but one with at most one source sinks to its first reader."""
     depth: dict[Box, int] = {}
     readers = collections.defaultdict(list)
     for box in boxes:

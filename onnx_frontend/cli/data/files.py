@@ -17,8 +17,8 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from onnx_frontend import types
-from onnx_frontend.cli.destinations import replacing
-from onnx_frontend.cli.status import UsageError
+from onnx_frontend.cli.common.destinations import replacing
+from onnx_frontend.cli.common.status import UsageError
 from onnx_frontend.model import ValueType
 from onnx_frontend.types import Array
 
@@ -34,7 +34,7 @@ _QUOTED_CHARACTERS = 20
 
 @contextlib.contextmanager
 def reading(what: object, kind: str) -> Iterator[None]:
-    """Blame the file for what a parser raises."""
+    """Report a parser's exception as a UsageError that names `what` was being read."""
     try:
         yield
     except (ValueError, TypeError, EOFError, RecursionError, DecodeError, zipfile.BadZipFile, zlib.error) as error:
@@ -66,7 +66,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read_proto(path: Path, declared: ValueType | None) -> tuple[str, Data]:
-    """The name inside, which may be empty, and the data."""
+    """The name that a .pb file gives its value, which may be empty, and the value."""
     with reading(path, f"an ONNX {declared or 'tensor'}"):
         if declared and declared.is_optional:
             optional = onnx.OptionalProto.FromString(path.read_bytes())
@@ -97,14 +97,14 @@ def to_json(data: Any) -> Any:
 
 
 def widened(array: Array) -> Array:
-    """bfloat16 and 4-bit integers, which numpy cannot save, in a type that it can."""
+    """The array in one of numpy's own types: bfloat16 becomes float32, and 4-bit integers int8."""
     if array.dtype.isbuiltin != 2:
         return array
     return array.astype(np.float32 if array.dtype == types.BFLOAT16.numpy else np.int8)
 
 
 def tensors(named: Named) -> dict[str, Array]:
-    """A sequence's items become name[0], name[1] and so on."""
+    """Every tensor by name. The items of a sequence are called name[0], name[1] and so on."""
     flat: dict[str, Array] = {}
     for name, data in named.items():
         if isinstance(data, list):
@@ -115,7 +115,7 @@ def tensors(named: Named) -> dict[str, Array]:
 
 
 def save(path: Path, named: Named) -> None:
-    """In the format of the path's suffix. A .npy or .pb file takes exactly one value."""
+    """Write values in the format that the path's suffix names. A .npy or .pb file takes exactly one value."""
     suffix = path.suffix.lower()
     with replacing(path) as draft:
         if suffix == ".json":

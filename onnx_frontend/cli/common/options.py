@@ -9,7 +9,7 @@ import typer
 from attrs import frozen
 
 import mlgraph
-from onnx_frontend.cli.status import UsageError
+from onnx_frontend.cli.common.status import UsageError
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

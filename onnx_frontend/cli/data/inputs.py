@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from onnx_frontend import types
-from onnx_frontend.cli import files, pictures, terminal
-from onnx_frontend.cli.conversion import converted
-from onnx_frontend.cli.files import Data
-from onnx_frontend.cli.options import Inputs
-from onnx_frontend.cli.status import UsageError
+from onnx_frontend.cli.common import terminal
+from onnx_frontend.cli.common.options import Inputs
+from onnx_frontend.cli.common.status import UsageError
+from onnx_frontend.cli.data import files, images
+from onnx_frontend.cli.data.conversion import converted
+from onnx_frontend.cli.data.files import Data
 from onnx_frontend.model import Graph, Value, ValueType
 from onnx_frontend.session import feeds
 
@@ -90,7 +91,10 @@ class _Gatherer:
             self._bind(value, data.shape, what)
 
     def _bind(self, value: Value, shape: Sequence[int], what: str) -> None:
-        """Random inputs follow the sizes of the given ones. Those may disagree, as exporters reuse names."""
+        """Note the size that `shape` gives each named dimension, for the random inputs.
+
+        Two inputs may disagree on a name, since exporters reuse names. Only a conflict with --dim is an error.
+        """
         asked = {text.rpartition("=")[0] for text in self._options.dims or ()}
         for name, size in zip((value.declared and value.declared.shape) or (), shape, strict=False):
             if isinstance(name, str) and self._dims.setdefault(name, size) != size and name in asked:
@@ -116,7 +120,7 @@ class _Gatherer:
             yield from self._entries(content, named, source)
         else:
             value = named or self._only(source)
-            yield value, pictures.read(path, value, self._declared_shape(value), self._options)
+            yield value, images.read(path, value, self._declared_shape(value), self._options)
 
     def _entries(self, content: Any, named: Value | None, source: str) -> Iterator[tuple[Value, Any]]:
         if not isinstance(content, dict):

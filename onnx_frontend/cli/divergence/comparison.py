@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_frontend.cli.files import Data, widened
-from onnx_frontend.cli.inputs import described
+from onnx_frontend.cli.data.files import Data, widened
+from onnx_frontend.cli.data.inputs import described
 from onnx_frontend.types import Array
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
@@ -28,7 +28,10 @@ class Difference(NamedTuple):
 
 
 def compare(name: str, actual: Data, expected: Data, tolerance: float | None) -> Difference:
-    """`tolerance` is for floats, and None takes that of their type. Integers, NaN and infinities must match exactly."""
+    """How far `actual` is from `expected`. Integers, NaN and infinities must match exactly.
+
+    `tolerance` applies to floats. If it is None, their type's entry in TOLERANCES does.
+    """
     if described(actual) != described(expected):
         return failure(name, f"is {described(actual)}, but should be {described(expected)}")
     if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray):

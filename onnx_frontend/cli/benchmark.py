@@ -7,7 +7,7 @@ import multiprocessing
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -18,8 +18,8 @@ import numpy as np
 from mlgraph import KernelReport, OperationError
 from onnx_frontend import InferenceSession
 from onnx_frontend.cli import references
-from onnx_frontend.cli.files import Named
-from onnx_frontend.cli.options import Device
+from onnx_frontend.cli.common.options import Device
+from onnx_frontend.cli.data.files import Named
 
 _MIN_RUNS = 3
 
@@ -56,6 +56,14 @@ def onnxruntime_figures(task: Task) -> Figures:
         runtime = reference.label  # which imports it, before the clock starts
         session, figures = _timed(task, lambda: references.fastest_onnxruntime(task.model))
     return figures | {"runtime": runtime, "device": session.get_providers()[0], "device_bytes": None}
+
+
+def kernel_records(kernels: Iterable[KernelReport]) -> list[dict[str, Any]]:
+    """The kernels' figures, for a JSON report."""
+    return [
+        {"kind": x.kind, "operators": list(x.operators), "flops": x.flops, "bytes": x.nbytes, "seconds": x.seconds}
+        for x in kernels
+    ]
 
 
 def _timed(task: Task, load: Callable[[], Any]) -> tuple[Any, Figures]:

@@ -1,0 +1,1 @@
+"""What every subcommand uses: options, exit statuses, the terminal, and safe writes of files."""
