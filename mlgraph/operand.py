@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias, Union
+from typing import Any, NoReturn, TypeAlias, Union
 
 import numpy as np
 
@@ -50,6 +50,12 @@ class MLOperand(EitherSpelling):
     def __bool__(self) -> bool:
         raise TypeError("an operand has no value until its graph runs: choose with builder.where, not with `if`")
 
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError(
+            f"{self!r} has no values until its graph runs: make it an output with builder.build({{'y': operand}}), "
+            "then read context.compute(graph, inputs)['y']"
+        )
+
     def _call(self, method: str, *sides: Other) -> MLOperand:
         result: MLOperand = getattr(self._builder, method)(*(self._operand(method, side) for side in sides))
         return result
@@ -68,31 +74,31 @@ class MLOperand(EitherSpelling):
     def __add__(self, other: Other) -> MLOperand:
         return self._call("add", self, other)
 
-    def __radd__(self, other: Other) -> MLOperand:
+    def __radd__(self, other: Other) -> MLOperand:  # type: ignore[misc]
         return self._call("add", other, self)
 
     def __sub__(self, other: Other) -> MLOperand:
         return self._call("sub", self, other)
 
-    def __rsub__(self, other: Other) -> MLOperand:
+    def __rsub__(self, other: Other) -> MLOperand:  # type: ignore[misc]
         return self._call("sub", other, self)
 
     def __mul__(self, other: Other) -> MLOperand:
         return self._call("mul", self, other)
 
-    def __rmul__(self, other: Other) -> MLOperand:
+    def __rmul__(self, other: Other) -> MLOperand:  # type: ignore[misc]
         return self._call("mul", other, self)
 
     def __truediv__(self, other: Other) -> MLOperand:
         return self._call("div", self, other)
 
-    def __rtruediv__(self, other: Other) -> MLOperand:
+    def __rtruediv__(self, other: Other) -> MLOperand:  # type: ignore[misc]
         return self._call("div", other, self)
 
     def __pow__(self, other: Other) -> MLOperand:
         return self._call("pow", self, other)
 
-    def __rpow__(self, other: Other) -> MLOperand:
+    def __rpow__(self, other: Other) -> MLOperand:  # type: ignore[misc]
         return self._call("pow", other, self)
 
     def __matmul__(self, other: Other) -> MLOperand:

@@ -4,11 +4,14 @@ import json
 import os
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 from PIL import Image
+
+from onnx_frontend import types
 
 RUN = "run model.onnx --numpy"
 X = np.array([[1.5, -2], [3, 4]], np.float32)
@@ -81,6 +84,7 @@ def test_every_form_of_input_gives_the_same_result(cli, model, inputs):
         ("ids=[1,9223372036854775808]", "cannot hold the 9223372036854775808 at [1]"),
         ('ids=["NaN"]', "cannot hold the nan"),
         ("x=[[1,1e39]]", "float32, which cannot hold the 1e+39 at [0, 1]"),
+        (f"x=[[1,{10**400}]]", "float32, which cannot hold the 1000"),
         ("x=[[1,2],[3]]", "lists of different lengths at depth 2"),
         ("x=[[1,null]]", "has null at [0, 1]"),
         ('x=[[1,"2,5"]]', "has the string '2,5' at [0, 1]"),
@@ -134,6 +138,43 @@ def test_arrays_that_are_not_numbers_are_refused(cli, model):
     for array, message in [(np.array([{}]), "allow_pickle"), (np.array([1j]), "real numbers"), (["1"], "real numbers")]:
         np.save("x.npy", array)
         assert message in cli(f"{RUN} x.npy", status=2).err
+
+
+FILE_TYPES = [*"?bBhHiIqQefdg", ">f2", ">i8", ml_dtypes.bfloat16]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("element", types.ALL, ids=str)
+def test_a_file_of_any_type_feeds_an_input_that_holds_its_values(cli, model, element):
+    model(echo(f"{element}[3]"))
+    for file_type in FILE_TYPES:
+        np.save("x.npy", array := np.array([1, 0, 1], file_type))
+        np.savez("x.npz", x=array)
+        for name in ("x.npy", "x.npz"):
+            (summary,) = cli(f"{RUN} {name} --json").json["outputs"]
+            assert (summary["type"], summary["first"]) == (element.numpy.name, [1, 0, 1])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("kind", "held", "not_held"),
+    [
+        ("int64", np.float16(-65504), np.float16(-np.inf)),
+        ("uint64", np.float16(65504), np.float16(np.nan)),
+        ("int16", np.float16(-32768), np.float16(32768)),
+        ("bool", np.float16(1), np.float16(0.5)),
+        ("uint4", np.int8(15), np.int8(-1)),
+        ("int64", np.uint64(2**63 - 1), np.uint64(2**63)),
+        ("int64", np.float32(-(2**63)), np.float32(2**63)),
+        ("float16", np.int64(-65504), np.int64(-(2**63))),
+    ],
+)
+def test_a_file_is_refused_only_beyond_the_range_of_its_input(cli, model, kind, held, not_held):
+    model(echo(f"{kind}[1]"))
+    np.save("x.npy", [held])
+    assert cli(f"{RUN} x.npy --json").json["outputs"][0]["first"] == [held.item()]
+    np.save("x.npy", [not_held])
+    assert f"cannot hold the {not_held} at [0]" in cli(f"{RUN} x.npy", status=2).err
 
 
 def test_random_inputs_follow_the_seed_and_the_sizes(cli, model):

@@ -17,24 +17,30 @@ from onnx_frontend.types import Array, ElementType
 def converted(raw: Any, element: ElementType | None, what: str) -> Array:
     """`raw` as an array of type `element`. Floats may be rounded. Any other change of a value is an error."""
     array = raw if isinstance(raw, np.ndarray) else _from_json(raw, what)
+    if array.dtype == "V2":  # how np.save stores bfloat16, for which its format has no name
+        array = array.view(types.BFLOAT16.numpy)
     array = files.widened(array)
     if array.dtype.kind not in "biufO":
         raise UsageError(f"{what} must hold real numbers, not {array.dtype.name}")
     if element is None:
         return np.array(array.tolist()) if array.dtype == object else array
-    if element.is_float:
-        limit = float(ml_dtypes.finfo(element.numpy).max)
-        with np.errstate(over="ignore", invalid="ignore"):
-            unfit = (abs(array) > np.float64(limit)) & (abs(array) != math.inf)
-    else:
-        limits = ml_dtypes.iinfo(types.UINT8.numpy if element is types.BOOL else element.numpy)
-        with np.errstate(invalid="ignore"):
-            unfit = (array < limits.min) | (array >= (2 if element is types.BOOL else limits.max + 1))
-            unfit |= array % 1 != 0
-    if np.any(unfit):
+    if array.dtype != element.numpy and np.any(unfit := _unfit(array, element)):
         index = tuple(np.argwhere(unfit)[0].tolist())
         raise UsageError(f"{what} is {element.numpy.name}, which cannot hold the {array[index]} at {list(index)}")
     return array.astype(element.numpy, copy=False)
+
+
+@np.errstate(invalid="ignore")
+def _unfit(array: Array, element: ElementType) -> Any:
+    """Where `array` has a value that `element` cannot hold."""
+    # numpy would convert the limits to these types, in which they overflow.
+    array = array.astype({"bool": np.uint8, "float16": np.float32}.get(array.dtype.name, array.dtype), copy=False)
+    if element.is_float:
+        limit = np.float64(ml_dtypes.finfo(element.numpy).max)
+        return ((array < -limit) | (array > limit)) & (abs(array) != math.inf)
+    limits = ml_dtypes.iinfo(types.UINT8.numpy if element is types.BOOL else element.numpy)
+    end = 2 if element is types.BOOL else limits.max + 1
+    return (array < limits.min) | (array >= end) | (array % 1 != 0)
 
 
 def _from_json(raw: Any, what: str) -> Array:
