@@ -13,6 +13,7 @@ from typing import Any, Literal, get_args, get_origin
 import mlgraph
 from mlgraph.builder.core import BuilderCore
 from mlgraph.builder.extensions import Extensions
+from mlgraph.builder.extensions.core import ExtensionCore
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ops.declare import ANY, FLOATS, NUMBERS, OPERATORS, Takes
 from mlgraph.spelling import camel
@@ -90,7 +91,9 @@ def api_reference() -> str:
     parts += _section("MLGraphBuilder", mlgraph.MLGraphBuilder, BuilderCore)
     for family in _FAMILIES:
         parts += _section(f"MLGraphBuilder: {_title(family).lower()}", family)
-    parts += _section("MLGraphBuilder.ext", Extensions)
+    parts += _section("MLGraphBuilder.ext", Extensions, ExtensionCore)
+    for family in Extensions.__bases__:
+        parts += _section(f"MLGraphBuilder.ext: {_title(family).lower()}", family)
     for helper in _HELPERS:
         parts += _section(helper.__name__, helper)
     errors = [member for member in exported.values() if inspect.isclass(member) and issubclass(member, Exception)]
@@ -100,12 +103,13 @@ def api_reference() -> str:
 
 
 def _title(family: type) -> str:
-    return family.__name__.removesuffix("Methods")
+    return family.__name__.removesuffix("Methods").removesuffix("Extensions")
 
 
 def _members(cls: type) -> Iterator[tuple[str, Any]]:
     """A class's own public methods and properties, in snake case."""
-    for name, member in vars(cls).items():
+    for name, declared in vars(cls).items():
+        member = declared.__func__ if isinstance(declared, staticmethod) else declared
         if not name.startswith("_") and name.islower() and (inspect.isfunction(member) or isinstance(member, property)):
             yield name, member
 

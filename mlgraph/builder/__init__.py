@@ -37,5 +37,5 @@ class MLGraphBuilder(
 
     @property
     def ext(self) -> Extensions:
-        """What real models need and the specification's operators cannot compose."""
+        """What real models need beyond the specification's operators."""
         return Extensions(self)

@@ -23,9 +23,13 @@ def softmax(x: Node, axes: Sequence[int]) -> Node:
 
 def standardize(x: Node, axes: Sequence[int], epsilon: float) -> Node:
     """Zero mean and unit variance along `axes`. Two passes, since E[x²] - E[x]² cancels badly."""
-    centred = apply("sub", x, mean(x, axes, keep=True))
-    variance = mean(apply("mul", centred, centred), axes, keep=True)
-    return apply("div", centred, apply("sqrt", apply("add", variance, epsilon)))
+    return rms_normalize(apply("sub", x, mean(x, axes, keep=True)), axes, epsilon)
+
+
+def rms_normalize(x: Node, axes: Sequence[int], epsilon: float) -> Node:
+    """`x` over its root mean square along `axes`."""
+    mean_square = mean(apply("mul", x, x), axes, keep=True)
+    return apply("div", x, apply("sqrt", apply("add", mean_square, epsilon)))
 
 
 def arg_extreme(combiner: Literal["max", "min"], x: Node, axis: int, *, last: bool = False) -> Node:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, TypeAlias
 
 from attrs import evolve, frozen
 
@@ -12,21 +13,65 @@ from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Combiner, Node
 
+WindowRounding: TypeAlias = Literal["floor", "ceil", "ceil_inside"]
+
 # Kernels load this many neighbouring channels at once.
 _LANES = 4
+# A pool's window of more taps than this probably stands for the whole of an image, whatever its size.
+_VAST_WINDOW = 8192
 
 
 @frozen
 class Sliding:
-    """How a window moves along one spatial axis. `before` is the leading padding; `count` implies the trailing."""
+    """How a window of `window` taps takes `count` steps along one spatial axis.
+
+    `before` and `after` are the padding at each end. Windows may reach further than `after`, which matters only where
+    padding is counted.
+    """
 
     window: Dim
     count: Dim
     stride: int = 1
     dilation: int = 1
     before: Dim = 0
+    after: Dim = 0
+
+    @staticmethod
+    def over(
+        size: Dim,
+        window: Dim,
+        stride: int = 1,
+        dilation: int = 1,
+        before: Dim = 0,
+        after: Dim = 0,
+        rounding: WindowRounding = "floor",
+    ) -> Sliding:
+        """With as many windows as fit in a padded axis of `size`.
+
+        If elements are left over, "ceil" adds a window that overhangs the end. So does "ceil_inside", which then drops
+        any window that would start in the trailing padding.
+        """
+        sliding = Sliding(window, 1, stride, dilation, before, after)
+        last_start = before + size + after - sliding.reach + (0 if rounding == "floor" else stride - 1)
+        if rounding == "ceil_inside":
+            last_start = dims.minimum(last_start, before + size - 1)
+        return evolve(sliding, count=last_start // stride + 1)
+
+    @staticmethod
+    def transposed(
+        size: Dim, window: Dim, stride: int = 1, dilation: int = 1, before: Dim = 0, after: Dim = 0
+    ) -> Sliding:
+        """For `conv_transpose` and `fold`: `count` is the length that `size` windows cover, less the padding."""
+        sliding = Sliding(window, 1, stride, dilation, before, after)
+        return evolve(sliding, count=sliding.position(size - 1, window - 1) + 1 - after)
+
+    @property
+    def reach(self) -> Dim:
+        """The extent of the dilated window."""
+        return (self.window - 1) * self.dilation + 1
 
     def position(self, step: Dim, tap: Dim) -> Dim:
+        """Where along the unpadded axis a window's tap lies."""
         return step * self.stride + tap * self.dilation - self.before
 
 
@@ -41,24 +86,55 @@ def unfold(x: Node, slidings: Sequence[Sliding], padding: Number) -> Node:
     return build.reindex(x, shape, locate, padding)
 
 
-def window_axes(slidings: Sequence[Sliding]) -> range:
+def _window_axes(slidings: Sequence[Sliding]) -> range:
     return range(1 + len(slidings), 1 + 2 * len(slidings))
 
 
-def pool(combiner: Combiner, x: Node, slidings: Sequence[Sliding]) -> Node:
-    """[batch, *space, channels] gives [batch, *counts, channels]. Padding takes no part."""
-    slidings = [_trimmed(sliding, size) for sliding, size in zip(slidings, x.shape[1:-1], strict=True)]
-    return build.reduce(combiner, unfold(x, slidings, functions.identity(combiner, x.dtype)), window_axes(slidings))
+def fold(patches: Node, slidings: Sequence[Sliding]) -> Node:
+    """The transpose of `unfold`: sums [batch, *steps, *window, channels] into [batch, *counts, channels].
+
+    Each output element reads only the few taps that can land on it, so no work goes into the gaps between strides.
+    """
+    rank = len(slidings)
+    overlaps = [dims.ceil_div(s.window, s.stride) if s.dilation == 1 else s.window for s in slidings]
+
+    def source(sliding: Sliding, position: Dim, nth: Dim, steps: Dim) -> tuple[Dim, Dim]:
+        """The step and tap of the nth window that may cover a position."""
+        padded, stride = position + sliding.before, sliding.stride
+        if sliding.dilation == 1:
+            return padded // stride - nth, padded % stride + nth * stride
+        distance = padded - nth * sliding.dilation
+        if stride == 1:
+            return distance, nth
+        # A tap that falls between two steps is sent before the first, into the padding.
+        step = dims.minimum(distance // stride, steps)
+        return step - dims.minimum(distance % stride, 1) * (steps + 1), nth
+
+    def locate(batch: Dim, *index: Dim) -> Iterable[Dim]:
+        steps, taps = zip(*map(source, slidings, index, index[rank:], patches.shape[1:]), strict=True)
+        return batch, *steps, *taps, index[-1]
+
+    shape = (patches.shape[0], *(s.count for s in slidings), *overlaps, patches.shape[-1])
+    return build.reduce("add", build.reindex(patches, shape, locate, 0), _window_axes(slidings))
 
 
-def _trimmed(sliding: Sliding, size: Dim) -> Sliding:
-    """Without the taps that are always past the end: some exporters pool globally with a huge window."""
-    reach = dims.ceil_div(sliding.before + size, sliding.dilation)
-    return (
-        evolve(sliding, window=reach)
-        if isinstance(reach, int) and reach > 0 and (reach < sliding.window) is True
-        else sliding
-    )
+def pool(
+    combiner: Combiner, x: Node, slidings: Sequence[Sliding], term: Callable[[Node], Node] = lambda taps: taps
+) -> Node:
+    """[batch, *space, channels] gives [batch, *counts, channels]: the `term` of each window's taps, combined.
+
+    Padding takes no part, so `term` must leave the combiner's identity as it is.
+    """
+    is_vast = (dims.product(s.window for s in slidings) > _VAST_WINDOW) is True
+    slidings = [_trimmed(sliding, size, is_vast) for sliding, size in zip(slidings, x.shape[1:-1], strict=True)]
+    taps = unfold(x, slidings, functions.identity(combiner, x.dtype))
+    return build.reduce(combiner, term(taps), _window_axes(slidings))
+
+
+def _trimmed(sliding: Sliding, size: Dim, is_vast: bool) -> Sliding:
+    """Without the taps that are always past the end. Only a vast window is worth giving a named size for that."""
+    window = dims.minimum(sliding.window, dims.maximum(dims.ceil_div(sliding.before + size, sliding.dilation), 1))
+    return evolve(sliding, window=window) if isinstance(window, int) or is_vast else sliding
 
 
 def convolve(x: Node, kernel: Node, slidings: Sequence[Sliding], groups: int, dtype: DataType | None = None) -> Node:
@@ -94,37 +170,17 @@ def _convolve_depthwise(x: Node, kernel: Node, slidings: Sequence[Sliding], dtyp
         patches, build.replace(patches.shape, -1, outputs), lambda *i: (*i[:-1], i[-1] // multiplier)
     )
     taps = build.materialize(build.reshape(kernel, (*window, outputs)))
-    return build.reduce("add", apply("mul", build.cast(patches, dtype), build.cast(taps, dtype)), window_axes(slidings))
+    products = apply("mul", build.cast(patches, dtype), build.cast(taps, dtype))
+    return build.reduce("add", products, _window_axes(slidings))
 
 
 def convolve_transposed(x: Node, kernel: Node, slidings: Sequence[Sliding], groups: int) -> Node:
     """[batch, *space, channels] with [channels, *window, outputs / groups] gives [batch, *counts, outputs].
 
-    Each input element's share of every tap is one matrix product. An output element then sums the few shares that
-    land on it, so no work goes into the zeros between strides.
+    One matrix product gives each input element's share of every tap, and `fold` adds up those that overlap.
     """
     channels, *window, per_group = kernel.shape
-    rank = len(window)
     x = build.move_axis(build.reshape(x, build.replace(x.shape, -1, groups, channels // groups)), -2, 0)
     kernel = build.reshape(kernel, (groups, channels // groups, *window, per_group))
-    shares = build.contract(x, kernel, 1, 1, x.dtype.wide)  # [groups, batch, *space, *window, per_group]
-    reach = [dims.ceil_div(s.window, s.stride) if s.dilation == 1 else s.window for s in slidings]
-
-    def locate(batch: Dim, *index: Dim) -> Iterable[Dim]:
-        sources, taps = [], []
-        for s, step, nth, extent in zip(slidings, index, index[rank:], x.shape[2:-1], strict=False):
-            tap = (step + s.before) % s.stride + nth * s.stride if s.dilation == 1 else nth
-            distance = step + s.before - tap * s.dilation
-            if s.dilation == 1:
-                sources.append((step + s.before) // s.stride - nth)
-            else:  # a tap that falls between two inputs is sent past the end, into the padding
-                sources.append(
-                    distance // s.stride + dims.minimum(distance % s.stride, 1) * (extent + s.window * s.dilation)
-                )
-            taps.append(tap)
-        return index[-1] // per_group, batch, *sources, *taps, index[-1] % per_group
-
-    shape = (x.shape[1], *(s.count for s in slidings), *reach, groups * per_group)
-    return build.relabel(
-        build.reduce("add", build.reindex(shares, shape, locate, 0), window_axes(slidings)), kernel.dtype
-    )
+    shares = build.move_axis(build.contract(x, kernel, 1, 1, x.dtype.wide), 0, -2)
+    return build.relabel(fold(build.reshape(shares, (*shares.shape[:-2], groups * per_group)), slidings), kernel.dtype)

@@ -1,4 +1,4 @@
-"""Convolution and its transpose."""
+"""Convolution and its transpose, and the patches that they work on."""
 
 from __future__ import annotations
 
@@ -7,13 +7,29 @@ from typing import Literal, TypeAlias, get_args
 
 from mlgraph.ir import build, dims, windows
 from mlgraph.ir.dims import Dim
+from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import MAX_COUNT, BuilderCall, Size, operator
+from mlgraph.ir.windows import Sliding
+from mlgraph.ops.declare import BYTES, MAX_COUNT, BuilderCall, Size, Takes, operator
 from mlgraph.ops.elementwise import biased
-from mlgraph.ops.images import IMAGES, VECTORS, Axis, InputLayout, arranged, spatial_axes
+from mlgraph.ops.images import (
+    FLOAT_VOLUMES,
+    IMAGES,
+    VECTORS,
+    VOLUMES,
+    Axis,
+    InputLayout,
+    arranged,
+    channels_first,
+    channels_last,
+    checked_slidings,
+    spatial_axes,
+)
 
 FilterLayout: TypeAlias = Literal["oihw", "hwio", "ohwi", "ihwo"]
 TransposedFilterLayout: TypeAlias = Literal["iohw", "hwoi", "ohwi"]
+
+_PATCHES = Takes(min_rank=4)
 
 
 @operator(IMAGES, input=IMAGES, filter=IMAGES, bias=VECTORS)
@@ -37,7 +53,7 @@ def conv2d(
     source = f"filter, {filter_layout} {list(filter.shape)}, with {groups} groups"
     image = _image(call, input, input_layout, per_group * groups, source)
     axes = spatial_axes(call, image, window, padding, strides, dilations)
-    result = windows.convolve(image, kernel, [axis.sliding(call, axis.count()) for axis in axes], groups)
+    result = windows.convolve(image, kernel, [axis.sliding(call, axis.fitted().count) for axis in axes], groups)
     return _output(call, result, bias, input_layout)
 
 
@@ -74,12 +90,59 @@ def conv_transpose2d(
     return _output(call, result, bias, input_layout)
 
 
+@operator(VOLUMES, extension=True, input=VOLUMES, filter=VOLUMES)
+def conv(call: BuilderCall, input: Node, filter: Node, slidings: Sequence[Sliding], groups: int) -> Node:
+    is_mixed = {input.dtype, filter.dtype} == BYTES
+    dtype = DataType.INT32 if is_mixed else call.same_type(input=input, filter=filter)
+    groups, slidings = _groups(call, groups, input), checked_slidings(call, input.shape[2:], slidings)
+    call.same_size(filter.shape[0] % groups, 0, f"groups is {groups}, which must divide {filter.shape[0]} filters")
+    call.has_shape("filter", filter, (filter.shape[0], input.shape[1] // groups, *(s.window for s in slidings)))
+    image = _with_channels(channels_last(input), filter.shape[1] * groups)
+    kernel = build.transpose(filter, [*range(2, filter.rank), 1, 0])
+    return channels_first(windows.convolve(image, kernel, slidings, groups, dtype if dtype.is_float else dtype.wide))
+
+
+@operator(FLOAT_VOLUMES, extension=True, input=FLOAT_VOLUMES, filter=VOLUMES)
+def conv_transpose(call: BuilderCall, input: Node, filter: Node, slidings: Sequence[Sliding], groups: int) -> Node:
+    call.same_type(input=input, filter=filter)
+    groups = _groups(call, groups, input)
+    slidings = checked_slidings(call, input.shape[2:], slidings, is_transposed=True)
+    call.has_shape("filter", filter, (input.shape[1], filter.shape[1], *(s.window for s in slidings)))
+    image = _with_channels(channels_last(input), filter.shape[0])
+    return channels_first(windows.convolve_transposed(image, channels_last(filter), slidings, groups))
+
+
+@operator(_PATCHES, extension=True, input=VOLUMES)
+def unfold(call: BuilderCall, input: Node, slidings: Sequence[Sliding], padding: float) -> Node:
+    slidings = checked_slidings(call, input.shape[2:], slidings)
+    return channels_first(windows.unfold(channels_last(input), slidings, call.number("padding", padding, input.dtype)))
+
+
+@operator(VOLUMES, extension=True, patches=_PATCHES)
+def fold(call: BuilderCall, patches: Node, slidings: Sequence[Sliding]) -> Node:
+    steps = patches.shape[: patches.rank // 2 + 1]
+    slidings = checked_slidings(call, steps[2:], slidings, is_transposed=True)
+    call.has_shape("patches", patches, (*steps, *(s.window for s in slidings)))
+    return channels_first(windows.fold(channels_last(patches), slidings))
+
+
+def _groups(call: BuilderCall, groups: int, input: Node) -> int:
+    groups = call.integer("groups", groups, least=1)
+    call.same_size(input.shape[1] % groups, 0, f"groups is {groups}, which must divide {input.shape[1]} channels")
+    return groups
+
+
+def _with_channels(image: Node, channels: Dim) -> Node:
+    """A channels-last image with that size spelt as its filter spells it, which is nearly always as a number."""
+    return build.broadcast(image, build.replace(image.shape, -1, channels))
+
+
 def _image(call: BuilderCall, input: Node, layout: InputLayout, channels: Dim, source: str) -> Node:
     """The input with its channels last, once they are as many as `source` takes."""
     image = arranged(input, call.choice("input_layout", layout, get_args(InputLayout)), "nhwc")
     complaint = f"input, {layout} {list(input.shape)}, has {image.shape[-1]} channels, but {source} takes {channels}"
     call.same_size(image.shape[-1], channels, complaint)
-    return build.broadcast(image, build.replace(image.shape, -1, channels))
+    return _with_channels(image, channels)
 
 
 def _output(call: BuilderCall, result: Node, bias: Node | None, layout: InputLayout) -> Node:
@@ -94,9 +157,8 @@ def _transposed_sizes(
     given = None if output_sizes is None else call.dims("output_sizes", output_sizes, 2)
     sizes = []
     for k, axis in enumerate(axes):
-        uncropped = (axis.size - 1) * axis.stride + axis.reach
-        call.require(uncropped <= MAX_COUNT, f"positions would exceed {MAX_COUNT}: {axis}")
-        least = uncropped - axis.before - axis.after
+        least = axis.transposed().count
+        call.require(axis.before + least + axis.after <= MAX_COUNT, f"positions would exceed {MAX_COUNT}: {axis}")
         if given is None:
             size, complaint = least + extras[k], f"output_padding is {list(extras)}, but must be less than the stride"
         else:

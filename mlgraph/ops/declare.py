@@ -6,7 +6,7 @@ import math
 import numbers
 import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar, get_args
 
 import numpy as np
 from attrs import frozen
@@ -15,7 +15,7 @@ from mlgraph.ir import build, dims
 from mlgraph.ir.dims import Dim, Expr, Shape, Truth
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Input, Node
+from mlgraph.ir.nodes import Combiner, Input, Node
 
 MAX_RANK = 8
 MAX_EXTENDED_RANK = 16
@@ -183,7 +183,7 @@ class BuilderCall:
         return common
 
     def broadcast_to(self, argument: str, node: Node, shape: Shape) -> Node:
-        """Broadcast one way only."""
+        """The operand broadcast to `shape`, which does not stretch in return."""
         return node if node.shape == shape else build.broadcast(self.aligned(argument, node, shape), shape)
 
     def aligned(self, argument: str, node: Node, shape: Shape) -> Node:
@@ -207,7 +207,7 @@ class BuilderCall:
         return tuple(1 if self._stretches(size, wanted) else size for size, wanted in zip(shape, facing, strict=True))
 
     def _stretches(self, size: Dim, wanted: Dim) -> bool:
-        """Only a yes is recorded: after a no, the two sizes are required to be equal, whatever they are."""
+        """Whether `size` is 1 and `wanted` is not. A no needs no guard, since the two must then be equal."""
         guards = self.guards
         stretches = isinstance(size, Expr) and guards.hint(size) == 1 != guards.hint(wanted)
         return stretches and guards.equal(size, 1) and not guards.equal(wanted, 1)
@@ -228,6 +228,12 @@ class BuilderCall:
             return self.integer(argument, value, least)
         self.require(value >= least, f"{argument} is {value}, but must be at least {least}")
         return value
+
+    def expression(self, argument: str, value: object) -> Dim:
+        """An integer or an expression. Unlike a size, it may be negative or huge."""
+        if not isinstance(value, Expr | numbers.Integral):
+            self.fail(f"{argument} is {value!r}, but must be an integer or an expression")
+        return value if isinstance(value, Expr) else int(value)
 
     def fixed(self, what: str, size: Dim) -> int:
         """A size that decides a rank, so that it cannot vary between runs."""
@@ -271,6 +277,9 @@ class BuilderCall:
         if not isinstance(value, str) or value not in choices:
             self.fail(f"{argument} is {value!r}, but must be one of {', '.join(choices)}")
         return value
+
+    def combiner(self, value: Combiner) -> Combiner:
+        return self.choice("combiner", value, get_args(Combiner))
 
     def data_type(self, argument: str, value: object) -> DataType:
         """A data type's name, or a numpy type."""

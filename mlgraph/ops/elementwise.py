@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mlgraph.ir import build
+from mlgraph.ir.functions import FUNCTIONS
 from mlgraph.ir.nodes import Node
 from mlgraph.ops.declare import ANY, FLOATS, INTEGERS, SIGNED, BuilderCall, Operator, Takes, operator
 
@@ -50,6 +51,26 @@ def identity(call: BuilderCall, input: Node) -> Node:
 @operator(_ANY, input=_ANY)
 def cast(call: BuilderCall, input: Node, data_type: str) -> Node:
     return build.cast(input, call.data_type("data_type", data_type))
+
+
+@operator(_NUMBERS, extension=True, operands=_NUMBERS)
+def apply(call: BuilderCall, function: str, operands: list[Node]) -> Node:
+    declared = FUNCTIONS[call.choice("function", function, FUNCTIONS)]
+    call.require(len(operands) == declared.arity, f"{function} takes {declared.arity} operands, not {len(operands)}")
+    named = dict(zip("ab", operands, strict=False))
+    dtype = call.same_type(**named)
+    call.require(
+        declared.domain in ("any", "float" if dtype.is_float else "integer"), f"{function} does not take {dtype}"
+    )
+    return build.apply(function, *call.broadcast(**named))
+
+
+@operator(_NUMBERS, extension=True, input=_NUMBERS)
+def bitcast(call: BuilderCall, input: Node, data_type: str) -> Node:
+    dtype = call.data_type("data_type", data_type)
+    fits = dtype.bits == input.dtype.bits and (dtype.bits >= 32 or not (dtype.is_float or input.dtype.is_float))
+    call.require(fits, f"the bits of {input.dtype} cannot be read as {dtype}")
+    return build.bitcast(input, dtype)
 
 
 def scaled(x: Node, factor: float) -> Node:

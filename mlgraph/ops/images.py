@@ -1,4 +1,4 @@
-"""What the operators on images share: layouts, and windows that slide over height and width."""
+"""What the operators on images share: layouts, and windows that slide over their spatial axes."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from typing import Literal, TypeAlias
 
 from attrs import frozen
 
-from mlgraph.ir import build, dims
-from mlgraph.ir.dims import Dim
+from mlgraph.ir import build
+from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.nodes import Node
-from mlgraph.ir.windows import Sliding
+from mlgraph.ir.windows import Sliding, WindowRounding
 from mlgraph.ops.declare import FLOATS, MAX_COUNT, BuilderCall, Size, Takes
 
 InputLayout: TypeAlias = Literal["nchw", "nhwc"]
 
 IMAGES = Takes(FLOATS, min_rank=4, max_rank=4)
+# The extensions take [batch, channels, *space], with any number of spatial axes.
+VOLUMES = Takes(min_rank=3)
+FLOAT_VOLUMES = Takes(FLOATS, min_rank=3)
 VECTORS = Takes(FLOATS, min_rank=1, max_rank=1)
 
 
@@ -36,22 +39,19 @@ class Axis:
     stride: int
     dilation: int
 
-    @property
-    def reach(self) -> Dim:
-        """The extent of the dilated window."""
-        return (self.window - 1) * self.dilation + 1
+    def fitted(self, rounding: WindowRounding = "floor") -> Sliding:
+        return Sliding.over(self.size, self.window, self.stride, self.dilation, self.before, self.after, rounding)
 
-    def count(self, *, ceil: bool = False) -> Dim:
-        """How many windows there are: those that fit, and with `ceil` one more if elements are left over."""
-        room = self.before + self.size + self.after - self.reach
-        return (dims.ceil_div(room, self.stride) if ceil else room // self.stride) + 1
+    def transposed(self) -> Sliding:
+        return Sliding.transposed(self.size, self.window, self.stride, self.dilation, self.before, self.after)
 
     def sliding(self, call: BuilderCall, count: Dim) -> Sliding:
+        """With `count` steps, once the specification's checks have passed."""
+        sliding = Sliding(self.window, count, self.stride, self.dilation, self.before, self.after)
         call.require(count >= call.least_size, f"the output's {self.name} would be {count}: {self}")
-        padded = self.before + self.size + self.after
-        for extent in (padded, self.reach, self.stride):
+        for extent in (self.before + self.size + self.after, sliding.reach, self.stride):
             call.require(extent <= MAX_COUNT, f"positions would exceed {MAX_COUNT}: {self}")
-        return Sliding(self.window, count, self.stride, self.dilation, self.before)
+        return sliding
 
     def __str__(self) -> str:
         options = f"padding {[self.before, self.after]}, stride {self.stride} and dilation {self.dilation}"
@@ -71,3 +71,35 @@ def spatial_axes(
     steps = call.integers("strides", strides, 2, least=1)
     gaps = call.integers("dilations", dilations, 2, least=1)
     return list(map(Axis, ("height", "width"), image.shape[1:3], window, pads[::2], pads[1::2], steps, gaps))
+
+
+def checked_slidings(
+    call: BuilderCall, space: Shape, slidings: Sequence[Sliding], *, is_transposed: bool = False
+) -> list[Sliding]:
+    """The `slidings` that an extension was given, one for each size in `space`."""
+    checked = []
+    for given, size in zip(call.items("slidings", slidings, len(space)), space, strict=True):
+        call.require(isinstance(given, Sliding), f"slidings must hold Sliding objects, not {given!r}")
+        sliding = Sliding(
+            call.dim("a window", given.window, least=1),
+            call.dim("a count of windows", given.count, least=call.least_size),
+            call.integer("a stride", given.stride, least=1),
+            call.integer("a dilation", given.dilation, least=1),
+            call.expression("the padding before", given.before),
+            call.expression("the padding after", given.after),
+        )
+        steps, length = (size, sliding.count) if is_transposed else (sliding.count, size)
+        ends = sliding.before + length + sliding.after, sliding.position(steps - 1, sliding.window - 1)
+        for extent in (*ends, sliding.reach, sliding.stride, -sliding.before):
+            if (fits := extent <= MAX_COUNT) is not True:
+                call.require(fits, f"positions would exceed {MAX_COUNT}: {sliding}")
+        checked.append(sliding)
+    return checked
+
+
+def channels_last(x: Node) -> Node:
+    return build.move_axis(x, 1, -1)
+
+
+def channels_first(x: Node) -> Node:
+    return build.move_axis(x, -1, 1)

@@ -5,17 +5,18 @@ from __future__ import annotations
 from mlgraph.ir import build
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import FLOATS, INTEGERS, BuilderCall, Takes, operator
+from mlgraph.ops.declare import BYTES, FLOATS, INTEGERS, BuilderCall, Takes, operator
 from mlgraph.ops.elementwise import biased, scaled
 
 _MATRICES = Takes(FLOATS, min_rank=2, extended=INTEGERS)
 _MATRIX = Takes(FLOATS, min_rank=2, max_rank=2, extended=INTEGERS)
+_BYTE_MATRICES = Takes(BYTES | {DataType.INT32}, min_rank=2)
 
 
 @operator(_MATRICES, a=_MATRICES, b=_MATRICES)
 def matmul(call: BuilderCall, a: Node, b: Node) -> Node:
     call.same_type(a=a, b=b)
-    return product(*matched(call, a, b))
+    return product(*_matched(call, a, b))
 
 
 @operator(_MATRIX, a=_MATRIX, b=_MATRIX, c=Takes(FLOATS, max_rank=2, extended=INTEGERS))
@@ -32,7 +33,12 @@ def gemm(
     return biased(result, c and call.broadcast_to("c", scaled(c, beta), result.shape))
 
 
-def matched(call: BuilderCall, a: Node, b: Node) -> tuple[Node, Node]:
+@operator(Takes(INTEGERS), extension=True, a=_BYTE_MATRICES, b=_BYTE_MATRICES)
+def matmul_integer(call: BuilderCall, a: Node, b: Node) -> Node:
+    return product(*_matched(call, a, b), DataType.INT32)
+
+
+def _matched(call: BuilderCall, a: Node, b: Node) -> tuple[Node, Node]:
     """Two batches of matrices, once their shapes are seen to fit a product."""
     shapes = f"a has shape {list(a.shape)} and b has {list(b.shape)}"
     call.same_size(a.shape[-1], b.shape[-2], f"{shapes}, but a's columns must match b's rows")

@@ -1,4 +1,4 @@
-"""Batch, instance and layer normalisation."""
+"""Batch, instance, layer and root-mean-square normalisation."""
 
 from __future__ import annotations
 
@@ -53,6 +53,13 @@ def layer_normalization(
     features = range(1, input.rank) if axes is None else call.axes("axes", axes, input.rank)
     standard = reductions.standardize(input, features, call.coefficient("epsilon", epsilon, input.dtype))
     return _affine(call, standard, scale, bias, features)
+
+
+@operator(_LINES, extension=True, input=_LINES, scale=_FLOATS)
+def rms_norm(call: BuilderCall, input: Node, scale: Node | None, axes: Sequence[int] | None, epsilon: float) -> Node:
+    features = [input.rank - 1] if axes is None else call.axes("axes", axes, input.rank)
+    normalized = reductions.rms_normalize(input, features, call.coefficient("epsilon", epsilon, input.dtype.wide))
+    return _affine(call, normalized, scale, None, features)
 
 
 def _affine(call: BuilderCall, x: Node, scale: Node | None, bias: Node | None, axes: Sequence[int]) -> Node:

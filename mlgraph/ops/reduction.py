@@ -1,4 +1,4 @@
-"""Operators that combine elements along axes."""
+"""Operators that combine or rank the elements along axes."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from typing import Literal, TypeAlias
 from mlgraph.ir import build, reductions
 from mlgraph.ir.build import apply
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import BYTES, FLOATS, INTEGERS, NUMBERS, BuilderCall, Operator, Takes, operator
+from mlgraph.ir.nodes import Combiner, Node
+from mlgraph.ops.declare import BYTES, FLOATS, INTEGERS, NUMBERS, BuilderCall, Operator, Size, Takes, operator
 from mlgraph.ops.shape import reversed_along
 
 IndexType: TypeAlias = Literal["int32", "int64"]
 _Combine: TypeAlias = Callable[[Node, Sequence[int]], Node]
 
 _FLOATS = Takes(FLOATS)
+_NUMBERS = Takes()
+_LINES = Takes(min_rank=1)
 _SUMMABLE = Takes(NUMBERS - BYTES, extended=BYTES)
 _SUMMABLE_LINES = Takes(NUMBERS - BYTES, min_rank=1, extended=BYTES)
 _INDICES = Takes(frozenset({DataType.INT32, DataType.INT64}))
@@ -64,16 +66,16 @@ reduce_l1 = _reduction("reduce_l1", _SUMMABLE, lambda x, axes: _sum(apply("abs",
 reduce_l2 = _reduction("reduce_l2", _FLOATS, lambda x, axes: apply("sqrt", _sum_square(x, axes)))
 reduce_log_sum = _reduction("reduce_log_sum", _FLOATS, lambda x, axes: apply("log", _sum(x, axes)))
 reduce_log_sum_exp = _reduction("reduce_log_sum_exp", _FLOATS, _log_sum_exp)
-reduce_max = _reduction("reduce_max", Takes(), lambda x, axes: build.reduce("max", x, axes))
+reduce_max = _reduction("reduce_max", _NUMBERS, lambda x, axes: build.reduce("max", x, axes))
 reduce_mean = _reduction("reduce_mean", Takes(FLOATS, extended=INTEGERS), _mean)
-reduce_min = _reduction("reduce_min", Takes(), lambda x, axes: build.reduce("min", x, axes))
+reduce_min = _reduction("reduce_min", _NUMBERS, lambda x, axes: build.reduce("min", x, axes))
 reduce_product = _reduction("reduce_product", _SUMMABLE, lambda x, axes: build.reduce("mul", x, axes))
 reduce_sum = _reduction("reduce_sum", _SUMMABLE, _sum)
 reduce_sum_square = _reduction("reduce_sum_square", _SUMMABLE, _sum_square)
 
 
 def _arg_extreme(combiner: Literal["max", "min"]) -> Operator:
-    @operator(_INDICES, name=f"arg_{combiner}", input=Takes(min_rank=1))
+    @operator(_INDICES, name=f"arg_{combiner}", input=_LINES)
     def declared(call: BuilderCall, input: Node, axis: int, keep_dimensions: bool, output_data_type: IndexType) -> Node:
         axis = call.axis("axis", axis, input.rank)
         call.require(input.shape[axis] > 0, f"input has shape {list(input.shape)}, so axis {axis} has no {combiner}")
@@ -97,3 +99,38 @@ def cumulative_sum(call: BuilderCall, input: Node, axis: int, exclusive: bool, r
     if call.flag("exclusive", exclusive):
         lines = build.reindex(lines, lines.shape, lambda *index: (*index[:-1], index[-1] - 1), 0)
     return reversed_along(build.move_axis(build.scan("add", lines), -1, axis), flipped)
+
+
+@operator(_NUMBERS, extension=True, input=_NUMBERS)
+def reduce(call: BuilderCall, input: Node, combiner: Combiner, axes: Sequence[int], keep_dimensions: bool) -> Node:
+    combiner = call.combiner(combiner)
+    keep = call.flag("keep_dimensions", keep_dimensions)
+    return build.reduce(combiner, input, call.axes("axes", axes, input.rank), keep=keep)
+
+
+@operator(_LINES, extension=True, input=_LINES)
+def scan(call: BuilderCall, input: Node, combiner: Combiner, axis: int) -> Node:
+    axis = call.axis("axis", axis, input.rank)
+    lines = build.scan(call.choice("combiner", combiner, ("add", "mul")), build.move_axis(input, axis, -1))
+    return build.move_axis(lines, -1, axis)
+
+
+@operator(_INDICES, extension=True, input=_LINES)
+def arg_sort(call: BuilderCall, input: Node, axis: int, descending: bool) -> Node:
+    return _sorting_order(input, call.axis("axis", axis, input.rank), call.flag("descending", descending))
+
+
+@operator({"values": _LINES, "positions": _INDICES}, extension=True, input=_LINES)
+def top_k(call: BuilderCall, input: Node, k: Size, axis: int, largest: bool) -> list[Node]:
+    axis, count = call.axis("axis", axis, input.rank), call.dim("k", k, least=call.least_size)
+    call.require(count <= input.shape[axis], f"k is {count}, but axis {axis} has size {input.shape[axis]}")
+    if call.flag("largest", largest) and count == 1:  # not for the least, since arg_min would choose a NaN
+        positions = reductions.arg_extreme("max", input, axis)
+    else:
+        positions = build.narrow(_sorting_order(input, axis, bool(largest)), axis, 0, count)
+    values = build.gather(input, positions.shape, lambda *index: (*index[:axis], positions, *index[axis + 1 :]))
+    return [values, positions]
+
+
+def _sorting_order(x: Node, axis: int, descending: bool) -> Node:
+    return build.move_axis(build.sort(build.move_axis(x, axis, -1), descending=descending), -1, axis)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import mlgraph
+import attrs
+
 from mlgraph import Dim, MLOperand, Sliding
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.operands import biased_along, filled, narrow, ranked, shaped
@@ -25,7 +26,7 @@ def with_bias(call: NodeCall, y: MLOperand, bias: MLOperand | None) -> MLOperand
 
 @translation("Conv")
 def conv(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand | None = None) -> MLOperand:
-    moves, _ = slidings(call, x.shape[2:], filter_window(call, x, w))
+    moves = slidings(call, x.shape[2:], filter_window(call, x, w))
     return with_bias(call, call.builder.ext.conv(x, w, moves, groups=call.attribute("group", 1)), bias)
 
 
@@ -42,7 +43,7 @@ def conv_transpose(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand |
     for axis, (stride, dilation) in enumerate(steps(call, rank)):
         size = x.shape[2 + axis]
         call.require(extra[axis] < max(stride, dilation), f"output_padding is {extra}, but must be less than a step")
-        whole = (size - 1) * stride + (window[axis] - 1) * dilation + 1 + extra[axis]
+        whole = Sliding.transposed(size, window[axis], stride, dilation).count + extra[axis]
         if wanted or mode.startswith("SAME"):
             count = wanted[axis - rank] if wanted else size * stride
             before = leading_share(mode, whole - count)
@@ -75,20 +76,9 @@ def col2im(call: NodeCall, x: MLOperand, image_shape: MLOperand, block_shape: ML
     space, window = call.dims(image_shape), call.integers(block_shape)
     rank, area = len(space), math.prod(window)
     call.require(len(window) == rank and min(window) > 0, f"block_shape is {window}, but must be {rank} positive sizes")
-    moves, (batch, rows, _) = slidings(call, space, window)[0], ranked(call, "input", x, 3, 3)
+    moves, (batch, rows, _) = slidings(call, space, window), ranked(call, "input", x, 3, 3)
     counts = [move.count for move in moves]
     x = shaped(call, "input", x, [batch, rows // area * area, math.prod(counts)])
     blocks = call.builder.reshape(x, [batch, rows // area, *window, *counts])
-
-    def block(move: Sliding, position: Dim, tap: Dim) -> Dim:
-        """The block that puts this tap at this position, or else one past the last."""
-        distance = position - move.position(0, tap)
-        return mlgraph.maximum(distance // move.stride, -1) + mlgraph.minimum(distance % move.stride, 1) * (
-            move.count + 1
-        )
-
-    def locate(*index: Dim) -> list[Dim]:
-        return [*index[:2], *index[2 + rank :], *map(block, moves, index[2:], index[2 + rank :])]
-
-    shares = call.builder.ext.reindex(blocks, [batch, rows // area, *space, *window], locate, padding=0)
-    return call.builder.reduce_sum(shares, axes=range(2 + rank, shares.rank))
+    patches = call.builder.transpose(blocks, permutation=[0, 1, *range(2 + rank, blocks.rank), *range(2, 2 + rank)])
+    return call.builder.ext.fold(patches, [attrs.evolve(m, count=n) for m, n in zip(moves, space, strict=True)])

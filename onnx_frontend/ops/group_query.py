@@ -5,7 +5,7 @@ from __future__ import annotations
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.ops.attention import attend, lookahead, merge_heads, per_batch, split_heads
+from onnx_frontend.ops.attention import merge_heads, per_batch, softcap, split_heads
 from onnx_frontend.ops.contrib import microsoft, refuse_attributes
 from onnx_frontend.ops.operands import (
     check_range,
@@ -63,18 +63,25 @@ def group_query_attention(
     call.require((past_key is None) == (past_value is None), "past_key and past_value must be given together")
     present = [_appended(call, 3, past_key, key, cached, total), _appended(call, 4, past_value, value, cached, total)]
 
-    ahead, window = lookahead(call, tokens, total, cached), call.attribute("local_window_size", -1)
-    visible = [ahead <= 0] if call.choice("causal", (0, 1), 1) else [ramp(call, total, 0, 1) < lengths]
-    if window > 0:
-        visible.append(ahead > -min(window, 2**31 - 1))
+    is_causal, window = call.choice("causal", (0, 1), 1), call.attribute("local_window_size", -1)
     if attention_bias is not None:
         attention_bias = narrow(call, attention_bias, -1, 0, total)
     if call.attribute("smooth_softmax", -1) == 1 and head_sink is None:
         head_sink = filled(call, 0, query)
     key, value = (narrow(call, x, 2, 0, total) for x in present)
-    softcap = call.attribute("softcap", 0.0)
-    attended = attend(call, query, key, value, bias=attention_bias, visible=visible, softcap=softcap, sink=head_sink)
-    return [merge_heads(call, attended.output), *present]
+    y = builder.ext.attention(
+        query,
+        key,
+        value,
+        scale=call.attribute("scale", 0.0) or None,
+        softcap=softcap(call),
+        bias=attention_bias,
+        mask=None if is_causal else ramp(call, total, 0, 1) < lengths,
+        window=(window - 1 if window > 0 else None, 0 if is_causal else None),
+        query_offset=builder.reshape(cached, [batch]),
+        sink=head_sink,
+    )
+    return [merge_heads(call, y), *present]
 
 
 def _unpacked(call: NodeCall, query: MLOperand, key: MLOperand | None, value: MLOperand | None) -> list[MLOperand]:

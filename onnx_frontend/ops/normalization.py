@@ -22,15 +22,17 @@ def mean(call: NodeCall, x: MLOperand, axes: Sequence[int]) -> MLOperand:
     return call.builder.reduce_mean(x, axes=axes, keep_dimensions=True)
 
 
-def root_mean_square(call: NodeCall, x: MLOperand, axes: Sequence[int], epsilon: float) -> MLOperand:
-    return call.builder.sqrt(call.builder.linear(mean(call, x * x, axes), beta=epsilon))
+def inverse_rms(call: NodeCall, x: MLOperand, axes: Sequence[int], epsilon: float) -> MLOperand:
+    """The reciprocal of the root mean square, which some operators can output for training."""
+    x = widened(call, x)
+    return 1 / call.builder.sqrt(call.builder.linear(mean(call, x * x, axes), beta=epsilon))
 
 
 def statistics(call: NodeCall, x: MLOperand, axes: Sequence[int], epsilon: float) -> list[MLOperand]:
     """The mean, and the reciprocal of the standard deviation."""
     x = widened(call, x)
     centre = mean(call, x, axes)
-    return [centre, 1 / root_mean_square(call, x - centre, axes, epsilon)]
+    return [centre, inverse_rms(call, x - centre, axes, epsilon)]
 
 
 def _stashed(call: NodeCall, x: MLOperand) -> tuple[MLOperand, types.ElementType]:
@@ -64,8 +66,8 @@ def layer_normalization(
 @translation("RMSNormalization")
 def rms_normalization(call: NodeCall, x: MLOperand, scale: MLOperand) -> list[Typed]:
     axes, epsilon, (x, stash) = _trailing_axes(call, x), call.attribute("epsilon", _EPSILON), _stashed(call, x)
-    y = _affine(call, x / root_mean_square(call, x, axes, epsilon), scale, None)
-    saved = [1 / root_mean_square(call, widened(call, x), axes, epsilon)] if call.wants(1) else []
+    y = _affine(call, call.builder.ext.rms_norm(x, axes=axes, epsilon=epsilon), scale, None)
+    saved = [inverse_rms(call, x, axes, epsilon)] if call.wants(1) else []
     return [Typed(y, call.input_types[1] or stash), *(Typed(statistic, stash) for statistic in saved)]
 
 

@@ -20,14 +20,14 @@ from onnx_frontend.ops.operands import (
     replaced,
     shaped,
 )
-from onnx_frontend.ops.quantization import dequantize, in_blocks
+from onnx_frontend.ops.quantize_linear import in_blocks
 
 # Graphs share an upload only if they use the same Weights object, so every trace must get the same one.
 _NIBBLES: weakref.WeakKeyDictionary[Value, Weights] = weakref.WeakKeyDictionary()
 
 
 def _unpacked(call: NodeCall, position: int, packed: MLOperand, bits: int) -> MLOperand:
-    """The fields of the bytes that are the input at `position`, lowest first, as a longer last axis."""
+    """The input at `position` with each byte split into fields of `bits`, lowest first, along its last axis."""
     builder, per_byte = call.builder, 8 // bits
     call.require(packed.data_type == "uint8", f"input {position} is {packed.data_type}, but must be uint8")
     if bits == 8:
@@ -46,7 +46,7 @@ def _unpacked(call: NodeCall, position: int, packed: MLOperand, bits: int) -> ML
 
 
 def _rows(call: NodeCall, name: str, x: MLOperand, rows: int, length: int) -> MLOperand:
-    """Older files store these tables flat."""
+    """A table as a matrix, since older files store it flat."""
     complaint = f"{name} has shape {list(x.shape)}, but must have {rows} rows of {length}"
     call.require(call.guards.equal(math.prod(x.shape), rows * length), complaint)
     return call.builder.reshape(x, [rows, length])
@@ -82,7 +82,8 @@ def matmul_n_bits(
         packed = _rows(call, "zero_points", zero_points, width, -(-blocks * bits // 8))
         zero_points = narrow(call, _unpacked(call, 3, packed, bits), 1, 0, blocks)
     zero = filled(call, 2 ** (bits - 1), scales) if zero_points is None else spread("zero_points", zero_points)
-    y = as_matrices(call, a, dequantize(call, levels, spread("scales", scales), zero), builder.matmul)
+    weights = builder.ext.dequantize(levels, spread("scales", scales), zero_point=zero)
+    y = as_matrices(call, a, weights, builder.matmul)
     return biased_along(call, "bias", bias, y, -1)
 
 
@@ -115,4 +116,4 @@ def gather_block_quantized(
         return builder.ext.gather(table, shape, locate)
 
     zero = zero if zero_points is None else gathered("zero_points", zero_points, block)
-    return dequantize(call, gathered("data", data, 1), gathered("scales", scales, block), zero)
+    return builder.ext.dequantize(gathered("data", data, 1), gathered("scales", scales, block), zero_point=zero)

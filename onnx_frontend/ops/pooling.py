@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import mlgraph
 from mlgraph import Dim, MLOperand, Sliding
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.ops.operands import check_range, ranked, replaced, shaped, widened
+from onnx_frontend.ops.operands import check_range, ranked, shaped
 from onnx_frontend.ops.windows import per_axis, slidings
 from onnx_frontend.registry import translation
 
 _NOWHERE = 2**31 - 1
 
 
-def _slidings(call: NodeCall, x: MLOperand) -> tuple[list[Sliding], list[Dim]]:
+def _slidings(call: NodeCall, x: MLOperand) -> list[Sliding]:
     space = ranked(call, "X", x, 3)[2:]
     window = per_axis(call, "kernel_shape", len(space), None, 1)
-    return slidings(call, space, window, ceil_mode=bool(call.attribute("ceil_mode", 0)))
+    return slidings(call, space, window, ceil_mode=bool(call.attribute("ceil_mode", 0)), least=0)
 
 
 @translation("MaxPool")
 def max_pool(call: NodeCall, x: MLOperand) -> list[MLOperand]:
-    moves, _ = _slidings(call, x)
+    moves = _slidings(call, x)
     by_columns = call.choice("storage_order", (0, 1), 0)
     greatest = call.builder.ext.pool(x, "max", moves)
     if not call.wants(1):
@@ -43,19 +42,14 @@ def _offsets(call: NodeCall, shape: Sequence[Dim]) -> MLOperand:
 
 
 def _first_offsets(call: NodeCall, x: MLOperand, values: MLOperand, moves: Sequence[Sliding]) -> MLOperand:
-    """Where in the flattened `x` each window first has its one of `values`."""
-    builder, rank = call.builder, x.rank
-    shape = [*values.shape, *(move.window for move in moves)]
-
-    def locate(*index: Dim) -> list[Dim]:
-        return [*index[:2], *map(Sliding.position, moves, index[2:], index[rank:])]
-
-    windows = builder.ext.reindex(x, shape, locate, padding=0)
+    """Where in the flattened `x` each window first holds its greatest value, given those `values`."""
+    builder = call.builder
+    windows = builder.ext.unfold(x, moves)
     found = builder.equal(windows, builder.reshape(values, [*values.shape, *[1] * len(moves)]))
     found = found | builder.not_equal(windows, windows)  # NaN is the greatest
-    offsets = builder.ext.reindex(_offsets(call, x.shape), shape, locate, padding=_NOWHERE)
+    offsets = builder.ext.unfold(_offsets(call, x.shape), moves, padding=_NOWHERE)
     candidates = builder.where(found, offsets, builder.constant("int32", _NOWHERE))
-    return builder.reduce_min(candidates, axes=range(rank, len(shape)))
+    return builder.reduce_min(candidates, axes=range(x.rank, windows.rank))
 
 
 @translation("MaxUnpool")
@@ -74,36 +68,13 @@ def max_unpool(call: NodeCall, x: MLOperand, indices: MLOperand, output_shape: M
 
 @translation("AveragePool")
 def average_pool(call: NodeCall, x: MLOperand) -> MLOperand:
-    builder = call.builder
-    moves, trailing = _slidings(call, x)
-    counts_padding = call.attribute("count_include_pad", 0)
-    total = widened(call, builder.ext.pool(x, "add", moves))
-    counts = []
-    for axis, (move, after) in enumerate(zip(moves, trailing, strict=True), 2):
-        low, high = (-move.before, x.shape[axis] + after) if counts_padding else (0, x.shape[axis])
-        taps = builder.ext.iota([move.count], functools.partial(_taps_between, move, low, high))
-        counts.append(builder.reshape(taps, replaced([1] * x.rank, axis, move.count)))
-    return total / builder.cast(functools.reduce(builder.mul, counts), total.data_type)
-
-
-def _taps_between(move: Sliding, low: Dim, high: Dim, step: Dim) -> Dim:
-    """How many elements of a window lie from `low` up to `high`."""
-    first, last = ((end - move.position(step, 0) + move.dilation - 1) // move.dilation for end in (low, high))
-    return mlgraph.minimum(last, move.window) - mlgraph.maximum(first, 0)
-
-
-def _norm(call: NodeCall, x: MLOperand, add_up: Callable[[MLOperand], MLOperand]) -> MLOperand:
-    p = call.attribute("p")
-    call.require(p > 0, f"p is {p}, but must be positive")
-    x = widened(call, x)
-    if p == 1:
-        return add_up(abs(x))
-    return call.builder.sqrt(add_up(x * x)) if p == 2 else add_up(abs(x) ** p) ** (1 / p)
+    count_padding = bool(call.attribute("count_include_pad", 0))
+    return call.builder.ext.average_pool(x, _slidings(call, x), count_padding=count_padding)
 
 
 @translation("LpPool")
 def lp_pool(call: NodeCall, x: MLOperand) -> MLOperand:
-    return _norm(call, x, lambda powers: call.builder.ext.pool(powers, "add", _slidings(call, x)[0]))
+    return call.builder.ext.lp_pool(x, _slidings(call, x), p=call.attribute("p"))
 
 
 def _space(call: NodeCall, x: MLOperand) -> range:
@@ -122,4 +93,8 @@ def global_max_pool(call: NodeCall, x: MLOperand) -> MLOperand:
 
 @translation("GlobalLpPool")
 def global_lp_pool(call: NodeCall, x: MLOperand) -> MLOperand:
-    return _norm(call, x, functools.partial(call.builder.reduce_sum, axes=_space(call, x), keep_dimensions=True))
+    builder, axes = call.builder, _space(call, x)
+    length = math.prod(x.shape[2:])
+    whole = Sliding(mlgraph.maximum(length, 1), 1)
+    norms = builder.ext.lp_pool(builder.reshape(x, [*x.shape[:2], length]), [whole], p=call.attribute("p"))
+    return builder.reshape(norms, [*x.shape[:2], *[1] * len(axes)])

@@ -10,7 +10,6 @@ from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.activation import Activation, named_activation
 from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.operands import biased, check_range, masked, move_axis, narrow, ramp, ranked, shaped
-from onnx_frontend.ops.quantization import dequantize
 from onnx_frontend.registry import translation
 
 # For each direction of a layer, whether it runs backwards.
@@ -225,7 +224,7 @@ def dynamic_quantize_lstm(
     def weights(name: str, levels: MLOperand, *parameters: MLOperand) -> MLOperand:
         directions, _, width = ranked(call, name, levels, 3, 3)
         scale, zero = (call.builder.reshape(p, [directions, 1, width if p.rank == 2 else 1]) for p in parameters)
-        return move_axis(call, dequantize(call, levels, scale, zero), 1, 2)
+        return move_axis(call, call.builder.ext.dequantize(levels, scale, zero_point=zero), 1, 2)
 
     w, r = weights("W", w, w_scale, w_zero_point), weights("R", r, r_scale, r_zero_point)
     return lstm(call, x, w, r, bias, sequence_lens, initial_h, initial_c, peepholes)

@@ -130,7 +130,7 @@ def deform_conv(
     ):
         call.require(count > 0 and mlgraph.equal(whole % count, 0), f"{name} is {count}, which must divide {whole}")
     w = shaped(call, "W", w, [filters, channels // groups, *window])
-    moves, rank, area = slidings(call, space, window)[0], len(space), math.prod(window)
+    moves, rank, area = slidings(call, space, window), len(space), math.prod(window)
     counts = [move.count for move in moves]
     offset = widened(call, shaped(call, "offset", offset, [batch, fields * area * rank, *counts]))
     offset = builder.reshape(offset, [batch, fields, area, rank, *counts])

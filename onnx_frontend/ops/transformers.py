@@ -6,11 +6,10 @@ import math
 
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.ops.attention import attend, lookahead, merge_heads, per_batch, split_heads, swap_heads, with_past
+from onnx_frontend.ops.attention import merge_heads, per_batch, split_heads, swap_heads, with_past
 from onnx_frontend.ops.contrib import microsoft, refuse_attributes
-from onnx_frontend.ops.normalization import root_mean_square, statistics
+from onnx_frontend.ops.normalization import inverse_rms, statistics
 from onnx_frontend.ops.operands import (
-    along,
     biased,
     biased_along,
     check_range,
@@ -20,7 +19,6 @@ from onnx_frontend.ops.operands import (
     ranked,
     replaced,
     shaped,
-    widened,
 )
 
 _EPSILON = 1e-12
@@ -52,11 +50,12 @@ def skip_rms_normalization(
     call: NodeCall, x: MLOperand, skip: MLOperand, gamma: MLOperand, bias: MLOperand | None
 ) -> list[MLOperand | None]:
     x = _with_skip(call, x, skip, bias)
-    size = root_mean_square(call, x, [x.rank - 1], call.attribute("epsilon", _EPSILON))
+    epsilon = call.attribute("epsilon", _EPSILON)
     saved: list[MLOperand | None] = [None, None]
     if call.wants(1) or call.wants(2):
-        saved[:] = call.builder.expand(call.scalar(0, "float32"), size.shape), 1 / widened(call, size)
-    return [x / size * along(call, "gamma", gamma, x, -1), *saved, x]
+        inverse = inverse_rms(call, x, [x.rank - 1], epsilon)
+        saved[:] = call.builder.expand(call.scalar(0, "float32"), inverse.shape), inverse
+    return [call.builder.ext.rms_norm(x, scale=gamma, epsilon=epsilon), *saved, x]
 
 
 @microsoft("EmbedLayerNormalization")
@@ -92,7 +91,10 @@ def embed_layer_normalization(
 
 
 def _padding(call: NodeCall, mask: MLOperand, batch: Dim, keys: Dim) -> MLOperand:
-    """Which scores a mask hides. It has lengths, or ends and then starts, or a flag for each key or each score."""
+    """Which scores a mask hides.
+
+    The mask holds each sequence's length, or all their ends and then their starts, or a flag for each key or score.
+    """
     if mask.rank in (2, 3):
         flags = call.builder.reshape(mask, [mask.shape[0], *[1] * (4 - mask.rank), *mask.shape[1:]])
         return flags <= 0
@@ -110,13 +112,18 @@ def _attend(
 ) -> MLOperand:
     batch, _, queries, _ = query.shape
     keys, penalty = key.shape[2], call.attribute("mask_filter_value", -10000.0)
-    visible = [lookahead(call, queries, keys, keys - queries) <= 0] if call.attribute("unidirectional", 0) else []
+    window = (None, 0 if call.attribute("unidirectional", 0) else None)
+    visible = None
     if mask is not None and penalty == -math.inf:
-        visible.append(~_padding(call, mask, batch, keys))
+        visible = ~_padding(call, mask, batch, keys)
     elif mask is not None:
         hidden = call.builder.cast(_padding(call, mask, batch, keys), query.data_type)
         bias = biased(call.builder.linear(hidden, alpha=penalty), bias)
-    return merge_heads(call, attend(call, query, key, value, bias=bias, visible=visible).output)
+    offset, scale = call.scalar(keys - queries, "int32"), call.attribute("scale", 0.0) or None
+    y = call.builder.ext.attention(
+        query, key, value, scale=scale, bias=bias, mask=visible, window=window, query_offset=offset
+    )
+    return merge_heads(call, y)
 
 
 def attend_to_self(

@@ -1,4 +1,4 @@
-"""The geometry of a sliding window, from the attributes that convolutions and poolings share."""
+"""Reads the attributes that say how the window of a convolution or a pooling slides."""
 
 from __future__ import annotations
 
@@ -31,32 +31,31 @@ def padding(call: NodeCall, rank: int) -> tuple[str, list[int]]:
 
 
 def leading_share(mode: str, total: Dim) -> Dim:
+    """How much of an axis's padding goes at its start, when only the total is known."""
     total = mlgraph.maximum(total, 0)
     return total // 2 if mode == "SAME_UPPER" else (total + 1) // 2
 
 
 def slidings(
-    call: NodeCall, space: Sequence[Dim], window: Sequence[Dim], *, ceil_mode: bool = False
-) -> tuple[list[Sliding], list[Dim]]:
-    """How the node's window moves over `space`, and the padding at the end of each axis."""
+    call: NodeCall, space: Sequence[Dim], window: Sequence[Dim], *, ceil_mode: bool = False, least: int = 1
+) -> list[Sliding]:
+    """How the node's window moves over `space`. It must fit at `least` so many times along each axis."""
     rank = len(space)
     mode, pads = padding(call, rank)
-    result, trailing = [], []
-    for axis, (stride, dilation) in enumerate(steps(call, rank)):
-        size, span = space[axis], (window[axis] - 1) * dilation + 1
-        before: Dim = pads[axis]
-        after: Dim = pads[rank + axis]
+    result = []
+    for size, taps, step, before, after in zip(space, window, steps(call, rank), pads, pads[rank:], strict=False):
         if mode.startswith("SAME"):
-            count = (size + stride - 1) // stride
-            total = mlgraph.maximum((count - 1) * stride + span - size, 0)
-            before = leading_share(mode, total)
-            after = total - before
-        elif ceil_mode:  # a last window may overhang, but may not start in the padding
-            count = mlgraph.minimum(size + before + after - span + stride - 1 + stride, size + before + stride - 1)
-            count = count // stride
+            sliding = _keeping_size(mode, size, taps, *step)
         else:
-            count = (size + before + after - span) // stride + 1
-        call.require(count >= 1, f"a window of {list(window)} does not fit in an input of {list(space)}")
-        result.append(Sliding(window[axis], count, stride, dilation, before))
-        trailing.append(after)
-    return result, trailing
+            sliding = Sliding.over(size, taps, *step, before, after, "ceil_inside" if ceil_mode else "floor")
+        call.require(sliding.count >= least, f"a window of {list(window)} does not fit in an input of {list(space)}")
+        result.append(sliding)
+    return result
+
+
+def _keeping_size(mode: str, size: Dim, window: Dim, stride: int, dilation: int) -> Sliding:
+    """Padded so that there is a window for every `stride` elements."""
+    count = (size + stride - 1) // stride
+    total = mlgraph.maximum(Sliding.transposed(count, window, stride, dilation).count - size, 0)
+    before = leading_share(mode, total)
+    return Sliding(window, count, stride, dilation, before, total - before)

@@ -1,25 +1,20 @@
-"""Products and convolutions of 8-bit levels. They are summed exactly, in int32."""
+"""Matrix products of 8-bit levels. They are summed exactly, in int32."""
 
 from __future__ import annotations
 
-import math
-
-import attrs
-
-from mlgraph import Dim, MLOperand, Sliding
+from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.contrib import microsoft
-from onnx_frontend.ops.convolution import filter_window, with_bias
 from onnx_frontend.ops.matrix import oriented
-from onnx_frontend.ops.operands import along, as_matrices, biased, channels_first, filled, ranked, shaped, widened
-from onnx_frontend.ops.quantization import (
+from onnx_frontend.ops.operands import along, as_matrices, biased, filled, ranked, shaped, widened
+from onnx_frontend.ops.quantize_linear import (
     is_single,
     output_levels,
     per_tensor,
     quantize_dynamically,
+    unless_zero,
 )
 from onnx_frontend.ops.transformers import attend_to_self
-from onnx_frontend.ops.windows import slidings
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 
@@ -34,15 +29,9 @@ def _per_line(call: NodeCall, name: str, parameter: MLOperand, matrix: MLOperand
     return shaped(call, name, parameter, [1 if k - matrix.rank == across else n for k, n in enumerate(matrix.shape)])
 
 
-def _nonzero(call: NodeCall, zero: MLOperand | None) -> MLOperand | None:
-    """A zero point, or None if there is nothing to subtract."""
-    ext = call.builder.ext
-    return None if zero is None or (ext.is_constant(zero) and not ext.evaluate(zero).any()) else zero
-
-
 def _offset(call: NodeCall, name: str, zero: MLOperand | None, matrix: MLOperand, axis: int) -> MLOperand | None:
-    """A `_nonzero` zero point as int32."""
-    zero = _nonzero(call, zero)
+    """The zero point of a matrix, or of each of its rows or columns, as int32. None if it is 0."""
+    zero = unless_zero(call, zero)
     return None if zero is None else call.builder.cast(_per_line(call, name, zero, matrix, axis), "int32")
 
 
@@ -61,7 +50,7 @@ def _sums(call: NodeCall, a: MLOperand, a_zero: MLOperand | None, b: MLOperand, 
 
 
 def _step(call: NodeCall, a: MLOperand, a_scale: MLOperand, b: MLOperand, b_scale: MLOperand) -> MLOperand:
-    """What a unit of the sums of two matrices is worth."""
+    """The scale of the product of two quantised matrices."""
     rows, columns = _per_line(call, "a_scale", a_scale, a, -2), _per_line(call, "b_scale", b_scale, b, -1)
     return widened(call, rows) * widened(call, columns)
 
@@ -159,71 +148,3 @@ def quantized_gemm(
     if y_scale is None:
         return sums * step
     return output_levels(call, sums * (step / per_tensor(call, "y_scale", y_scale)), y_zero_point, a)
-
-
-def _per_filter(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand, axis: int) -> MLOperand:
-    return per_tensor(call, name, parameter) if is_single(call, parameter) else along(call, name, parameter, x, axis)
-
-
-def _padded_with(call: NodeCall, x: MLOperand, level: MLOperand, moves: list[Sliding], after: list[Dim]) -> MLOperand:
-    """Padding must be a constant, so the level's bits are taken out, and put back once zeros have been added."""
-    ext = call.builder.ext
-    space = [move.before + size + more for move, size, more in zip(moves, x.shape[2:], after, strict=True)]
-    if tuple(space) == x.shape[2:]:
-        return x
-
-    def locate(*index: Dim) -> list[Dim]:
-        return [*index[:2], *(i - move.before for i, move in zip(index[2:], moves, strict=True))]
-
-    padded = ext.reindex(ext.apply("bit_xor", x, level), [*x.shape[:2], *space], locate, padding=0)
-    return ext.apply("bit_xor", padded, level)
-
-
-@translation("ConvInteger")
-def conv_integer(
-    call: NodeCall, x: MLOperand, w: MLOperand, x_zero: MLOperand | None = None, w_zero: MLOperand | None = None
-) -> MLOperand:
-    """As in `_sums`, the raw levels are multiplied. Padding stands for the zero point."""
-    builder, groups = call.builder, call.attribute("group", 1)
-    call.require({x.data_type, w.data_type} <= {"int8", "uint8"}, "the input and the filter must be 8-bit integers")
-    moves, after = slidings(call, x.shape[2:], filter_window(call, x, w))
-    x_zero = None if x_zero is None else _nonzero(call, per_tensor(call, "x_zero_point", x_zero))
-    if x_zero is not None:
-        x = _padded_with(call, x, builder.cast(x_zero, x.data_type), moves, after)
-        moves = [attrs.evolve(move, before=0) for move in moves]
-
-    def sums(filters: MLOperand) -> MLOperand:
-        return builder.cast(builder.ext.conv(x, filters, moves, groups=groups), "int32")
-
-    y = sums(w)
-    totals = along(call, "w", builder.reduce_sum(builder.cast(w, "int32"), axes=list(range(1, w.rank))), y, 1)
-    w_zero = None if w_zero is None else _nonzero(call, _per_filter(call, "w_zero_point", w_zero, y, 1))
-    if w_zero is not None:
-        windows = sums(builder.expand(filled(call, 1, x), [groups, *w.shape[1:]]))
-        windows = builder.ext.reindex(windows, y.shape, lambda n, k, *i: [n, k // (w.shape[0] // groups), *i])
-        w_zero = builder.cast(w_zero, "int32")
-        y, totals = y - windows * w_zero, totals - filled(call, math.prod(w.shape[1:]), y) * w_zero
-    return y if x_zero is None else y - builder.cast(x_zero, "int32") * totals
-
-
-@translation("QLinearConv")
-@microsoft("QLinearConv")
-def qlinear_conv(
-    call: NodeCall,
-    x: MLOperand,
-    x_scale: MLOperand,
-    x_zero_point: MLOperand,
-    w: MLOperand,
-    w_scale: MLOperand,
-    w_zero_point: MLOperand,
-    y_scale: MLOperand,
-    y_zero_point: MLOperand,
-    bias: MLOperand | None = None,
-) -> Typed:
-    def steps(x: MLOperand) -> MLOperand:
-        sums = with_bias(call, conv_integer(call, x, w, x_zero_point, w_zero_point), bias)
-        step = per_tensor(call, "x_scale", x_scale) * _per_filter(call, "w_scale", w_scale, sums, 1)
-        return _floats(call, sums) * (step / per_tensor(call, "y_scale", y_scale))
-
-    y = channels_first(call, x, steps, is_last=call.attribute("channels_last", 0))
-    return output_levels(call, y, y_zero_point, x)

@@ -9,8 +9,7 @@ from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops import pooling
 from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.operands import channels_first
-from onnx_frontend.ops.quantization import (
-    dequantize,
+from onnx_frontend.ops.quantize_linear import (
     output_levels,
     per_tensor,
 )
@@ -22,9 +21,8 @@ from onnx_frontend.values import Typed
 def _real(call: NodeCall, x: MLOperand | None, scale: MLOperand | None, zero: MLOperand | None = None) -> MLOperand:
     if x is None or scale is None:
         call.fail("an input or its scale is missing")
-    return dequantize(
-        call, x, per_tensor(call, "a scale", scale), None if zero is None else per_tensor(call, "a zero point", zero)
-    )
+    zero = None if zero is None else per_tensor(call, "a zero point", zero)
+    return call.builder.ext.dequantize(x, per_tensor(call, "a scale", scale), zero_point=zero)
 
 
 def _reals(call: NodeCall, triples: Sequence[MLOperand | None]) -> list[MLOperand]:
@@ -32,7 +30,7 @@ def _reals(call: NodeCall, triples: Sequence[MLOperand | None]) -> list[MLOperan
 
 
 def _requantized(op_type: str, arity: int, compute: Callable[..., MLOperand]) -> None:
-    """Register an operator whose inputs are each followed by a scale and a zero point, and then come the output's."""
+    """Register an operator. Each operand is followed by its scale and zero point, and the output's come last."""
 
     @microsoft(op_type)
     def translate(call: NodeCall, x: MLOperand, *rest: MLOperand | None) -> Typed:
@@ -67,7 +65,7 @@ _requantized("QLinearGlobalAveragePool", 1, lambda call, x: _in_either_layout(ca
 def quantized_embed_layer_normalization(
     call: NodeCall, input_ids: MLOperand, segment_ids: MLOperand | None, *rest: MLOperand | None
 ) -> list[MLOperand]:
-    """After the ids come three embeddings, gamma and beta, the mask, and then those five's scales and zero points."""
+    """`rest` is five quantised tensors (three embeddings, gamma, beta), the mask, five scales and five zero points."""
     call.require(len(rest) == 16, f"it has {2 + len(rest)} inputs, but must have 18")
     words, positions, segments, gamma, beta = zip(rest[:5], rest[6:11], rest[11:], strict=True)
     tables = _real(call, *words), _real(call, *positions), None if segments[0] is None else _real(call, *segments)

@@ -1,4 +1,4 @@
-"""Between real numbers and quantised levels."""
+"""QuantizeLinear and its kin, and the reading of scales and zero points that all quantised operators share."""
 
 from __future__ import annotations
 
@@ -16,27 +16,11 @@ from onnx_frontend.types import ElementType
 from onnx_frontend.values import Typed
 
 
-def dequantize(call: NodeCall, levels: MLOperand, scale: MLOperand, zero: MLOperand | None) -> MLOperand:
-    """`scale` and `zero` broadcast to `levels`. Kernels do this as they load, so weights stay quantised."""
-    builder = call.builder
-    if levels.data_type in ("int32", "uint32"):  # float16 cannot hold every level
-        steps = builder.cast(levels, "int32")
-        steps = steps if zero is None else steps - builder.cast(zero, "int32")
-        scale = widened(call, scale)
-    else:
-        steps = builder.cast(levels, scale.data_type)
-        steps = steps if zero is None else steps - builder.cast(zero, scale.data_type)
-    return builder.cast(steps, scale.data_type) * scale
-
-
 def to_levels(call: NodeCall, steps: MLOperand, zero: MLOperand | None, element: ElementType) -> Typed:
-    """The level nearest to each number of steps from the zero point."""
-    builder, limits = call.builder, ml_dtypes.iinfo(element.numpy)
-    levels = builder.round_even(widened(call, steps))
-    levels = levels if zero is None else levels + builder.cast(zero, levels.data_type)
-    if limits.bits == 16:  # the cast saturates the others
-        levels = builder.clamp(levels, min_value=limits.min, max_value=limits.max)
-    return Typed(builder.cast(levels, element.carrier), element)
+    """The level of type `element` that is nearest to each number of steps from the zero point."""
+    info = ml_dtypes.iinfo(element.numpy)
+    levels = call.builder.ext.quantize(steps, element.carrier, zero_point=zero, limits=(info.min, info.max))
+    return Typed(levels, element)
 
 
 def quantize_dynamically(call: NodeCall, x: MLOperand) -> list[MLOperand]:
@@ -44,20 +28,28 @@ def quantize_dynamically(call: NodeCall, x: MLOperand) -> list[MLOperand]:
     builder, nothing = call.builder, filled(call, 0, x)
     low, high = builder.min(builder.reduce_min(x), nothing), builder.max(builder.reduce_max(x), nothing)
     scale = masked(call, high > low, (high - low) / 255, 1)
-    zero = to_levels(call, -low / scale, None, types.UINT8).operand
-    return [to_levels(call, x / scale, zero, types.UINT8).operand, scale, zero]
+    zero = builder.ext.quantize(-low, "uint8", scale=scale)
+    return [builder.ext.quantize(x, "uint8", scale=scale, zero_point=zero), scale, zero]
 
 
 def is_single(call: NodeCall, x: MLOperand) -> bool:
     return call.guards.equal(math.prod(x.shape), 1)
 
 
+def unless_zero(call: NodeCall, zero: MLOperand | None) -> MLOperand | None:
+    """A zero point, or None if there is nothing to subtract."""
+    ext = call.builder.ext
+    return None if zero is None or (ext.is_constant(zero) and not ext.evaluate(zero).any()) else zero
+
+
 def per_tensor(call: NodeCall, name: str, parameter: MLOperand) -> MLOperand:
+    """A scale or zero point that must be one value for a whole tensor, as a scalar."""
     call.require(is_single(call, parameter), f"{name} has shape {list(parameter.shape)}, but must be a single value")
     return widened(call, call.builder.reshape(parameter, []))
 
 
 def output_levels(call: NodeCall, steps: MLOperand, zero: MLOperand | None, like: MLOperand) -> Typed:
+    """`to_levels` for an output whose type is that of its zero point, or without one, that of `like`."""
     element = types.BY_NUMPY[(like if zero is None else zero).data_type]
     return to_levels(call, steps, None if zero is None else per_tensor(call, "the output's zero point", zero), element)
 
@@ -70,6 +62,7 @@ def in_blocks(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand, axi
 
 
 def _spread(call: NodeCall, name: str, parameter: MLOperand, x: MLOperand) -> MLOperand:
+    """A scale or zero point of the whole tensor, of an axis or of blocks, ready to broadcast to `x`."""
     axis, block = call.attribute("axis", 1), call.attribute("block_size", 0)
     call.require(block >= 0, f"block_size is {block}, but may not be negative")
     if is_single(call, parameter) and (parameter.rank <= 1 or not block):
@@ -109,8 +102,12 @@ def dequantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOp
     call.require(element.is_float, f"the output would be {element}, but must be a floating-point type")
     if element.carrier != scale.data_type:
         scale = widened(call, scale)
+    if x.data_type == "int32":  # a bias, whose zero point is nearly always 0
+        zero = unless_zero(call, zero)
     zero = None if zero is None else _spread(call, "x_zero_point", zero, x)
-    return Typed(dequantize(call, x, _spread(call, "x_scale", scale, x), zero), element)
+    if zero is not None and call.input_types[0] in (types.INT16, types.UINT16):
+        zero = call.builder.cast(zero, "float32")  # exact for these, and cheaper than their carrier's difference
+    return Typed(call.builder.ext.dequantize(x, _spread(call, "x_scale", scale, x), zero_point=zero), element)
 
 
 @translation("DynamicQuantizeLinear")

@@ -1,0 +1,92 @@
+"""builder.ext: modes of the builder, shared weights, checks, and values that are known while building."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from mlgraph.builder.core import BuilderCore
+from mlgraph.ir import build
+from mlgraph.ir.dtypes import Array, DataType
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Node
+from mlgraph.ir.symbolic import Dependence, SymbolicEvaluator
+from mlgraph.ir.weights import Weights
+from mlgraph.operand import MLOperand
+
+
+class ExtensionCore:
+    def __init__(self, builder: BuilderCore) -> None:
+        self._builder = builder
+
+    @contextlib.contextmanager
+    def scope(self, origin: str) -> Iterator[None]:
+        """Have profiles and printed shaders credit the operators made inside to `origin`."""
+        outer, self._builder._scope = self._builder._scope, origin
+        try:
+            yield
+        finally:
+            self._builder._scope = outer
+
+    @property
+    def guards(self) -> Guards:
+        """What the graph assumes of its named sizes."""
+        return self._builder._guards
+
+    @contextlib.contextmanager
+    def extended(self, guards: Guards) -> Iterator[None]:
+        """For importers of other formats: inside, the builder is an extended one, and records in `guards`."""
+        builder = self._builder
+        outer = builder._extended, builder._guards, builder._known
+        builder._extended, builder._guards, builder._known = True, guards, SymbolicEvaluator(guards)
+        try:
+            yield
+        finally:
+            builder._extended, builder._guards, builder._known = outer
+
+    def weights(self, weights: Weights) -> MLOperand:
+        """A constant that is not copied, and that is packed and uploaded once for all graphs of the context."""
+        call = self._builder._call("weights", "")
+        call.require(isinstance(weights, Weights), f"weights must be a Weights object, not {type(weights).__name__}")
+        call.check_size("the constant", call.data_type("the data type", weights.dtype.value), weights.shape)
+        return MLOperand(self._builder, build.constant(weights), is_source=True)
+
+    def sources(self, operand: MLOperand) -> frozenset[str]:
+        """The names of the inputs whose data the operand depends on."""
+        return self._builder._known.sources(self._node("sources", operand))
+
+    def is_known(self, operand: MLOperand) -> bool:
+        """Whether the operand depends only on constants and sizes, so that `evaluate` can give its value."""
+        return self._builder._known.dependence(self._node("is_known", operand)) <= Dependence.SIZES
+
+    def is_constant(self, operand: MLOperand) -> bool:
+        """Whether the operand is known, and does not depend on named sizes either."""
+        return self._builder._known.dependence(self._node("is_constant", operand)) is Dependence.NOTHING
+
+    def evaluate(self, operand: MLOperand) -> Array:
+        """A known operand's value, read-only. Elements that depend on named sizes make it an array of objects."""
+        if not self.is_known(operand):
+            raise TypeError(f"evaluate: {operand} depends on an input")
+        value = self._builder._known.evaluate(operand._node)
+        with np.errstate(over="ignore"):
+            value = (
+                value.view() if value.dtype == object else value.astype(operand._node.dtype.numpy, copy=False).view()
+            )
+        value.flags.writeable = False
+        return value
+
+    def check(self, condition: MLOperand, message: str) -> None:
+        """Have a run raise CheckError(message) if any element of the uint8 `condition` is 0.
+
+        It costs no round trip: the outcome comes back with the outputs, or with the next read that depends on them.
+        """
+        node = self._node("check", condition)
+        if node.dtype is not DataType.UINT8:
+            raise TypeError(f"check: condition is {node.dtype}, but must be uint8")
+        if 0 not in node.shape:
+            self._builder._checks.setdefault(node, message)
+
+    def _node(self, method: str, operand: MLOperand) -> Node:
+        return self._builder._node(self._builder._call(method, ""), "the argument", operand)
