@@ -4,9 +4,17 @@ from mlgraph.backend import KernelReport
 from mlgraph.builder import MLGraphBuilder
 from mlgraph.context import MLContext, create_context
 from mlgraph.devices import AdapterInfo, adapters, driver_advice
-from mlgraph.errors import CheckError, InvalidStateError, MLError, NotSupportedError, OperationError, UnknownError
+from mlgraph.errors import (
+    CheckError,
+    InvalidStateError,
+    MLError,
+    NotSupportedError,
+    OperationError,
+    TensorSizeError,
+    UnknownError,
+)
 from mlgraph.graph import MLGraph
-from mlgraph.ir.dims import Dim, Expr, concrete, equal, maximum, minimum, named
+from mlgraph.ir.dims import Dim, Expr, UndecidedError, concrete, equal, maximum, minimum, named
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.weights import Weights
 from mlgraph.ir.windows import Sliding
@@ -34,6 +42,8 @@ __all__ = [
     "NotSupportedError",
     "OperationError",
     "Sliding",
+    "TensorSizeError",
+    "UndecidedError",
     "UnknownError",
     "Weights",
     "adapters",

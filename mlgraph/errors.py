@@ -23,3 +23,7 @@ class UnknownError(MLError):
 
 class CheckError(MLError, ValueError):
     """A graph's data failed one of its `ext.check` conditions."""
+
+
+class TensorSizeError(NotSupportedError, TypeError):
+    """A graph would have to store a tensor that is past the limit on sizes."""

@@ -99,8 +99,8 @@ class MLGraph(EitherSpelling):
             if missing := self._names - sizes.keys():
                 raise TypeError(f"no input gives the dimensions {sorted(missing)}: pass them as sizes=")
             for name, size in sizes.items():
-                if not isinstance(size, int) or size < 1:
-                    raise TypeError(f"dimension {name!r} is {size!r} in {sources[name]}, but must be a positive int")
+                if not isinstance(size, int) or not 1 <= size <= dims.MAX_SIZE:
+                    raise TypeError(f"dimension {name!r} is {size!r} in {sources[name]}, but must be a positive int32")
             self._guards.enforce(sizes)
             self._accepted = sizes
         for (expected, shape), name in distinct.items():

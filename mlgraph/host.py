@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mlgraph.backend import Backend, Executable, Memory
-from mlgraph.ir import dims, interpreter
+from mlgraph.ir import dims, interpreter, slices
 from mlgraph.ir.dtypes import Array, from_bytes, to_bytes
 from mlgraph.ir.graph import Graph
-from mlgraph.ir.nodes import Input
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Fill, Input
 
 
 class HostMemory(Memory):
@@ -27,6 +28,7 @@ class HostExecutable(Executable):
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._inputs = [node for node in graph.nodes if isinstance(node, Input)]
+        self._fits = slices.size_test(graph)
 
     def prepare(self, sizes: Mapping[str, int]) -> None:
         """The interpreter needs no preparation."""
@@ -42,8 +44,12 @@ class HostExecutable(Executable):
             node.name: from_bytes(_bytes(inputs[node.name]), node.dtype, dims.concrete(node.shape, sizes))
             for node in self._inputs
         }
-        nodes = self._graph.outputs
-        values = interpreter.run([*nodes.values(), *self._graph.effects], feeds, sizes)
+        graph = self._graph
+        if not self._fits(sizes):
+            graph = slices.in_slices(graph, sizes)
+            slices.check_sizes((node for node in graph.nodes if not isinstance(node, Fill)), Guards(sizes))
+        nodes = graph.outputs
+        values = interpreter.run([*nodes.values(), *graph.effects], feeds, sizes)
         results = {name: to_bytes(value, nodes[name].dtype) for name, value in zip(nodes, values, strict=False)}
         for name, memory in outputs.items():
             _bytes(memory)[:] = results[name]

@@ -4,11 +4,7 @@ from __future__ import annotations
 
 from attrs import frozen
 
-# llvmpipe silently ends all loops once an invocation has made 65,535 iterations in total.
-MAX_ITERATIONS = 60_000
 MAX_WORKGROUPS = 65_535
-# Shaders index with 32 bits, and compare indices as signed.
-MAX_INDEX = 2**31 - 1
 
 
 @frozen
@@ -23,6 +19,8 @@ class Target:
     # The most that one buffer holds, a power of two. A larger tensor is a list of such shards.
     shard_bytes: int = 128 << 20
     workgroup_bytes: int = 16 << 10
+    # How often one thread may loop. llvmpipe silently ends all loops after 65,535 iterations in total.
+    max_iterations: int = 60_000
     # The side of the float16 products that its matrix units make, and how many threads share one. 0 for none.
     matrix_side: int = 0
     subgroup_size: int = 0

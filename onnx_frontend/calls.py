@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 import numpy as np
 import onnx
 
-from mlgraph import Dim, Expr, Guards, MLError, MLGraphBuilder, MLOperand, Weights
+from mlgraph import Dim, Expr, Guards, MLError, MLGraphBuilder, MLOperand, TensorSizeError, Weights
 from onnx_frontend import types
 from onnx_frontend.errors import ModelError, UnsupportedError
 from onnx_frontend.loading import signatures
@@ -46,6 +46,8 @@ def blaming(node: Node) -> Iterator[None]:
         yield
     except (ModelError, UnsupportedError) as error:
         raise type(error)(f"{_culprit(node)}: {error}") from None
+    except TensorSizeError as error:
+        raise ModelError(f"{_culprit(node)}: {error}") from None
     except MLError:
         raise
     except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:

@@ -24,6 +24,9 @@ from mlgraph.ops.declare import UNDEFINED, BuilderCall, Operator
 from mlgraph.spelling import EitherSpelling
 from mlgraph.tensor import MLTensor, as_array, as_bytes, data_of
 
+# A size may nest this many divisions, minima and maxima. The algebra recurses through them.
+_DEEPEST_SIZE = 40
+
 
 class BuilderCore(EitherSpelling):
     def __init__(self, context: MLContext, *, extended: bool = False, guards: Guards | None = None) -> None:
@@ -52,7 +55,7 @@ class BuilderCore(EitherSpelling):
         call.require(isinstance(name, str) and name != "", f"the name is {name!r}, but must be a non-empty string")
         call.require(name not in self._inputs, "there is already an input of this name")
         dtype, sizes = call.data_type("data_type", data_type), call.dims("shape", shape)
-        call.check_size("the input", dtype, sizes)
+        call.check_size("the input", dtype, sizes, is_stored=True)
         self._inputs[name] = Input(dtype, sizes, (), name, object())
         node = build.fill(0, dtype, sizes) if 0 in sizes else self._inputs[name]
         return MLOperand(self, node, is_source=True, inputs=frozenset() if self._extended else frozenset([name]))
@@ -103,6 +106,7 @@ class BuilderCore(EitherSpelling):
             named[name] = self._node(call, f"output {name!r}", operand)
             is_allowed = self._extended or not operand._is_source
             call.require(is_allowed, f"output {name!r} is an input or a constant: pass it through identity()")
+            call.check_size(named[name].origin or f"output {name!r}", named[name].dtype, operand.shape, is_stored=True)
         self._has_built = True
 
         hidden = {STATUS: self._status()} if self._checks else {}
@@ -188,10 +192,10 @@ class BuilderCore(EitherSpelling):
         for node, takes in zip(nodes, itertools.cycle(operator.outputs.values())):
             call.check_size("the output", node.dtype, node.shape)
             call.check_limits("the output", node, takes)
-        return [MLOperand(self, self._emptiness_fixed(call, node), inputs=frozenset(inputs)) for node in nodes]
+        return [MLOperand(self, self._sizes_settled(call, node), inputs=frozenset(inputs)) for node in nodes]
 
-    def _emptiness_fixed(self, call: BuilderCall, node: Node) -> Node:
-        """Nothing downstream expects a named size to be 0, so whether one is must be settled now."""
+    def _sizes_settled(self, call: BuilderCall, node: Node) -> Node:
+        """Settle whether each named size is 0, which nothing downstream expects, and fix one that nests too deeply."""
         if not self._extended or node.is_static:
             return node
         if self._guards.sizes is None:
@@ -199,7 +203,7 @@ class BuilderCore(EitherSpelling):
                 call.require(size == 0 or size >= 1, f"the output would have shape {list(node.shape)}, which is empty")
             return node
         shape = [0 if self._guards.equal(size, 0) else size for size in node.shape]
-        return build.fill(0, node.dtype, shape) if 0 in shape else node
+        return build.broadcast(node, [self._guards.fix(n) if dims.depth(n) > _DEEPEST_SIZE else n for n in shape])
 
 
 def _copied(call: BuilderCall, data: Any, data_type: str | None, shape: Sequence[int] | None) -> Weights:
@@ -213,5 +217,5 @@ def _copied(call: BuilderCall, data: Any, data_type: str | None, shape: Sequence
         call.require(not isinstance(data, bytes | bytearray), "the data is raw bytes, so give a shape")
         shape = as_array(data, dtype, what).shape
     sizes = call.integers("shape", shape)
-    call.check_size("the constant", dtype, sizes)
+    call.check_size("the constant", dtype, sizes, is_stored=True)
     return Weights(as_bytes(data, dtype, sizes, what).copy(), dtype, sizes)

@@ -19,7 +19,7 @@ from mlgraph.compiler.kernels.kernel import Kernel
 from mlgraph.compiler.passes import specialise
 from mlgraph.compiler.passes.fuse import fuse
 from mlgraph.compiler.passes.groups import Group, Stored, shard_count
-from mlgraph.errors import NotSupportedError
+from mlgraph.errors import NotSupportedError, TensorSizeError
 from mlgraph.ir import dims, nodes
 from mlgraph.ir.compiled import Formulas, compiled
 from mlgraph.ir.dims import Dim
@@ -27,6 +27,7 @@ from mlgraph.ir.dtypes import Array, DataType
 from mlgraph.ir.graph import Graph, loop_bodies
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
+from mlgraph.ir.slices import check_sizes, in_slices
 from mlgraph.target import MAX_WORKGROUPS, Target
 
 # The alignment that every device accepts for a uniform's offset.
@@ -133,7 +134,7 @@ class Plan:
         for first in range(start, end, most):
             count = min(most, end - first)
             launches.append(Launch(4 * len(words), count, count * work))
-            words.extend([first, *parameters])
+            words.extend([word & 0xFFFFFFFF for word in (first, *parameters)])
             words.frombytes(bytes(words.itemsize * (-len(words) % (PARAMETER_ALIGNMENT // 4))))
         return launches
 
@@ -154,9 +155,11 @@ def make_plan(
         if node.dtype is DataType.FLOAT64 and None not in graph.users[node] and node.inputs:
             raise NotSupportedError(f"{node.origin}: shaders have no float64; use a context with accelerated=False")
     guards = Guards(dict(sizes))
-    graph = specialise(graph, target, guards, optimize)
-    graph = Graph({name: _in_memory(node) for name, node in graph.outputs.items()}, graph.effects)
-    groups, stored = fuse(graph, target, guards)
+    try:
+        graph, groups, stored = _fused(graph, target, guards, optimize)
+    except TensorSizeError:
+        guards.fix_all()
+        graph, groups, stored = _fused(in_slices(graph, sizes), target, guards, optimize)
 
     loops, generator = loop_bodies(graph.nodes), Generator(stored, target, guards)
     order = {node: position for position, node in enumerate(graph.nodes)}
@@ -182,6 +185,16 @@ def make_plan(
         lifetimes.pop(node, None)
     slots, slot_bytes = _assign_buffers(lifetimes, stored, target, guards)
     return Plan(target, guards, dispatches, stored, constants, dict(inputs), dict(states), outputs, slots, slot_bytes)
+
+
+def _fused(
+    graph: Graph, target: Target, guards: Guards, optimize: bool
+) -> tuple[Graph, list[Group], dict[Node, Stored]]:
+    graph = specialise(graph, target, guards, optimize)
+    graph = Graph({name: _in_memory(node) for name, node in graph.outputs.items()}, graph.effects)
+    groups, stored = fuse(graph, target, guards)
+    check_sizes(stored, guards)
+    return graph, groups, stored
 
 
 def _origins(members: Sequence[Node]) -> tuple[str, ...]:

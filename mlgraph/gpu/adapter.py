@@ -74,6 +74,7 @@ def target_of(adapter: Any, limits: dict[str, int], features: set[str]) -> Targe
         storage_buffers=min(limits["max-storage-buffers-per-shader-stage"], 28),
         shard_bytes=1 << largest.bit_length() - 1,
         workgroup_bytes=limits["max-compute-workgroup-storage-size"],
+        max_iterations=60_000 if is_software(adapter) else 1 << 31,
         matrix_side=matrix_side,
         subgroup_size=subgroup_size,
     )

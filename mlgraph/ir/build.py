@@ -61,14 +61,16 @@ def iota(shape: Sequence[Dim], value: Callable[..., Dim], dtype: DataType = Data
     """The int32 or int64 tensor whose elements are `value(*index)`."""
     shape = tuple(shape)
     expression = 0 if 0 in shape else value(*views.axes(shape))
-    return fill(expression, dtype, shape) if isinstance(expression, int) else Iota(dtype, shape, (), expression)
+    if isinstance(expression, int):
+        return fill(dtype.wrapped(expression), dtype, shape)
+    return Iota(dtype, shape, (), expression)
 
 
 def size(dim: Dim, dtype: DataType) -> Node:
     """A size as a scalar tensor. As float16 it keeps float32 precision, so a long mean does not overflow."""
     if isinstance(dim, int):
-        return fill(dim, dtype)
-    scalar = iota((), lambda: dim)
+        return fill(dtype.wrapped(dim), dtype)
+    scalar = iota((), lambda: dim, DataType.INT64)
     return relabel(cast(scalar, DataType.FLOAT32), dtype) if dtype is DataType.FLOAT16 else cast(scalar, dtype)
 
 
@@ -133,7 +135,7 @@ def view(x: Node, through: View, padding: Scalar | None = None) -> Node:
     padding = padding if through.valid else None
     if isinstance(x, Fill) and padding in (None, x.scalar):
         return Fill(x.dtype, through.shape, (), x.scalar)
-    if isinstance(x, Iota) and padding is None:
+    if isinstance(x, Iota) and padding is None and dims.weight(x.expression) <= _MAX_VIEW_WEIGHT:
         return iota(through.shape, lambda *_: views.locate((x.expression,), x.shape, through.index)[0], x.dtype)
     if isinstance(x, Reindex) and (None in (padding, x.padding) or padding == x.padding):
         merged = through.through(x.view)

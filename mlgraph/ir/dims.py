@@ -8,6 +8,7 @@ atoms' bounds to cancel division. That is what makes a chain of reshapes and tra
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
 import operator
 import weakref
@@ -21,8 +22,24 @@ Shape: TypeAlias = tuple[Dim, ...]
 Monomial: TypeAlias = tuple["Atom", ...]
 Bounds: TypeAlias = tuple[Dim, Dim]
 
+# The greatest named size, length of an axis, and count of stored elements or bytes: shaders index with int32.
+MAX_SIZE = 2**31 - 1
+
 _cached = functools.lru_cache(maxsize=1 << 14, typed=True)
 _by_key = operator.attrgetter("key")
+
+# An expression may use a part many times, so as a tree it can be exponentially larger than it is in memory. Past
+# these sizes, a key becomes a digest, text is abridged, and no proof looks inside.
+_LONGEST_KEY = 256
+_HEAVIEST_OPENED = 200
+
+
+class UndecidedError(TypeError):
+    """Code asked a question about sizes that the algebra cannot answer, without asking through `Guards`."""
+
+    def __init__(self, complaint: str, dim: Dim) -> None:
+        super().__init__(complaint)
+        self.names = names(dim)
 
 
 class Atom:
@@ -32,7 +49,19 @@ class Atom:
     or "max". `least` and `most` bound it whatever the sizes are.
     """
 
-    __slots__ = ("__weakref__", "key", "kind", "least", "most", "name", "operands", "variables", "weight")
+    __slots__ = (
+        "__weakref__",
+        "depth",
+        "key",
+        "kind",
+        "least",
+        "most",
+        "name",
+        "names",
+        "operands",
+        "variables",
+        "weight",
+    )
     _interned: ClassVar[weakref.WeakValueDictionary[str, Atom]] = weakref.WeakValueDictionary()
 
     key: str
@@ -40,13 +69,17 @@ class Atom:
     name: str
     operands: tuple[Dim, ...]
     variables: frozenset[Atom]
+    names: frozenset[str]
     least: float
     most: float
     weight: int
+    depth: int
 
     @classmethod
     def make(cls, kind: str, name: str, *operands: Dim) -> Expr:
         key = f"{kind}{name!r}({','.join(x.key if isinstance(x, Expr) else str(x) for x in operands)})"
+        if len(key) > _LONGEST_KEY:
+            key = f"{kind}#{hashlib.blake2b(key.encode(), digest_size=16).hexdigest()}"
         atom = cls._interned.get(key)
         if atom is None:
             atom = cls()
@@ -54,13 +87,17 @@ class Atom:
             atom.least, atom.most = _atom_interval(kind, *map(interval, operands))
             is_variable = kind == "variable"
             atom.variables = frozenset([atom]) if is_variable else frozenset().union(*map(variables, operands))
+            atom.names = frozenset([name]) if kind == "name" else frozenset().union(*map(names, operands))
             atom.weight = 1 if is_variable else 1 + sum(map(weight, operands))
+            atom.depth = 1 + max(map(depth, operands), default=0)
             atom = cls._interned.setdefault(key, atom)
         return Expr({(atom,): 1})
 
     def __repr__(self) -> str:
         if self.kind in ("name", "variable"):
             return self.name
+        if self.weight > _HEAVIEST_OPENED:
+            return f"f({', '.join(sorted(self.names))})"
         if self.kind in ("min", "max"):
             return f"{self.kind}{self.operands}"
         left, right = (f"({x})" if isinstance(x, Expr) and x.atom is None else x for x in self.operands)
@@ -79,7 +116,7 @@ class Expr:
 
     @property
     def body(self) -> Expr:
-        """Less its constant. Neighbouring indices share one, and with it all that has been worked out about it."""
+        """The expression without its constant term. Neighbouring indices share it, and so share cached results."""
         if self._body is None and () in self.terms:
             self._body = Expr({monomial: coefficient for monomial, coefficient in self.terms.items() if monomial})
         return self if self._body is None else self._body
@@ -172,6 +209,9 @@ class Expr:
     def __bool__(self) -> bool:
         return bool(negation(equal(self, 0)))
 
+    def __int__(self) -> int:
+        raise UndecidedError(f"a fixed size is needed here, not {self}", self)
+
 
 class Condition(NamedTuple):
     """`value >= 0`, `value == 0` or `value != 0`, where that depends on the sizes."""
@@ -180,7 +220,9 @@ class Condition(NamedTuple):
     relation: str
 
     def __bool__(self) -> bool:
-        raise TypeError(f"whether {self} depends on a named dimension, and a fixed size is needed here")
+        raise UndecidedError(
+            f"whether {self} depends on a named dimension, and a fixed size is needed here", self.value
+        )
 
     def __repr__(self) -> str:
         return f"{self.value} {self.relation} 0"
@@ -245,12 +287,14 @@ def variables(dim: Dim) -> frozenset[Atom]:
     return frozenset().union(*(atom.variables for monomial in terms(dim) for atom in monomial))
 
 
-def names(dim: Dim) -> set[str]:
+def names(dim: Dim) -> frozenset[str]:
     """The named sizes that `dim` depends on."""
-    if not isinstance(dim, Expr):
-        return set()
-    atoms = [atom for monomial in dim.terms for atom in monomial]
-    return {a.name for a in atoms if a.kind == "name"}.union(*(names(x) for a in atoms for x in a.operands))
+    return frozenset().union(*(atom.names for monomial in terms(dim) for atom in monomial))
+
+
+def depth(dim: Dim) -> int:
+    """How deeply its divisions, minima and maxima nest."""
+    return max((atom.depth for monomial in terms(dim) for atom in monomial), default=0)
 
 
 def weight(dim: Dim) -> int:
@@ -293,13 +337,14 @@ _NUMERIC: dict[str, Callable[[Any, Any], Any]] = {
     "min": lambda a, b: min(a, b) if type(a) is type(b) is int else np.minimum(a, b),
     "max": lambda a, b: max(a, b) if type(a) is type(b) is int else np.maximum(a, b),
 }
-_SYMBOLIC: dict[str, Callable[[Dim, Dim], Dim]] = {**_NUMERIC, "min": minimum, "max": maximum}
+OPERATIONS: dict[str, Callable[[Dim, Dim], Dim]] = {**_NUMERIC, "min": minimum, "max": maximum}
 
 
-def evaluate(dim: Dim, values: Mapping[Any, Any]) -> Any:
+def evaluate(dim: Dim, values: Mapping[Any, Any], known: dict[Atom, Any] | None = None) -> Any:
     """The value, given sizes by name and variables by atom. Variables may be numpy arrays."""
     if not isinstance(dim, Expr):
         return dim
+    known = {} if known is None else known
     result: Any = 0
     for monomial, coefficient in dim.terms.items():
         value: Any = coefficient
@@ -309,7 +354,9 @@ def evaluate(dim: Dim, values: Mapping[Any, Any]) -> Any:
             elif atom.kind == "variable":
                 value = value * values[atom]
             else:
-                value = value * _NUMERIC[atom.kind](*(evaluate(x, values) for x in atom.operands))
+                if atom not in known:
+                    known[atom] = _NUMERIC[atom.kind](*(evaluate(x, values, known) for x in atom.operands))
+                value = value * known[atom]
         result = result + value
     return result
 
@@ -318,20 +365,30 @@ def concrete(shape: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple([size if isinstance(size, int) else evaluate(size, sizes) for size in shape])
 
 
-def substitute(dim: Dim, values: Mapping[Any, Dim]) -> Dim:
-    """`dim` with the given variables (by atom) and sizes (by name) replaced, simplified again."""
+def substitute(dim: Dim, values: Mapping[Atom, Dim]) -> Dim:
+    """`dim` with the given variables replaced, simplified again."""
+    changed = {atom: value for atom, value in values.items() if not isinstance(value, Expr) or value.atom is not atom}
+    variables = frozenset(changed)
+    return rebuilt(dim, changed, lambda atom: not variables.isdisjoint(atom.variables))
+
+
+def rebuilt(
+    dim: Dim,
+    known: dict[Atom, Dim],
+    is_affected: Callable[[Atom], bool],
+    operations: Mapping[str, Callable[[Dim, Dim], Dim]] = OPERATIONS,
+) -> Dim:
+    """`dim` with the `known` atoms replaced, and the affected ones made again by `operations`. It adds to `known`."""
     if not isinstance(dim, Expr):
         return dim
 
     def replaced(atom: Atom) -> Dim:
-        if atom in values:
-            return values[atom]
-        if atom.kind == "name":
-            return values.get(atom.name, term((atom,)))
-        operands = tuple(substitute(x, values) for x in atom.operands)
-        if operands == atom.operands:
+        if atom in known:
+            return known[atom]
+        if atom.kind not in operations or not is_affected(atom):
             return term((atom,))
-        return variable(atom.name, *operands) if atom.kind == "variable" else _SYMBOLIC[atom.kind](*operands)
+        known[atom] = operations[atom.kind](*(rebuilt(x, known, is_affected, operations) for x in atom.operands))
+        return known[atom]
 
     if (atom := dim.atom) is not None:
         return replaced(atom)
@@ -353,6 +410,19 @@ def interval(dim: Dim) -> tuple[float, float]:
             low, high = min(corners), max(corners)
         least, most = least + low, most + high
     return least, most
+
+
+def magnitude(dim: Dim) -> int:
+    """A bound on the absolute value of a size, given that every name is at most MAX_SIZE."""
+
+    @functools.cache
+    def of_atom(atom: Atom) -> int:
+        return max(map(of_dim, atom.operands), default=MAX_SIZE)
+
+    def of_dim(dim: Dim) -> int:
+        return sum(abs(scale) * math.prod(map(of_atom, monomial)) for monomial, scale in terms(dim).items())
+
+    return of_dim(dim)
 
 
 def _atom_interval(kind: str, *operands: tuple[float, float]) -> tuple[float, float]:
@@ -401,7 +471,7 @@ def _atom_bounds(atom: Atom) -> Bounds | None:
     first, second = bounds(a), bounds(b)
     if first is None or second is None or (atom.kind == "//" and variables(b)):
         return None
-    combine = _SYMBOLIC[atom.kind]
+    combine = OPERATIONS[atom.kind]
     return combine(first[0], second[0]), combine(first[1], second[1])
 
 
@@ -416,7 +486,8 @@ def _never_negative(dim: Dim) -> bool:
         return ends is not None and _never_negative(ends[0])
     for monomial, coefficient in dim.terms.items():
         # A minimum is below both of its operands, and a maximum above both.
-        if len(monomial) == 1 and monomial[0].kind == ("min" if coefficient < 0 else "max"):
+        is_bound = len(monomial) == 1 and monomial[0].kind == ("min" if coefficient < 0 else "max")
+        if is_bound and weight(dim) <= _HEAVIEST_OPENED:
             rest = dim - term(monomial, coefficient)
             if any(_never_negative(rest + x * coefficient) for x in monomial[0].operands):
                 return True

@@ -63,6 +63,10 @@ class DataType(enum.StrEnum):
             return self
         return DataType.FLOAT32 if self.is_float else DataType.INT32 if self.is_signed else DataType.UINT32
 
+    def wrapped(self, number: int) -> int:
+        """An integer brought into range as overflow would bring it."""
+        return number if self.is_float else (number - int(self.lowest)) % (1 << self.bits) + int(self.lowest)
+
     @overload
     def byte_length(self, count: int) -> int: ...
     @overload

@@ -39,20 +39,29 @@ class Guards:
         self.require(assumed, f"the graph was built for sizes with {assumed}")
         return answer
 
+    def expect(self, truth: Truth) -> bool:
+        """`decide`, for what holds for all but extreme sizes. With no sizes at hand, it is required."""
+        if isinstance(truth, Condition) and (self.sizes is None or truth.holds(self.sizes)):
+            self.require(truth, f"the graph was built for sizes with {truth}")
+            return True
+        return self.decide(truth)
+
     def equal(self, a: Dim, b: Dim) -> bool:
         return self.decide(dims.equal(a, b))
 
     def hint(self, dim: Dim) -> int:
         """The value for the sizes at hand, assuming nothing: for choices that are right at any size."""
-        if isinstance(dim, Expr) and self.sizes is None:
-            raise TypeError(f"a fixed size is needed here, not {dim}")
-        return int(dims.evaluate(dim, self.sizes or {}))
+        return int(dim if self.sizes is None else dims.evaluate(dim, self.sizes))
 
     def fix(self, dim: Dim) -> int:
         """The value for the sizes at hand. From now on, it is assumed."""
         value = self.hint(dim)
         self.equal(dim, value)
         return value
+
+    def fix_all(self) -> None:
+        for name in self.sizes or ():
+            self.fix(dims.named(name))
 
     def bucket(self, dim: Dim, limits: Sequence[int]) -> int:
         """A fixed size as it is; for a named one, the first of `limits` that holds it, or else the last."""

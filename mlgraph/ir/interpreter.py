@@ -69,6 +69,7 @@ def _compute(node: Node, operands: Sequence[Array], sizes: Mapping[str, int]) ->
             return np.broadcast_to(node.scalar.value, shape)
         case nodes.Iota():
             value = dims.evaluate(node.expression, _grid(node.shape, sizes))
+            value = node.dtype.wrapped(value) if isinstance(value, int) else value
             return np.broadcast_to(np.asarray(value).astype(node.dtype.working), shape)
         case nodes.Materialize():
             return operands[0]

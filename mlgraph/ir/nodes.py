@@ -145,7 +145,7 @@ class Fill(Node):
 
 @frozen(eq=False, repr=False)
 class Iota(Node):
-    """Every element is an expression of its own index and of sizes. int32 or int64."""
+    """Every element is an expression of its own index and of sizes, wrapped to int32 or int64."""
 
     expression: Dim
 

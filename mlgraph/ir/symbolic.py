@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from mlgraph.ir import dims, interpreter, nodes, views
+from mlgraph.ir import dims, interpreter, nodes, slices, views
 from mlgraph.ir.dims import Dim, Expr
 from mlgraph.ir.dtypes import Array
 from mlgraph.ir.graph import walk
@@ -59,10 +59,12 @@ class SymbolicEvaluator:
 
     def _compute(self, node: Node, operands: list[Array]) -> Array:
         shape = tuple(map(self._guards.fix, node.shape))
+        slices.check_sizes([node], self._guards)
         symbolic = any(x.dtype == object for x in operands)
         if isinstance(node, nodes.Iota) and dims.names(node.expression) and np.prod(shape) <= _MAX_SYMBOLIC:
             elements = [dims.substitute(node.expression, views.binding(node.shape, i)) for i in np.ndindex(shape)]
-            return np.array(elements, object).reshape(shape)
+            if node.dtype.bits < 64 or all(self._fits(element, node) for element in elements):
+                return np.array(elements, object).reshape(shape)
         if symbolic and np.prod(shape) <= _MAX_SYMBOLIC and (result := self._arithmetic(node, operands)) is not None:
             return result
         for name in sorted(names_read(node)):
@@ -101,7 +103,8 @@ class SymbolicEvaluator:
     def _fits(self, element: Dim, node: Node) -> bool:
         """Whether the node's type holds the element without wrapping or rounding."""
         if node.dtype.bits == 64 and node.dtype.is_signed and isinstance(element, Expr):
-            return max(map(abs, element.terms.values())) < 1 << 31
+            most = (1 << (53 if node.dtype.is_float else 63)) - 1
+            return dims.magnitude(element) <= most or all(map(self._guards.expect, (element <= most, element >= -most)))
         exact_floats = 1 << {16: 11, 32: 24, 64: 53}.get(node.dtype.bits, 0)
         low, high = (-exact_floats, exact_floats) if node.dtype.is_float else (node.dtype.lowest, node.dtype.highest)
         return self._guards.decide(element >= int(low)) and self._guards.decide(element <= int(high))

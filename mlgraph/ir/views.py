@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from attrs import frozen
@@ -50,6 +50,12 @@ def unflatten(offset: Dim, shape: Shape) -> Index:
         index.append(offset % size)
         offset = offset // size
     return (offset if shape[0] != 1 else 0, *reversed(index)) if shape else ()
+
+
+def interleave(kept: Sequence[Dim], reduced: Sequence[Dim], axes: Collection[int]) -> Index:
+    """An index of a reduction's input, from one of its result and one along its `axes`."""
+    sources = {False: iter(kept), True: iter(reduced)}
+    return tuple(next(sources[axis in axes]) for axis in range(len(kept) + len(reduced)))
 
 
 def recombine(dim: Dim) -> Dim:
@@ -104,7 +110,7 @@ class View:
         index = tuple(locate(*axes(shape)))
         inside = [truth for i, size in zip(index, source, strict=True) for truth in (i >= 0, i < size) if padded]
         index = tuple(0 if size == 1 else i for i, size in zip(index, source, strict=True))
-        return View(shape, source, index, _undecided(inside))
+        return View(shape, source, index, undecided(inside))
 
     @staticmethod
     @_cached
@@ -128,6 +134,11 @@ class View:
         return View(shape, source, view.index, inverse=(0,) * added + axes(source))  # nothing is stretched
 
     @property
+    def weight(self) -> int:
+        """By how much it can multiply the size of an index expression."""
+        return max([1, *map(dims.weight, self.index)])
+
+    @property
     def is_identity(self) -> bool:
         return self.shape == self.source and self.index == axes(self.shape) and not self.valid
 
@@ -145,7 +156,7 @@ class View:
             return self.valid
         conditions = [truth for truth in self.valid if isinstance(truth, Condition)]
         values = locate(tuple(condition.value for condition in conditions), self.shape, index)
-        return _undecided(map(_compared, values, (condition.relation for condition in conditions)))
+        return undecided(map(compared, values, (condition.relation for condition in conditions)))
 
     def inverted(self) -> View:
         assert self.inverse is not None
@@ -194,7 +205,7 @@ def _compose(outer: View, inner: View) -> View:
     inverse = None
     if outer.inverse is not None and inner.inverse is not None:
         inverse = locate(outer.inverse, outer.source, inner.inverse)
-    valid = _undecided((*outer.valid, *inner.valid_at(outer.index)))
+    valid = undecided((*outer.valid, *inner.valid_at(outer.index)))
     return View(outer.shape, inner.source, inner.at(outer.index), valid, inverse)
 
 
@@ -212,13 +223,13 @@ def _regroup(shape: Shape, source: Shape) -> Index:
     return (*index, *unflatten(flatten(axes(shape)[start:], shape[start:]), source[len(index) :]))
 
 
-def _compared(value: Dim, relation: str) -> Truth:
+def compared(value: Dim, relation: str) -> Truth:
     if relation == ">=":
         return dims.nonnegative(value)
     return dims.equal(value, 0) if relation == "==" else dims.negation(dims.equal(value, 0))
 
 
-def _undecided(truths: Iterable[Truth]) -> tuple[Truth, ...]:
+def undecided(truths: Iterable[Truth]) -> tuple[Truth, ...]:
     """The conditions that remain to be tested; just False if one can never hold."""
     remaining = tuple(dict.fromkeys(truth for truth in truths if truth is not True))
     return (False,) if any(truth is False for truth in remaining) else remaining

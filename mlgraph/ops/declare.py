@@ -131,13 +131,20 @@ class BuilderCall:
             ranks = max_rank if takes.min_rank == max_rank else f"{takes.min_rank} to {max_rank}"
             self.fail(f"{argument} has shape {list(node.shape)}, but its rank must be {ranks}")
 
-    def check_size(self, argument: str, dtype: DataType, shape: Shape) -> None:
-        """The specification's "check dimensions"."""
+    def check_size(self, argument: str, dtype: DataType, shape: Shape, *, is_stored: bool = False) -> None:
+        """The specification's "check dimensions".
+
+        An extended builder limits only the axes of a tensor that need not be stored, such as attention's scores.
+        """
         described = f"{argument} would be {dtype}{list(shape)}"
         max_rank = MAX_EXTENDED_RANK if self.extended else MAX_RANK
         self.require(len(shape) <= max_rank, f"{described}, but the greatest rank is {max_rank}")
         for size in shape:
             self.require(size >= self.least_size, f"{described}, but sizes must be at least {self.least_size}")
+        if self.extended and not is_stored and 0 not in shape:
+            for size in shape:
+                self.require(size <= MAX_COUNT, f"{described}, but an axis has at most {MAX_COUNT} elements")
+            return
         count = dims.product(size for size in shape if size != 0)
         most = MAX_COUNT if dtype.bits <= 8 else MAX_BYTES // (dtype.bits // 8)
         self.require(count <= most, f"{described}, but a tensor holds at most {MAX_BYTES} bytes and elements")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mlgraph import CheckError, MLContext, MLGraph, MLGraphBuilder, MLTensor
+from mlgraph import CheckError, MLContext, MLGraph, MLGraphBuilder, MLTensor, TensorSizeError
 from onnx_frontend import types
-from onnx_frontend.errors import InvalidArgument, UnsupportedError
+from onnx_frontend.errors import InvalidArgument, ModelError, UnsupportedError
 from onnx_frontend.loading.reader import Model
 from onnx_frontend.model import Graph, Value
 from onnx_frontend.session import feeds
@@ -87,6 +87,8 @@ class Engine:
             return [feeds.deliver(x, result, own) for x, result in zip(plan.outputs, results, strict=True)]
         except CheckError as error:
             raise InvalidArgument(str(error)) from None
+        except TensorSizeError as error:
+            raise ModelError(str(error)) from None
         except MemoryError as error:
             raise UnsupportedError(f"the run does not fit in memory: {error}") from None
 

@@ -10,10 +10,10 @@ from typing import NoReturn
 from attrs import define, field
 
 import mlgraph
-from mlgraph import MLContext, MLOperand
+from mlgraph import MLContext, MLOperand, UndecidedError
 from onnx_frontend import collector
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.errors import ModelError
+from onnx_frontend.errors import Fail, ModelError
 from onnx_frontend.loading.functions import Functions
 from onnx_frontend.model import Node, Value
 from onnx_frontend.registry import handler_of
@@ -59,21 +59,31 @@ class _Stop(Exception):
 def trace(settings: Settings, start: Position, environment: Environment, shared: Mapping[Value, Value]) -> Segment:
     """`shared` maps outputs to the inputs whose memory they use."""
 
-    def traced(attempt: Attempt) -> Segment:
-        while True:
-            try:
-                return _Tracer(settings, attempt, start, environment, shared).run()
-            except _Again as again:
-                attempt = again.attempt
-                start.by_value |= {value for value, _ in attempt.by_value}
+    attempt = Attempt(settings.context)
+    while True:
+        sizes: dict[str, int] = {}
+        try:
+            return _Tracer(settings, attempt, sizes, start, environment, shared).run()
+        except _Again as again:
+            attempt = again.attempt
+            start.by_value |= {value for value, _ in attempt.by_value}
+        except Fail as failure:
+            if not sizes:
+                raise
+            attempt = _with_numbers(attempt, sizes, failure)
 
-    try:
-        return traced(Attempt(settings.context))
-    except ModelError as error:
-        failure = error
-    # The same complaint is clearer about numbers than about names.
-    traced(Attempt(settings.context, has_names=False))
-    raise failure
+
+def _with_numbers(attempt: Attempt, sizes: Mapping[str, int], failure: BaseException | None) -> Attempt:
+    """How to start again after a failure, which may only mean that the algebra could not decide something.
+
+    The sizes in doubt become numbers, or else all do. A true fault then recurs, and is clearer for the numbers.
+    """
+    while failure is not None and not isinstance(failure, UndecidedError):
+        failure = failure.__cause__
+    doubted = {(name.rstrip("'"), sizes[name]) for name in (failure.names if failure else ()) if name in sizes}
+    if doubted <= attempt.pinned:
+        return attempt._replace(has_names=False)
+    return attempt._replace(pinned=attempt.pinned | doubted)
 
 
 class _Tracer(Translator):
@@ -81,11 +91,11 @@ class _Tracer(Translator):
         self,
         settings: Settings,
         attempt: Attempt,
+        sizes: dict[str, int],
         start: Position,
         environment: Environment,
         shared: Mapping[Value, Value],
     ) -> None:
-        sizes: dict[str, int] = {}
         guards = SparingGuards(sizes)
         builder = mlgraph.MLGraphBuilder(attempt.context, extended=True, guards=guards)
         super().__init__(Knowledge(builder, guards), settings.functions, environment)
@@ -143,7 +153,10 @@ class _Tracer(Translator):
         leaving = Exit(self._knowledge, self._entry, self._start)
         results = {value: leaving.recipe(value, x) for value, x in self._defined.items() if end.needs(value)}
         is_needed = leaving.outputs or self._has_computed
-        graph = self.builder.build(leaving.outputs, optimize=self._settings.optimize) if is_needed else None
+        try:
+            graph = self.builder.build(leaving.outputs, optimize=self._settings.optimize) if is_needed else None
+        except TypeError as error:  # a result is too large
+            raise ModelError(str(error).removeprefix("build: ")) from error
         used = graph.inputs if graph else {}
         return Segment(
             self._entry.outlines,

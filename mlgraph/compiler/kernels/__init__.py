@@ -12,7 +12,7 @@ from mlgraph.compiler.kernels.lines import merge, scan, search
 from mlgraph.compiler.kernels.reduction import reduction
 from mlgraph.compiler.passes.groups import Group, Stored
 from mlgraph.errors import NotSupportedError
-from mlgraph.ir import dims, nodes
+from mlgraph.ir import nodes
 from mlgraph.ir.graph import walk
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
@@ -76,8 +76,7 @@ class Generator:
         whole, limit = self._write(group, holders, None), self._target.storage_buffers
         if len(whole.bindings) <= limit:
             return [whole]
-        for name in self._guards.sizes or ():
-            self._guards.fix(dims.named(name))
+        self._guards.fix_all()
         kernels: list[Kernel] = []
         windows = [range(self._guards.fix(whole.end))]
         while windows:

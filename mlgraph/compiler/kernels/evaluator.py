@@ -7,7 +7,6 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from mlgraph.compiler.passes.groups import Stored
-from mlgraph.compiler.passes.traits import typical
 from mlgraph.compiler.wgsl import scalar
 from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.compiler.wgsl.shader import Shader
@@ -46,44 +45,6 @@ class Evaluator:
         text = scalar.apply(function, source, result, operands)
         return text if text in operands else self._shader.let(text, function)
 
-    def main_access(self, node: Node, index: Index) -> tuple[Dim, DataType] | None:
-        """The offset and type at which `node` reads the largest tensor behind it, if it reads any."""
-        while node in self._members:
-            if not node.inputs or isinstance(node, nodes.Step):
-                return None
-            source = max(node.inputs, key=self._bytes_behind)
-            if isinstance(node, nodes.Reindex):
-                index = node.view.at(index)
-            elif isinstance(node, nodes.Gather) and source is node.inputs[0]:
-                index = views.locate(tuple(0 if i is None else i for i in node.lookup), node.shape, index)
-            elif isinstance(node, nodes.Reduce):
-                index = interleave(index, (0,) * len(node.axes), node.axes)
-            node = source
-        return self._stored[node].offset(index), self._stored[node].dtype
-
-    def in_memory(self, node: Node, index: Index) -> tuple[Buffer, Dim, tuple[Truth, ...]] | None:
-        """If `node` only views a stored tensor: the buffer, the offset, and the conditions for not being zero."""
-        conditions: tuple[Truth, ...] = ()
-        while node in self._members:
-            if not isinstance(node, nodes.Reindex) or (node.padding is not None and any(node.padding.bits)):
-                return None
-            conditions += node.view.valid_at(index)
-            index, node = node.view.at(index), node.inputs[0]
-        stored = self._stored[node]
-        return self._buffers[stored.holder], stored.offset(index), conditions
-
-    def are_neighbours(self, node: Node, first: Index, second: Index) -> bool:
-        one, other = self.main_access(node, first), self.main_access(node, second)
-        return one is not None and other is not None and abs(typical(other[0] - one[0])) == 1
-
-    def _bytes_behind(self, node: Node) -> int:
-        if node not in self._members:
-            return typical(self._stored[node].nbytes)
-        if (key := ("bytes behind", node)) not in self._shader.known:
-            inputs = () if isinstance(node, nodes.Step) else node.inputs
-            self._shader.known[key] = max(map(self._bytes_behind, inputs), default=0)
-        return int(self._shader.known[key])
-
     def _compute(self, node: Node, indices: Sequence[Index]) -> list[str]:
         shader = self._shader
         if node not in self._members:
@@ -96,7 +57,7 @@ class Evaluator:
                 return [shader.let(f"i32({shader.parameter(dims.named(STEP))})", "step")] * len(indices)
             case nodes.Iota():
                 numbers = [shader.signed(views.locate((node.expression,), node.shape, i)[0]) for i in indices]
-                return [self.apply("cast", DataType.INT32, node.dtype, shader.let(n, "iota")) for n in numbers]
+                return [shader.let(number, "iota") for number in numbers]
             case nodes.Map():
                 operands = zip(*(self.values(source, indices) for source in node.inputs), strict=True)
                 return [self.apply(node.function, node.inputs[-1].dtype, node.dtype, *lane) for lane in operands]
@@ -187,16 +148,10 @@ class Evaluator:
         (source,) = node.inputs
         extents = [source.shape[axis] for axis in node.axes]
         steps = itertools.product(*(range(extent) for extent in extents if not isinstance(extent, Expr)))
-        terms = [self.values(source, [interleave(index, step, node.axes) for index in indices]) for step in steps]
+        terms = [self.values(source, [views.interleave(index, step, node.axes) for index in indices]) for step in steps]
         combine = functools.partial(self.apply, node.combiner, node.dtype, node.dtype)
         return [functools.reduce(combine, lane) for lane in zip(*terms, strict=True)]
 
     def _assign(self, names: Sequence[str], values: Sequence[str]) -> None:
         for name, value in zip(names, values, strict=True):
             self._shader.line(f"{name} = {value};")
-
-
-def interleave(kept: Sequence[Dim], reduced: Sequence[Dim], axes: Collection[int]) -> Index:
-    """An index of a reduction's input, from one of its result and one along its `axes`."""
-    sources = {False: iter(kept), True: iter(reduced)}
-    return tuple(next(sources[axis in axes]) for axis in range(len(kept) + len(reduced)))

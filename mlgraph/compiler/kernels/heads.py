@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from mlgraph.compiler.kernels.kernel import Writer
 from mlgraph.compiler.kernels.matrices import PARAMETERS, Matrices, arguments, define_load, define_store, span
 from mlgraph.compiler.passes.tiling import AttentionTile, choose_attention_tile
-from mlgraph.compiler.passes.traits import typical
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Bounds, Dim
 from mlgraph.ir.dtypes import DataType
@@ -54,7 +53,7 @@ class Heads:
         logits, values = node.inputs
         batch, rows = values.shape[:-2], logits.shape[values.rank - 2 : -1]
         heads, queries, self.keys = dims.product(batch), dims.product(rows), values.shape[-2]
-        self.depth, self.width = typical(dims.product(scores.extents[3])) if scores else 0, typical(values.shape[-1])
+        self.depth, self.width = int(dims.product(scores.extents[3])) if scores else 0, int(values.shape[-1])
         self.depth_quads, self.width_quads = math.ceil(self.depth / 4), math.ceil(self.width / 4)
         tile = choose_attention_tile(writer.target, writer.guards, heads, queries, self.depth, self.width)
         self.tile: AttentionTile = tile

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import frozen
 
+from mlgraph.compiler.access import Accesses
 from mlgraph.compiler.kernels.evaluator import Evaluator
 from mlgraph.compiler.passes.groups import Group, Stored, shard_count
 from mlgraph.compiler.wgsl.buffers import Buffer
@@ -50,7 +51,7 @@ class Writer:
         self.group, self.target, self.guards = group, target, guards
         self.shader = Shader()
         self._window = window
-        self._buffers = {
+        self.buffers = {
             holder: Buffer(
                 self.shader,
                 f"in{position}" if position else "out",
@@ -61,8 +62,9 @@ class Writer:
             )
             for position, holder in enumerate(holders)
         }
-        self.output = self._buffers[holders[0]]
-        self.evaluator = Evaluator(self.shader, group.members, stored, self._buffers)
+        self.output = self.buffers[holders[0]]
+        self.evaluator = Evaluator(self.shader, group.members, stored, self.buffers)
+        self.accesses = Accesses(group.members, stored, guards)
         self._kind = ""
         self._end: Dim = 0
         self._work: Dim = 0
@@ -88,7 +90,7 @@ class Writer:
     def finish(self) -> Kernel:
         bindings: list[tuple[int, int, bool]] = []
         declarations = []
-        for position, buffer in enumerate(self._buffers.values()):
+        for position, buffer in enumerate(self.buffers.values()):
             if buffer.reached:
                 declarations.append(buffer.declaration(1 + len(bindings)))
                 bindings += [(position, shard, buffer.is_written) for shard in sorted(buffer.reached)]

@@ -43,7 +43,7 @@ class Matrices:
         if self.node.dtype.bits not in (8, 16) or dims.alignment(self.extents[quad_axis]) % 4:
             return False
         lanes = _quad(arguments([(0, extent - 1) for extent in self.extents], quad_axis), quad_axis)
-        first, *others = (writer.evaluator.in_memory(self.node, self.index(*lane)) for lane in lanes)
+        first, *others = (writer.accesses.in_memory(self.node, self.index(*lane)) for lane in lanes)
         if first is None:
             return False
         buffer, offset, conditions = first
@@ -52,7 +52,7 @@ class Matrices:
 
     def is_column_major(self, writer: Writer) -> bool:
         origin = self.index(0, 0, 0)
-        neighbours = writer.evaluator.are_neighbours
+        neighbours = writer.accesses.are_neighbours
         return neighbours(self.node, origin, self.index(0, 1, 0)) and not neighbours(
             self.node, origin, self.index(0, 0, 1)
         )
@@ -103,9 +103,10 @@ def define_load(
                 index[axis] = shader.within(index[axis], limits[axis], "inside")
         lanes = _quad(index, quad_axis)
         if is_stored_so:
-            place = evaluator.in_memory(matrices.node, matrices.index(*lanes[0]))
+            place = writer.accesses.in_memory(matrices.node, matrices.index(*lanes[0]))
             assert place is not None
-            buffer, offset, conditions = place
+            stored, offset, conditions = place
+            buffer = writer.buffers[stored.holder]
             offsets = [(offset + lane) // per_word(own_type) for lane in range(0, 4, per_word(own_type))]
             with shader.only_if(*conditions):
                 shader.line(f"return {result}({', '.join(buffer.load_words(offsets))});")

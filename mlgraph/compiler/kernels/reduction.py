@@ -10,7 +10,6 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
-from mlgraph.compiler.kernels.evaluator import interleave
 from mlgraph.compiler.kernels.kernel import Writer
 from mlgraph.compiler.wgsl import scalar
 from mlgraph.compiler.wgsl.types import value_type
@@ -42,9 +41,9 @@ class _Reduction:
         stores_packed_rows = bool(group.row_statistics) and writer.output.dtype.bits < 32
         origin = self._index(0, 0)
         self._is_across = (
-            not stores_packed_rows and rows != 1 and writer.evaluator.are_neighbours(source, origin, self._index(1, 0))
+            not stores_packed_rows and rows != 1 and writer.accesses.are_neighbours(source, origin, self._index(1, 0))
         )
-        access = writer.evaluator.main_access(source, origin)
+        access = writer.accesses.main(source, origin)
         # With more lanes of packed weights, the threads' reads of the vector that they multiply would lie far apart.
         is_packed = access is not None and access[1].bits < 32 and not (self._is_across or group.row_statistics)
         run = dims.alignment(rows if self._is_across else length)
@@ -65,7 +64,7 @@ class _Reduction:
             self._teams = max((_MAX_THREADS if self._is_across else 128) // self._team, 1)
 
     def _index(self, row: Dim, column: Dim) -> Index:
-        return interleave(views.unflatten(row, self._kept), views.unflatten(column, self._reduced), self._axes)
+        return views.interleave(views.unflatten(row, self._kept), views.unflatten(column, self._reduced), self._axes)
 
     def write(self) -> None:
         writer, shader, team, teams = self._writer, self._shader, self._team, self._teams

@@ -8,6 +8,7 @@ from mlgraph.compiler.passes.fold import fold
 from mlgraph.compiler.passes.pack import merge_products, pack_weights
 from mlgraph.compiler.passes.simplify import recognise_gelu, simplify
 from mlgraph.compiler.passes.split import split
+from mlgraph.compiler.passes.wide_indices import widen_indices
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.target import Target
@@ -25,4 +26,4 @@ def specialise(graph: Graph, target: Target, guards: Guards, optimize: bool) -> 
     """What depends on the device and on the sizes at hand. The result is ready for `fuse`."""
     if optimize:
         graph = recognise_attention(graph, target, guards)
-    return split(expand(graph, target, guards), target, guards)
+    return widen_indices(split(expand(graph, target, guards), target, guards), guards)

@@ -14,8 +14,9 @@ from attrs import evolve, frozen
 
 from mlgraph.compiler.passes import tiling
 from mlgraph.compiler.passes.groups import MAX_UNROLLED, Group, Stored, is_unrolled, reduced_length, shard_count
-from mlgraph.compiler.passes.traits import Traits, typical
+from mlgraph.compiler.passes.traits import Traits
 from mlgraph.ir import dims, nodes, views
+from mlgraph.ir.dims import MAX_SIZE
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.graph import Graph, loop_bodies
 from mlgraph.ir.guards import Guards
@@ -26,6 +27,8 @@ from mlgraph.target import Target
 _MAX_DEPTH = 48
 _MAX_MEMBERS = 160
 _MAX_COPIES = 8
+# Each view of a view multiplies the size of an index expression, so a long chain of them is cut.
+_MAX_INDEX_WEIGHT = 2000
 _MAX_ROW_STATISTICS = 4
 # Small float16 constants that came from arithmetic, such as a batch norm's scale, are kept unrounded.
 _MAX_WIDE_CONSTANT = 1 << 16
@@ -55,7 +58,10 @@ class _Use:
     path: Hashable
     # If a broadcast ended `view`: the view up to it, and the one from there on.
     broadcast: tuple[View, View] | None = None
-    is_repeated: bool = False
+    # The views and gathers on the way that may read an element more than once.
+    through: tuple[Node, ...] = ()
+    # Roughly how large the index expression has grown.
+    weight: int = 1
     depth: int = 0
     unrolling: int = 1
 
@@ -83,7 +89,7 @@ class _Fusion:
         uses = list(self._uses[node].values())
         if isinstance(node, (*_GIVEN, nodes.Repeat)):
             return
-        if isinstance(node, _COMPUTED_IN_PLACE) or (isinstance(node, Reindex) and _depth(uses) < 2 * _MAX_DEPTH):
+        if isinstance(node, _COMPUTED_IN_PLACE) or (isinstance(node, Reindex) and _may_view(node, uses)):
             self._join(node, uses)
         elif self._is_row_statistic(node, uses):
             self._join_as_row_statistic(node, uses[0])
@@ -107,15 +113,26 @@ class _Fusion:
         if not isinstance(node, _INLINABLE) or _is_anchor(node) or not uses:
             return False
         is_light = node in self._traits.light and len(uses) <= _MAX_COPIES
-        if is_light and (node in self._traits.constant or not any(use.is_repeated for use in uses)):
+        if is_light and (node in self._traits.constant or not any(map(self._is_repeated, uses))):
             return True
         use = uses[0]
         if len(uses) > 1 or use.zone is _Zone.OPERAND:
             return False
-        if isinstance(node, Reduce) and use.unrolling * typical(reduced_length(node)) > MAX_UNROLLED:
+        if isinstance(node, Reduce) and use.unrolling * int(reduced_length(node)) > MAX_UNROLLED:
             return False
         is_in_row = isinstance(node, Map) and node in self._traits.statistic and use.broadcast is not None
-        return not use.is_repeated or (is_in_row and use.group.anchor is None and use.zone is _Zone.EPILOGUE)
+        return (is_in_row and use.group.anchor is None and use.zone is _Zone.EPILOGUE) or not self._is_repeated(use)
+
+    def _is_repeated(self, use: _Use) -> bool:
+        """Whether the use reads each element several times."""
+
+        def repeats(node: Node) -> bool:
+            count, source = node.count, node.inputs[0].count
+            if isinstance(node, nodes.Gather) or dims.exact_quotient(count, source) not in (None, 1):
+                return True
+            return self._guards.decide(2 * count > 3 * source)
+
+        return any(map(repeats, use.through))
 
     def _has_room(self, node: Node, uses: list[_Use]) -> bool:
         for group in {use.group for use in uses}:
@@ -128,7 +145,7 @@ class _Fusion:
 
     def _shards(self, node: Node) -> int:
         """Only what may be stored needs a guard; a Map is counted as one buffer until its inputs take its place."""
-        if isinstance(node, Map):
+        if isinstance(node, Map) or not self._guards.decide(node.count <= MAX_SIZE):
             return 1
         return shard_count(node.dtype.wide.byte_length(node.count), self._target, self._guards)
 
@@ -163,7 +180,7 @@ class _Fusion:
             return False
         heads, _, keys, depth = map(dims.product, node.extents)
         *batch, count, width = group.anchor.inputs[1].shape
-        fits = isinstance(depth, int) and tiling.head_fits(self._target, depth, typical(width))
+        fits = isinstance(depth, int) and tiling.head_fits(self._target, depth, int(width))
         return fits and (heads, keys) == (dims.product(batch), count)
 
     # Joining
@@ -229,7 +246,7 @@ class _Fusion:
             group, identity = self._groups.get(node), View.reshape(node.shape, node.shape)
             if isinstance(node, _GIVEN):
                 is_wide = (
-                    isinstance(node, nodes.Folded) and node.dtype.is_float and typical(node.count) <= _MAX_WIDE_CONSTANT
+                    isinstance(node, nodes.Folded) and node.dtype.is_float and int(node.count) <= _MAX_WIDE_CONSTANT
                 )
                 stored[node] = Stored(node, node.dtype.wide if is_wide else node.dtype, identity)
             elif isinstance(node, nodes.Repeat):
@@ -248,7 +265,8 @@ class _Fusion:
             if not stored[node].frame.keeps_order:
                 # An elementwise kernel keeps its input's layout, so that both sides are read and written in order.
                 for use in self._uses[node].values():
-                    if use.view is not None and use.zone is _Zone.EPILOGUE:
+                    is_simple = use.weight * stored[node].frame.weight <= _MAX_INDEX_WEIGHT
+                    if use.view is not None and use.zone is _Zone.EPILOGUE and is_simple:
                         inherited.setdefault(use.group, use.view.through(stored[node].frame))
         return groups, stored
 
@@ -269,6 +287,11 @@ def _depth(uses: list[_Use]) -> int:
     return max((use.depth for use in uses), default=0)
 
 
+def _may_view(node: Reindex, uses: list[_Use]) -> bool:
+    is_simple = all(use.weight == 1 or use.weight * node.view.weight <= _MAX_INDEX_WEIGHT for use in uses)
+    return is_simple and _depth(uses) < 2 * _MAX_DEPTH
+
+
 def _sources(node: Node) -> Iterator[Node]:
     """What a node reads, behind any views."""
     for source in node.inputs:
@@ -284,21 +307,21 @@ def _input_uses(node: Node, use: _Use) -> Iterator[tuple[Node, _Use]]:
         source = node.inputs[0]
         if use.view is not None and node.view.inverse is not None:
             view = use.view.through(node.view)
-            yield source, evolve(use, view=view, path=view)
+            yield source, evolve(use, view=view, path=view, weight=view.weight)
             return
         broadcast = (
             (use.view, node.view)
             if use.view
             else use.broadcast and (use.broadcast[0], use.broadcast[1].through(node.view))
         )
-        is_repeated = use.is_repeated or 2 * typical(node.count) > 3 * typical(source.count)
-        yield source, evolve(elsewhere, broadcast=broadcast, is_repeated=is_repeated)
+        through, weight = (*use.through, node), use.weight * node.view.weight
+        yield source, evolve(elsewhere, broadcast=broadcast, through=through, weight=weight)
     elif isinstance(node, Reduce):
-        yield node.inputs[0], evolve(elsewhere, unrolling=use.unrolling * typical(reduced_length(node)))
+        yield node.inputs[0], evolve(elsewhere, unrolling=use.unrolling * int(reduced_length(node)))
     elif isinstance(node, nodes.Concat):
         yield from ((source, evolve(elsewhere, path=(use.path, node, i))) for i, source in enumerate(node.inputs))
     elif isinstance(node, nodes.Gather):
-        yield node.inputs[0], evolve(elsewhere, is_repeated=True)
+        yield node.inputs[0], evolve(elsewhere, through=(*use.through, node))
         yield from ((positions, use) for positions in node.inputs[1:])
     elif not isinstance(node, nodes.Step):
         yield from ((source, use) for source in node.inputs)

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mlgraph.compiler.passes import tiling
-from mlgraph.errors import NotSupportedError
+from mlgraph.errors import TensorSizeError
 from mlgraph.ir import build, dims, functions, nodes
-from mlgraph.ir.dims import Dim
+from mlgraph.ir.dims import MAX_SIZE, Dim
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Concat, Contract, Node, Reduce
-from mlgraph.target import MAX_INDEX, Target
+from mlgraph.target import Target
 
 # The sizes that stand for all named ones up to them. Each is another set of shaders, so there are few.
 _ROW_BUCKETS = (128, 1024, 8192)
@@ -56,6 +56,7 @@ def _products_behind(logits: Node) -> Iterator[Node]:
 
 def _split_contract(node: Contract, target: Target, guards: Guards) -> Node:
     batch, rows, columns, depth = map(dims.product, node.extents)
+    _check_countable(node, "terms in one sum", depth, guards)
     is_narrow = isinstance(columns, int) and columns <= 2
     if node.dtype.bits == 64 or depth == 1 or is_narrow or guards.decide(rows <= tiling.FEW_ROWS):
         return _as_reduction(node, target, guards)
@@ -133,8 +134,8 @@ def _split_reduce(node: Reduce, target: Target, guards: Guards) -> Node:
 
 
 def _check_countable(node: Node, what: str, count: Dim, guards: Guards) -> None:
-    if not guards.decide(count <= MAX_INDEX):
-        raise NotSupportedError(f"{node.origin} needs {guards.hint(count)} {what}, but the limit is {MAX_INDEX}")
+    if not guards.decide(count <= MAX_SIZE):
+        raise TensorSizeError(f"{node.origin} needs {guards.hint(count)} {what}, but the limit is {MAX_SIZE}")
 
 
 def _split_concat(node: Concat, most: int) -> Node:

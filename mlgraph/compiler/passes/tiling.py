@@ -12,7 +12,7 @@ from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Tile
-from mlgraph.target import MAX_ITERATIONS, Target
+from mlgraph.target import Target
 
 # A product with no more rows than this is bound by reading its weights, and runs as a reduction.
 FEW_ROWS = 4
@@ -129,8 +129,8 @@ def keys_fit(target: Target, guards: Guards, queries: Dim, keys: Dim) -> bool:
     For a few queries, very many keys are better spread over the whole device by separate kernels.
     """
     if target.is_software:
-        return guards.decide(keys <= MAX_ITERATIONS)
-    return guards.decide(keys <= (4096 if guards.decide(queries <= _FEW_QUERIES) else MAX_ITERATIONS // 8))
+        return guards.decide(keys <= target.max_iterations)
+    return guards.decide(keys <= (4096 if guards.decide(queries <= _FEW_QUERIES) else target.max_iterations // 8))
 
 
 def choose_attention_tile(

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import collections
-
-from mlgraph.ir import dims, nodes
-from mlgraph.ir.dims import Dim
+from mlgraph.ir import nodes
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.nodes import Map, Node, Reindex
 
@@ -13,12 +10,6 @@ _CHEAP = frozenset(
     {"cast", "narrow", "bitcast", "neg", "add", "sub", "mul", "where", "bit_and", "bit_or", "bit_xor"}
     | {"shift_left", "shift_right", "equal", "not_equal", "lesser", "lesser_or_equal"}
 )
-_TYPICAL_SIZES: dict[str, int] = collections.defaultdict(lambda: 256)
-
-
-def typical(dim: Dim) -> int:
-    """A stand-in value for comparing sizes. The sizes at hand would make results depend on what ran first."""
-    return int(dims.evaluate(dim, _TYPICAL_SIZES.copy()))
 
 
 class Traits:

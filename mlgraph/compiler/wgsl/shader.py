@@ -12,6 +12,7 @@ from mlgraph.compiler.wgsl import library
 from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import dims
 from mlgraph.ir.dims import Atom, Condition, Dim, Expr, Truth
+from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Scalar
 
 _FLOOR_DIVISION = """\
@@ -189,7 +190,7 @@ class Shader:
         return added, subtracted
 
     def signed(self, dim: Dim) -> str:
-        return f"bitcast<i32>({self.index(dim)})" if isinstance(dim, Expr) else f"i32({dim})"
+        return f"bitcast<i32>({self.index(dim)})" if isinstance(dim, Expr) else f"i32({DataType.INT32.wrapped(dim)})"
 
     def condition(self, *truths: Truth) -> str:
         return " && ".join(map(self._truth, truths))

@@ -1,0 +1,80 @@
+"""How a fused group reads memory: which tensor matters most, and whether two elements are neighbours in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+
+from mlgraph.compiler.passes.groups import Stored
+from mlgraph.ir import dims, nodes, views
+from mlgraph.ir.dims import Dim, Expr, Truth
+from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Node
+from mlgraph.ir.views import Index
+
+
+class Accesses:
+    def __init__(self, members: Collection[Node], stored: Mapping[Node, Stored], guards: Guards) -> None:
+        self._members, self._stored, self._guards = members, stored, guards
+        self._largest: dict[Node, tuple[Node | None, Dim]] = {}
+
+    def main(self, node: Node, index: Index) -> tuple[Dim, DataType] | None:
+        """The offset and type at which `node` reads the largest tensor behind it, if it reads any."""
+        while node in self._members:
+            if (source := self._largest_input(node)[0]) is None:
+                return None
+            if isinstance(node, nodes.Reindex):
+                index = node.view.at(index)
+            elif isinstance(node, nodes.Gather) and source is node.inputs[0]:
+                index = views.locate(tuple(0 if i is None else i for i in node.lookup), node.shape, index)
+            elif isinstance(node, nodes.Reduce):
+                index = views.interleave(index, (0,) * len(node.axes), node.axes)
+            node = source
+        return self._stored[node].offset(index), self._stored[node].dtype
+
+    def are_neighbours(self, node: Node, first: Index, second: Index) -> bool:
+        """Whether two elements near the origin lie side by side in the largest tensor behind `node`."""
+        one, other = self.main(node, first), self.main(node, second)
+        if one is None or other is None:
+            return False
+        return dims.rebuilt(other[0] - one[0], {}, lambda _: True, _WITHIN_AXES) in (1, -1)
+
+    def in_memory(self, node: Node, index: Index) -> tuple[Stored, Dim, tuple[Truth, ...]] | None:
+        """If `node` only views a stored tensor: that tensor, the offset, and the conditions for not being zero."""
+        conditions: tuple[Truth, ...] = ()
+        while node in self._members:
+            if not isinstance(node, nodes.Reindex) or (node.padding is not None and any(node.padding.bits)):
+                return None
+            conditions += node.view.valid_at(index)
+            index, node = node.view.at(index), node.inputs[0]
+        return self._stored[node], self._stored[node].offset(index), conditions
+
+    def _largest_input(self, node: Node) -> tuple[Node | None, Dim]:
+        """The input with the largest stored tensor behind it, and the bytes of that tensor."""
+        if node not in self._members:
+            return None, self._stored[node].nbytes
+        if node not in self._largest:
+            best: tuple[Node | None, Dim] = None, 0
+            for source in () if isinstance(node, nodes.Step) else node.inputs:
+                nbytes = self._largest_input(source)[1]
+                if best[1] == 0 or (nbytes != 0 and self._guards.decide(nbytes > best[1])):
+                    best = source, nbytes
+            self._largest[node] = best
+        return self._largest[node]
+
+
+def _of_small_step(kind: str, result: Callable[[int, Expr], Dim]) -> Callable[[Dim, Dim], Dim]:
+    def operation(a: Dim, b: Dim) -> Dim:
+        a, b = (b, a) if kind in ("min", "max") and isinstance(b, int) else (a, b)
+        return result(a, b) if isinstance(a, int) and a >= 0 and isinstance(b, Expr) else dims.OPERATIONS[kind](a, b)
+
+    return operation
+
+
+# Arithmetic for a step that does not reach the end of a named axis. A stride is the distance that such a step covers.
+_WITHIN_AXES = {
+    "//": _of_small_step("//", lambda step, size: 0),
+    "%": _of_small_step("%", lambda step, size: step),
+    "min": _of_small_step("min", lambda step, size: step),
+    "max": _of_small_step("max", lambda step, size: size),
+}
