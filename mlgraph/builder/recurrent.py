@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from mlgraph.builder.core import BuilderCore
 from mlgraph.operand import MLOperand
 from mlgraph.ops import recurrent
+from mlgraph.ops.cells import Direction
 from mlgraph.ops.declare import Size
-from mlgraph.ops.recurrent import Activation, Direction, GruLayout, LstmLayout
+from mlgraph.ops.recurrent import Activation, GruLayout, LstmLayout
 
 
 class RecurrentMethods(BuilderCore):

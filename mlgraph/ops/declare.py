@@ -67,21 +67,27 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    output: Takes | Mapping[str, Takes], *, name: str = "", extension: bool = False, **operands: Takes
+    output: Takes | Mapping[str, Takes],
+    *,
+    name: str = "",
+    extension: bool = False,
+    optional: Collection[str] = (),
+    **operands: Takes,
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Declare an operator, with the limits of each argument that is an operand or a list of them.
 
-    An operand annotated `Node | None` is optional, and one annotated `list[Node]` is a list. An operator that returns
-    a list gives its outputs' limits by name.
+    An operand annotated `Node | None` or named in `optional` may be left out, and one annotated `list[Node]` is a
+    list. An operator that returns a list gives its outputs' limits by name.
     """
     outputs = {"output": output} if isinstance(output, Takes) else output
 
     def declare(lower: Callable[..., Any]) -> Operator:
-        optional, lists = (
+        nullable, lists = (
             frozenset(argument for argument in operands if lower.__annotations__.get(argument) == annotation)
             for annotation in ("Node | None", "list[Node]")
         )
-        declared = Operator(name or lower.__name__.rstrip("_"), lower, operands, outputs, optional, lists)
+        omissible = nullable | (operands.keys() & optional)
+        declared = Operator(name or lower.__name__.rstrip("_"), lower, operands, outputs, omissible, lists)
         if not extension:
             OPERATORS[declared.name] = declared
         return declared

@@ -6,6 +6,7 @@ from mlgraph.builder.extensions.elementwise import ElementwiseExtensions
 from mlgraph.builder.extensions.indexing import IndexingExtensions
 from mlgraph.builder.extensions.loops import LoopExtensions
 from mlgraph.builder.extensions.matrix import MatrixExtensions
+from mlgraph.builder.extensions.recurrent import RecurrentExtensions
 from mlgraph.builder.extensions.reduction import ReductionExtensions
 from mlgraph.builder.extensions.windows import WindowExtensions
 
@@ -16,6 +17,7 @@ class Extensions(
     ReductionExtensions,
     MatrixExtensions,
     WindowExtensions,
+    RecurrentExtensions,
     LoopExtensions,
 ):
     """What real models need beyond the specification: its operators in more general forms, and the primitives."""

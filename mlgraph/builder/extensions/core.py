@@ -15,6 +15,7 @@ from mlgraph.ir.nodes import Node
 from mlgraph.ir.symbolic import Dependence, SymbolicEvaluator
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
+from mlgraph.ops.declare import BuilderCall
 
 
 class ExtensionCore:
@@ -90,3 +91,9 @@ class ExtensionCore:
 
     def _node(self, method: str, operand: MLOperand) -> Node:
         return self._builder._node(self._builder._call(method, ""), "the argument", operand)
+
+    def _like(self, call: BuilderCall, argument: str, operand: MLOperand, model: Node) -> Node:
+        """What the caller's function returned, checked to have the type and shape of `model`."""
+        node = self._builder._node(call, argument, operand)
+        call.require(node.dtype is model.dtype, f"{argument} is {node.dtype}, but must be {model.dtype}")
+        return call.shaped(argument, node, model.shape)

@@ -2,34 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mlgraph.builder.extensions.core import ExtensionCore
 from mlgraph.ir import build
-from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Node, originating
 from mlgraph.operand import MLOperand
+from mlgraph.ops.declare import MAX_COUNT, BuilderCall, Size
 
 
 class LoopExtensions(ExtensionCore):
-    def repeat(
-        self, initial: MLOperand, steps: Dim, advance: Callable[[MLOperand, MLOperand], MLOperand], *, label: str = ""
-    ) -> MLOperand:
-        """All the states of a recurrence, [steps + 1, *initial.shape], starting with `initial`.
+    """`advance` is called once, with operands for the state and for the int32 count of steps taken, and returns the
+    next state. What it makes from them must not be used outside it, and loops do not nest.
+    """
 
-        `advance(state, step)` is called once, with operands for a state and its int32 step, and returns the next
-        state. What it makes from them must not be used outside it, and repeats do not nest.
+    def loop(
+        self,
+        initial: Sequence[MLOperand],
+        steps: Size,
+        advance: Callable[[list[MLOperand], MLOperand], Sequence[MLOperand]],
+        *,
+        history: Sequence[bool] | None = None,
+        label: str = "",
+    ) -> list[MLOperand]:
+        """Carry several values through `steps` calls of `advance(states, step)`, which keep their types and shapes.
+
+        Each result is a value's last state or, where its flag in `history` is set, all of them from the initial one
+        on: [steps + 1, *shape].
         """
-        builder = self._builder
-        call = builder._call("repeat", label)
-        first, count = builder._node(call, "initial", initial), call.dim("steps", steps)
-        call.check_size("the output", first.dtype.wide, (count + 1, *first.shape))
+        call = self._builder._call("loop", label)
+        listed = call.items("initial", initial)
+        call.require(bool(listed), "there must be at least one initial value")
+        flags = [False] * len(listed) if history is None else call.items("history", history, len(listed))
+        kept = [call.flag(f"history[{k}]", flag) for k, flag in enumerate(flags)]
+        return self._loop(call, listed, steps, advance, kept)
 
-        def lowered(state: Node, step: Node) -> Node:
-            result = builder._node(call, "the next state", advance(MLOperand(builder, state), MLOperand(builder, step)))
-            call.same_type(initial=first, **{"the next state": result})
-            call.has_shape("the next state", result, first.shape)
-            return result
+    def repeat(
+        self, initial: MLOperand, steps: Size, advance: Callable[[MLOperand, MLOperand], MLOperand], *, label: str = ""
+    ) -> MLOperand:
+        """`loop` for one value and its history: every state from `initial` on, [steps + 1, *initial.shape]."""
+        call = self._builder._call("repeat", label)
+        return self._loop(call, [initial], steps, lambda states, step: [advance(states[0], step)], [True])[0]
 
-        with originating(call.title):
-            return MLOperand(builder, build.repeat(first, count, lowered))
+    def _loop(
+        self,
+        call: BuilderCall,
+        initial: Sequence[MLOperand],
+        steps: Size,
+        advance: Callable[[list[MLOperand], MLOperand], Sequence[MLOperand]],
+        history: Sequence[bool],
+    ) -> list[MLOperand]:
+        builder, count = self._builder, call.dim("steps", steps)
+        call.require(count <= MAX_COUNT, f"steps is {count}, but must be at most {MAX_COUNT}")
+        firsts = [builder._node(call, "initial", x) for x in initial]
+        for first, kept in zip(firsts, history, strict=True):
+            call.check_size("the states", first.dtype.wide, (count + 1 if kept else 2, *first.shape))
+
+        def on_nodes(states: Sequence[Node], step: Node) -> list[Node]:
+            given = advance([MLOperand(builder, state) for state in states], MLOperand(builder, step))
+            pairs = zip(call.items("the next states", given, len(firsts)), firsts, strict=True)
+            return [self._like(call, "the next state", *pair) for pair in pairs]
+
+        with originating(builder._scope or call.title):
+            return [MLOperand(builder, node) for node in build.loop(firsts, count, on_nodes, history)]
