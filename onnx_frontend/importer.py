@@ -97,6 +97,9 @@ class _Importer(Translator):
         assert isinstance(tensor.data, Weights)
         return Typed(self.builder.ext.weights(tensor.data), tensor.type)
 
+    def defer(self) -> None:
+        """An import is one graph, so the node stays in it."""
+
     def random_key(self, node: Node, seed: float | None) -> MLOperand:
         _refuse("it needs a new random key on every run")
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-from mlgraph import MLOperand, MLTensor, Weights
+from attrs import frozen
+
+from mlgraph import Dim, MLOperand, MLTensor, Weights
 from onnx_frontend.types import Array, ElementType
 
 # For each of some numbers, a name if it may differ between runs, or else None.
@@ -46,10 +49,35 @@ class Typed(NamedTuple):
     type: ElementType
 
 
+@frozen(eq=False)
+class Pieces(Sequence[MLOperand]):
+    """An operand cut along an axis. Reading it as a sequence fixes the number of pieces, and makes a view of each."""
+
+    whole: MLOperand
+    axis: int
+    # The length of each piece, or the one length that all but the last have.
+    lengths: tuple[Dim, ...] | Dim
+    keeps_axis: bool
+    views: Callable[[Pieces], Sequence[MLOperand]]
+
+    @property
+    def length(self) -> Dim:
+        """How many pieces there are, which may follow named sizes."""
+        if isinstance(self.lengths, tuple):
+            return len(self.lengths)
+        return (self.whole.shape[self.axis] + self.lengths - 1) // self.lengths
+
+    def __len__(self) -> int:
+        return len(self.views(self))
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.views(self)[position]
+
+
 class Operands(NamedTuple):
     """An ONNX sequence of operands."""
 
-    items: tuple[MLOperand, ...]
+    items: tuple[MLOperand, ...] | Pieces
     type: ElementType
 
 

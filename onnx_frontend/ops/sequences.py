@@ -1,36 +1,77 @@
 """Sequences and optionals. A sequence is a list that the host keeps, of tensors that stay where they are.
 
-The operators that only rearrange such a list work on traced sequences and on concrete ones.
+A graph holds a sequence only while that costs no shader for each position or length. Otherwise the graph ends, and
+the operator's `on_sequence` handler works on the list.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 from typing import Any
 
 import numpy as np
 
-from mlgraph import MLOperand
+from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, NodeCall
 from onnx_frontend.ops.generators import chosen_type
-from onnx_frontend.ops.operands import narrow, pieces, replaced
+from onnx_frontend.ops.operands import narrow, pieces, replaced, single
 from onnx_frontend.ops.shape import sizes
-from onnx_frontend.ops.slicing import joined, parts
+from onnx_frontend.ops.slicing import joined, require_parts
 from onnx_frontend.registry import on_sequence, translation
-from onnx_frontend.values import Operands, Tensor, Tensors, Typed
+from onnx_frontend.tracing import size_names
+from onnx_frontend.values import Operands, Pieces, Tensor, Tensors, Typed
+
+# Each view of a split tensor may take a shader of its own, so a graph holds no more than this many.
+_MAX_VIEWS = 8
 
 
-def _sequence(call: NodeCall, items: list[MLOperand]) -> Operands:
+def _sequence(call: NodeCall, items: tuple[MLOperand, ...] | Pieces) -> Operands:
     element = call.input_types[0]
     assert element is not None
-    return Operands(tuple(items), element)
+    return Operands(items, element)
+
+
+def _items(call: NodeCall | ControlCall, sequence: Operands | Tensors) -> tuple[Any, ...]:
+    items = sequence.items
+    if isinstance(call, NodeCall) and isinstance(items, Pieces) and call.guards.decide(items.length > _MAX_VIEWS):
+        call.defer()
+    return tuple(items)
 
 
 def _position(call: NodeCall | ControlCall, position: Any, length: int, last: int) -> int:
     """A position from the front, at most `last`, which is also the default."""
+    if isinstance(call, NodeCall) and position is not None and not call.builder.ext.is_constant(position):
+        call.defer()
     index = last if position is None else call.only("position", call.integers(position))
-    call.require(-length <= index <= last and last >= 0, f"position {index} is out of range for {length} tensors")
+    _require_inside(call, index, length, last)
     return index + length if index < 0 else index
+
+
+def _require_inside(call: NodeCall | ControlCall, position: Dim, length: Dim, last: Dim) -> None:
+    for holds in (last >= 0, position >= -length, position <= last):
+        call.require(holds, f"position {position} is out of range for {length} tensors")
+
+
+def _piece(call: NodeCall, items: Pieces, start: Dim, length: Dim) -> MLOperand:
+    view = narrow(call, items.whole, items.axis, start, length)
+    return view if items.keeps_axis else call.builder.reshape(view, replaced(view.shape, items.axis))
+
+
+def _even_piece(call: NodeCall, items: Pieces, longest: Dim, position: Dim, count: Dim) -> MLOperand:
+    start = position * longest
+    rest = items.whole.shape[items.axis] - start
+    is_full = position != count - 1 and call.guards.decide(rest >= longest)
+    return _piece(call, items, start, longest if is_full else rest)
+
+
+def _views(call: NodeCall, items: Pieces) -> list[MLOperand]:
+    positions = pieces(call, "a sequence length", items.length)
+    if not isinstance(items.lengths, tuple):
+        return [_even_piece(call, items, items.lengths, position, len(positions)) for position in positions]
+    starts = itertools.accumulate([0, *items.lengths])
+    return [_piece(call, items, start, length) for start, length in zip(starts, items.lengths, strict=False)]
 
 
 @translation("SequenceEmpty")
@@ -40,7 +81,7 @@ def sequence_empty(call: NodeCall) -> Operands:
 
 @translation("SequenceConstruct")
 def sequence_construct(call: NodeCall, *items: MLOperand) -> Operands:
-    return _sequence(call, list(items))
+    return _sequence(call, items)
 
 
 @on_sequence("SequenceInsert")
@@ -49,57 +90,84 @@ def sequence_insert(call: NodeCall | ControlCall, sequence: Operands | Tensors, 
     call.require(
         call.input_types[1] is sequence.type, f"a sequence of {sequence.type} cannot hold {call.input_types[1]}"
     )
-    at = _position(call, position, len(sequence.items), len(sequence.items))
-    return sequence._replace(items=(*sequence.items[:at], item, *sequence.items[at:]))
+    items = _items(call, sequence)
+    at = _position(call, position, len(items), len(items))
+    return sequence._replace(items=(*items[:at], item, *items[at:]))
 
 
 @on_sequence("SequenceErase")
 @translation("SequenceErase")
-def sequence_erase(call: NodeCall | ControlCall, sequence: Any, position: Any = None) -> Any:
-    at = _position(call, position, len(sequence.items), len(sequence.items) - 1)
-    return sequence._replace(items=sequence.items[:at] + sequence.items[at + 1 :])
+def sequence_erase(call: NodeCall | ControlCall, sequence: Operands | Tensors, position: Any = None) -> Any:
+    items = _items(call, sequence)
+    at = _position(call, position, len(items), len(items) - 1)
+    return sequence._replace(items=items[:at] + items[at + 1 :])
 
 
 @on_sequence("SequenceAt")
 @translation("SequenceAt")
 def sequence_at(call: NodeCall | ControlCall, sequence: Operands | Tensors, position: Any) -> Typed | Tensor:
-    item = sequence.items[_position(call, position, len(sequence.items), len(sequence.items) - 1)]
+    items = sequence.items
+    if isinstance(call, NodeCall) and isinstance(items, Pieces) and not isinstance(items.lengths, tuple):
+        at = single(call, "position", position)
+        _require_inside(call, at, items.length, items.length - 1)
+        at = at + items.length if call.guards.decide(at < 0) else at
+        return Typed(_even_piece(call, items, items.lengths, at, items.length), sequence.type)
+    item = items[_position(call, position, len(items), len(items) - 1)]
     return item if isinstance(item, Tensor) else Typed(item, sequence.type)
 
 
 @on_sequence("SequenceLength")
 @translation("SequenceLength")
 def sequence_length(call: NodeCall | ControlCall, sequence: Operands | Tensors) -> MLOperand | Tensor:
+    items = sequence.items
     if isinstance(call, NodeCall):
-        return call.scalar(len(sequence.items), "int64")
-    return Tensor(np.array(len(sequence.items), np.int64), types.INT64, item_names=("length",))
+        return call.scalar(items.length if isinstance(items, Pieces) else len(items), "int64")
+    return Tensor(np.array(len(items), np.int64), types.INT64, item_names=("length",))
 
 
+@on_sequence("ConcatFromSequence")
 @translation("ConcatFromSequence")
-def concat_from_sequence(call: NodeCall, sequence: Operands) -> Typed:
-    items, axis = sequence.items, call.attribute("axis")
+def concat_from_sequence(call: NodeCall | ControlCall, sequence: Operands | Tensors) -> Typed | Tensor:
+    items, axis, is_new = _items(call, sequence), call.attribute("axis"), call.choice("new_axis", (0, 1))
     call.require(items, "the sequence is empty")
-    if call.choice("new_axis", (0, 1)):
+    if isinstance(call, ControlCall):
+        return _joined_on_host(call, items, axis, is_new)
+    if is_new:
         axis = call.axis(axis, items[0].rank + 1)
         items = tuple(call.builder.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]]) for x in items)
     return Typed(joined(call, items, axis), sequence.type)
 
 
+def _joined_on_host(call: ControlCall, items: tuple[Tensor, ...], axis: int, is_new: bool) -> Tensor:
+    """Like `joined`, it leaves out empty tensors whose other sizes may not match."""
+    axis = call.axis(axis, len(items[0].data.shape) + is_new)
+    items = items if is_new else tuple(x for x in items if 0 not in x.data.shape) or items
+    shapes = dict.fromkeys(x.data.shape for x in items)
+    others = {(len(shape), *shape[:axis], *shape[axis + (not is_new) :]) for shape in shapes}
+    call.require(len(others) == 1, f"tensors of the shapes {list(shapes)[:4]} cannot be joined along axis {axis}")
+    array = (np.stack if is_new else np.concatenate)([call.array(x) for x in items], axis)
+    names = list(size_names.axis_names(items[0]))
+    names[axis : axis + (not is_new)] = [f"{call.node.name}[{axis}]"]
+    return Tensor(items[0].type.carried(array), items[0].type, axis_names=tuple(names), is_fresh=True)
+
+
 @translation("SplitToSequence")
 def split_to_sequence(call: NodeCall, x: MLOperand, split: MLOperand | None = None) -> Operands:
     axis, keeps_axis = call.axis(call.attribute("axis"), x.rank), call.attribute("keepdims") or split is not None
+    lengths: tuple[Dim, ...] | Dim
     if split is not None and split.rank:
         pieces(call, "a sequence length", split.shape[0])
-        return _sequence(call, parts(call, x, axis, sizes(call, "split", split)))
-    longest, whole = 1 if split is None else call.dims(split)[0], x.shape[axis]
-    call.require(longest > 0, f"split is {longest}, but must be positive")
-    places = pieces(call, "a sequence length", (whole + longest - 1) // longest)
-    items = [narrow(call, x, axis, k * longest, longest if k < places[-1] else whole - k * longest) for k in places]
-    return _sequence(call, items if keeps_axis else [call.builder.reshape(i, replaced(x.shape, axis)) for i in items])
+        lengths = tuple(sizes(call, "split", split))
+        require_parts(call, x, axis, lengths)
+    else:
+        lengths = 1 if split is None else single(call, "split", split)
+        call.require(lengths > 0, f"split is {lengths}, but must be positive")
+    return _sequence(call, Pieces(x, axis, lengths, keeps_axis, functools.cache(functools.partial(_views, call))))
 
 
+@on_sequence("Optional")
 @translation("Optional")
-def optional(call: NodeCall, x: MLOperand | Operands | None = None) -> MLOperand | Operands | None:
+def optional(call: NodeCall | ControlCall, x: Any = None) -> Any:
     call.ignore("type")
     return x
 
@@ -109,7 +177,8 @@ def optional_has_element(call: NodeCall, x: MLOperand | Operands | None = None) 
     return call.scalar(int(x is not None), "uint8")
 
 
+@on_sequence("OptionalGetElement")
 @translation("OptionalGetElement")
-def optional_get_element(call: NodeCall, x: MLOperand | Operands | None) -> MLOperand | Operands | None:
+def optional_get_element(call: NodeCall | ControlCall, x: Any) -> Any:
     call.require(x is not None, "the optional is empty")
     return x

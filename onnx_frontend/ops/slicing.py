@@ -70,11 +70,9 @@ def _clamped(call: NodeCall, bound: Dim, size: Dim, low: Dim, high: Dim) -> Dim:
     return low if call.guards.decide(position < low) else high if call.guards.decide(position > high) else position
 
 
-def parts(call: NodeCall, x: MLOperand, axis: int, lengths: Sequence[Dim]) -> list[MLOperand]:
+def require_parts(call: NodeCall, x: MLOperand, axis: int, lengths: Sequence[Dim]) -> None:
     whole = x.shape[axis]
     call.require(mlgraph.equal(sum(lengths), whole), f"split is {list(lengths)}, but axis {axis} has size {whole}")
-    starts = itertools.accumulate([0, *lengths])
-    return [narrow(call, x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
 
 
 @translation("Split")
@@ -91,7 +89,9 @@ def split(call: NodeCall, x: MLOperand, split: MLOperand | None = None) -> list[
         call.require(mlgraph.equal(whole % count, 0), f"axis {axis}, of size {whole}, has no {count} equal parts")
         lengths = [whole // count] * count
     call.require(len(lengths) == count and asked in (None, count), f"it has {count} outputs, but not as many parts")
-    return parts(call, x, axis, lengths)
+    require_parts(call, x, axis, lengths)
+    starts = itertools.accumulate([0, *lengths])
+    return [narrow(call, x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
 
 
 def joined(call: NodeCall, operands: Sequence[MLOperand], axis: int) -> MLOperand:

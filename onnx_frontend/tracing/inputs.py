@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from onnx_frontend.model import Value
 from onnx_frontend.tracing import segments, size_names
 from onnx_frontend.tracing.known import MAX_SHAPE_ITEMS, Knowledge
 from onnx_frontend.tracing.segments import Environment, Expectation, Slot
+from onnx_frontend.tracing.size_names import Negated
 from onnx_frontend.types import Array
 from onnx_frontend.values import Names, Operands, Symbolic, Tensor, Tensors, Typed
 
@@ -43,11 +45,11 @@ class Entry:
         self.feeds: dict[str, Slot] = {}
         self.slots: dict[MLOperand, Slot] = {}
         self.constants: dict[MLOperand, Tensor] = {}
+        self.read = read
         self._knowledge = knowledge
         self._sizes = sizes
         self._attempt = attempt
         self._environment = environment
-        self._read = read
         self._pins: dict[object, tuple[str, int]] = {}
 
     def tensor_at(self, slot: Slot) -> Tensor:
@@ -90,16 +92,20 @@ class Entry:
         return operand
 
     def _by_value(self, slot: Slot, tensor: Tensor) -> MLOperand:
-        array = np.array(self._read(tensor))
+        array = np.array(self.read(tensor))
         items: tuple[Any, ...] = size_names.numbers(array)
         if array.size <= MAX_SHAPE_ITEMS and tensor.type in types.INDICES:
             names = tensor.item_names or tuple(f"{slot[0].name}[{index}]" for index in range(array.size))
-            items = self._pattern(items, names)
+            items = tuple(itertools.starmap(self._item, zip(items, names, strict=True)))
         self.expectations.append(Expectation(slot, array.shape, items))
-        if any(isinstance(item, str) for item in items):
-            symbolic = [mlgraph.named(item) if isinstance(item, str) else item for item in items]
-            array = np.array(symbolic, object).reshape(array.shape)
+        if any(isinstance(item, str | Negated) for item in items):
+            array = np.array(list(map(_dim, items)), object).reshape(array.shape)
         return self._knowledge.operand(array, tensor.type.carrier)
+
+    def _item(self, number: int, name: str | None) -> int | str | Negated:
+        is_negated = Negated.covers(number)
+        (item,) = self._pattern([-number if is_negated else number], (name,))
+        return number if isinstance(item, int) else Negated(item) if is_negated else item
 
     def _pattern(self, numbers: Sequence[int], names: Names) -> tuple[int | str, ...]:
         return tuple(
@@ -123,3 +129,9 @@ class Entry:
             self._knowledge.guards.equal(size, other)
         self._pins[mlgraph.equal(size, number)] = self._pins[mlgraph.equal(number, size)] = hint, number
         return name
+
+
+def _dim(item: int | str | Negated) -> Dim:
+    if isinstance(item, Negated):
+        return -mlgraph.named(item.name)
+    return mlgraph.named(item) if isinstance(item, str) else item

@@ -15,7 +15,7 @@ from onnx_frontend.tracing.inputs import Entry
 from onnx_frontend.tracing.known import Knowledge, is_small
 from onnx_frontend.tracing.segments import Position, Recipe
 from onnx_frontend.types import Array, ElementType
-from onnx_frontend.values import Names, Operands, Symbolic, Tensor
+from onnx_frontend.values import Names, Operands, Pieces, Symbolic, Tensor
 
 
 class Exit:
@@ -29,12 +29,26 @@ class Exit:
 
     def recipe(self, value: Value, x: Symbolic) -> Recipe:
         if isinstance(x, Operands):
+            if isinstance(x.items, Pieces):
+                return self._pieces(value, x.items, x.type)
             return segments.sequence([self._recipe(value, item, x.type) for item in x.items], x.type)
         return segments.fixed(None) if x is None else self._recipe(value, *x)
 
     def possible_shapes(self) -> list[Value]:
         """The outputs that are a few integers, which later nodes are likely to need on the host."""
         return [self.owners[name] for name, x in self.outputs.items() if is_small(x) and "int" in x.data_type]
+
+    def _pieces(self, value: Value, pieces: Pieces, element: ElementType) -> Recipe:
+        """The whole leaves, and the host cuts it: to copy out each piece would take a kernel for each."""
+        whole, lengths, axis = pieces.whole, pieces.lengths, pieces.axis
+        names = list(self._named(value, whole.shape))
+        if isinstance(lengths, tuple):
+            is_fixed = len(set(lengths)) == 1 and isinstance(lengths[0], int)
+        else:
+            is_fixed = isinstance(lengths, int) and whole.shape[axis] % lengths == 0
+        names[axis : axis + 1] = [None if is_fixed else f"{value.name} piece"] if pieces.keeps_axis else []
+        recipe = self._recipe(value, whole, element)
+        return segments.cut(recipe, self._entry.read, axis, lengths, pieces.keeps_axis, tuple(names))
 
     def _recipe(self, value: Value, operand: MLOperand, element: ElementType) -> Recipe:
         slot, constant = self._entry.slots.get(operand), self._entry.constants.get(operand)

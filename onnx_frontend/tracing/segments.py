@@ -7,6 +7,7 @@ only the values that would have traced it, so a result does not depend on which 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,12 +15,15 @@ import numpy as np
 from attrs import define, field
 
 from mlgraph import Dim, Guards, MLContext, MLGraph, MLTensor, Weights, concrete
+from onnx_frontend.errors import UnsupportedError
 from onnx_frontend.model import Node, Value
-from onnx_frontend.tracing.size_names import SIZE_LIMIT, numbers, outline
+from onnx_frontend.tracing.size_names import SIZE_LIMIT, Negated, numbers, outline
 from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Concrete, Names, Tensor, Tensors
 
 MAX_VARIANTS = 24
+# Each tensor of a sequence costs the host some 300 bytes, however small it is.
+_MAX_PIECES = 2**22
 
 Environment: TypeAlias = dict[Value, Concrete]
 # A value and, if it is a sequence, a position in it.
@@ -99,7 +103,7 @@ class Expectation(NamedTuple):
 
     slot: Slot
     shape: tuple[int | str, ...]
-    items: tuple[int | float | str, ...] | None = None
+    items: tuple[int | float | str | Negated, ...] | None = None
     weights: Weights | None = None
 
 
@@ -135,6 +139,33 @@ def from_sizes(items: Array, element: ElementType, names: Names) -> Recipe:
 
 def sequence(recipes: Sequence[Recipe], element: ElementType) -> Recipe:
     return lambda *state: Tensors(tuple(recipe(*state) for recipe in recipes), element)  # type: ignore[misc]
+
+
+def cut(
+    whole: Recipe,
+    read: Callable[[Tensor], Array],
+    axis: int,
+    lengths: tuple[Dim, ...] | Dim,
+    keeps_axis: bool,
+    names: Names,
+) -> Recipe:
+    """The sequence that a `Pieces` stands for, as views of one array on the host."""
+
+    def recipe(environment: Environment, outputs: Mapping[str, Any], sizes: Mapping[str, int]) -> Tensors:
+        tensor = whole(environment, outputs, sizes)
+        assert isinstance(tensor, Tensor)
+        if isinstance(lengths, tuple):
+            edges = list(itertools.accumulate([0, *concrete(lengths, sizes)]))
+        else:
+            starts = range(0, tensor.data.shape[axis], *concrete((lengths,), sizes))
+            if len(starts) > _MAX_PIECES:
+                raise UnsupportedError(f"SplitToSequence gives {len(starts)} tensors, which is more than {_MAX_PIECES}")
+            edges = [*starts, starts.stop]
+        array, before = read(tensor), (slice(None),) * axis
+        places = [slice(start, end) if keeps_axis else start for start, end in itertools.pairwise(edges)]
+        return Tensors(tuple(Tensor(array[(*before, x, ...)], tensor.type, names) for x in places), tensor.type)
+
+    return recipe
 
 
 @define(eq=False)
@@ -184,6 +215,9 @@ def _bind(pattern: tuple[Any, ...], actual: tuple[int, ...], sizes: dict[str, in
     for expected, number in zip(pattern, actual, strict=True):
         if isinstance(expected, str):
             if not 0 < number < SIZE_LIMIT or sizes.setdefault(expected, number) != number:
+                return False
+        elif isinstance(expected, Negated):
+            if not Negated.covers(number) or sizes.setdefault(expected.name, -number) != -number:
                 return False
         elif expected != number:
             return False

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from mlgraph import Weights
 from onnx_frontend import types
@@ -20,6 +20,17 @@ from onnx_frontend.values import Concrete, Names, Tensor
 SIZE_LIMIT = 2**31
 
 Declared: TypeAlias = tuple[int | str | None, ...]
+
+
+class Negated(NamedTuple):
+    """A negative integer, such as a Slice's start, whose magnitude has a name."""
+
+    name: str
+
+    @staticmethod
+    def covers(number: int) -> bool:
+        """-1 stays a number, since it has a meaning of its own in a shape."""
+        return -SIZE_LIMIT < number < -1
 
 
 def axis_names(tensor: Tensor) -> Names:

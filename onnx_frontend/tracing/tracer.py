@@ -178,6 +178,9 @@ class _Tracer(Translator):
     def constant(self, tensor: Tensor) -> Typed:
         return self._entry.constant(tensor)
 
+    def defer(self) -> None:
+        raise _Stop()
+
     def random_key(self, node: Node, seed: float | None) -> MLOperand:
         name = f"random key {len(self._random_keys)}"
         self._random_keys[name] = node, seed

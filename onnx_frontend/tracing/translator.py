@@ -17,7 +17,7 @@ from onnx_frontend.tracing import segments
 from onnx_frontend.tracing.known import Knowledge
 from onnx_frontend.tracing.segments import Block, Environment, Position
 from onnx_frontend.types import Array, ElementType
-from onnx_frontend.values import Operands, Symbolic, Typed
+from onnx_frontend.values import Operands, Pieces, Symbolic, Typed
 
 
 class Translator(Trace):
@@ -119,7 +119,7 @@ class Translator(Trace):
             return self._knowledge.simplified(operand)
 
         if isinstance(x, Operands):
-            return Operands(tuple(map(folded, x.items)), x.type)
+            return x if isinstance(x.items, Pieces) else Operands(tuple(map(folded, x.items)), x.type)
         return x and Typed(folded(x.operand), x.type)
 
     def peek(self, operand: MLOperand, *, may_decide: bool = False) -> Array | None:
@@ -137,4 +137,10 @@ def _input_type(x: Symbolic) -> InputType:
 
 
 def operands_of(values: Sequence[Symbolic]) -> list[MLOperand]:
-    return [operand for x in values if x for operand in (x.items if isinstance(x, Operands) else [x.operand])]
+    return [operand for x in values if x for operand in _operands(x)]
+
+
+def _operands(x: Typed | Operands) -> Sequence[MLOperand]:
+    if isinstance(x, Typed):
+        return [x.operand]
+    return [x.items.whole] if isinstance(x.items, Pieces) else x.items

@@ -48,7 +48,7 @@ LIMITS = {
     ("", "Scan"): "Scan inputs and outputs pass through the host.",
     ("", "Shrink"): _FLOAT64_FOR_INTEGERS,
     ("", "SoftmaxCrossEntropyLoss"): "No bfloat16.",
-    ("", "SplitToSequence"): "At most 8,192 items.",
+    ("", "SplitToSequence"): "At most 4,194,304 items, or 8,192 if `split` lists their lengths.",
     ("", "STFT"): _TRANSFORM,
     ("", "TensorScatter"): "No 4-bit integers.",
     ("", "TfIdfVectorizer"): "Integers only, and at most 8,192 skips.",

@@ -147,7 +147,7 @@ def test_shape_arithmetic_stays_symbolic(context):
     Case("Slice", [floats(2), *lists([0], [1], [0], [0])], error="a step is 0"),
     Case("Slice", [floats(2), *lists([0], [1], [1])], error="axis 1 is out of range"),
     Case("Split", [floats(5), *lists([2, 2])], outputs=2, error="has size 5"),
-    Case("SplitToSequence", [floats(8193)], error="more than 8192"),
+    Case("SplitToSequence", [floats(8193), np.ones(8193, np.int64)], error="more than 8192"),
     Case("Split", [floats(5)], opset=13, outputs=2, error="no 2 equal parts"),
     Case("Concat", [floats(2, 3), floats(2, 4)], {"axis": 0}, error="has shape"),
     Case("Concat", [floats(2)], error="axis is missing"),
