@@ -100,6 +100,9 @@ class _Importer(Translator):
     def defer(self) -> None:
         """An import is one graph, so the node stays in it."""
 
+    def parameter(self, number: int) -> int:
+        return number
+
     def random_key(self, node: Node, seed: float | None) -> MLOperand:
         _refuse("it needs a new random key on every run")
 

@@ -1,11 +1,13 @@
 """Resize and Upsample, one axis at a time.
 
-Coordinates are fractions of integers wherever those fit, so a tie falls the same way on every device.
+Coordinates are fractions of integers, so they are exact on an axis of any length, and a tie falls the same way on
+every device. Only tf_crop_and_resize, whose region is data, has them as floats.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -88,7 +90,7 @@ def saturated(call: NodeCall, y: MLOperand) -> MLOperand:
 def upsample(call: NodeCall, x: MLOperand, scales: MLOperand | None = None) -> MLOperand:
     factors = call.attribute("scales") if scales is None else call.array(scales).ravel().tolist()
     call.require(len(factors) == x.rank, f"scales is {factors}, but must have {x.rank} items")
-    stretches = [_scaled(call, size, factor) for size, factor in zip(x.shape, factors, strict=True)]
+    stretches = _scaled(call, x.shape, factors, scales is not None and _may_change(call, scales, 1))
     mode = call.choice("mode", ("nearest", "linear", "bilinear")).removeprefix("bi")
     return _resample(call, x, dict(enumerate(stretches)), _Method(mode), None)
 
@@ -116,8 +118,8 @@ def resize(
     counts = [] if sizes is None else call.dims(sizes)
     call.require(not (factors and counts), "scales and sizes cannot both be given")
     call.require(len(factors or counts) == len(axes), f"scales or sizes must have {len(axes)} items")
-    if factors:
-        stretches = [_scaled(call, x.shape[axis], factor) for axis, factor in zip(axes, factors, strict=True)]
+    if scales is not None and factors:
+        stretches = _scaled(call, [x.shape[axis] for axis in axes], factors, _may_change(call, scales, 2))
     else:
         stretches = _fitted(call, [x.shape[axis] for axis in axes], counts, policy)
     if method.transform != "tf_crop_and_resize":
@@ -129,18 +131,51 @@ def resize(
     return _resample(call, x, dict(zip(axes, stretches, strict=True)), method, roi)
 
 
-def _scaled(call: NodeCall, size: Dim, factor: float) -> _Stretch:
+def _may_change(call: NodeCall, scales: MLOperand, input: int) -> bool:
+    return call.is_fed(input) or not call.builder.ext.is_constant(scales)
+
+
+def _scaled(call: NodeCall, sizes: Sequence[Dim], factors: Sequence[float], may_change: bool) -> list[_Stretch]:
+    """Scales that may change between runs reach the shaders as parameters, and so do the lengths that follow."""
+    stretches = []
+    for size, factor in zip(sizes, factors, strict=True):
+        call.require(0 < factor < 2**31, f"a scale is {factor}, but must be positive and finite")
+        up, down = _simplest_ratio(factor)
+        numbers = [_scaled_length(call, size, factor, up, down), up, down]
+        if may_change and factor != 1:
+            numbers = [call.parameter(number) if isinstance(number, int) else number for number in numbers]
+        stretches.append(_Stretch(size, *numbers))
+    return stretches
+
+
+def _simplest_ratio(factor: float) -> tuple[int, int]:
     """A float32 scale is read as the simplest fraction that rounds to it: 0.6 as 3/5."""
-    call.require(0 < factor < 2**31, f"a scale is {factor}, but must be positive and finite")
-    exact = Fraction(factor)
-    simpler = (exact.limit_denominator(2**bits) for bits in itertools.count())
-    up, down = next(ratio for ratio in simpler if np.float32(ratio) == np.float32(factor)).as_integer_ratio()
-    # The count is a float32 product, rounded down. Within these bounds, that is sure to equal the fraction's.
-    if exact * down >= up * (1 - Fraction(1, 2**25)) and call.guards.decide(size * up < 2**22):
-        return _Stretch(size, size * up // down, up, down)
+    simpler = (Fraction(factor).limit_denominator(2**bits) for bits in itertools.count())
+    return next(ratio for ratio in simpler if np.float32(ratio) == np.float32(factor)).as_integer_ratio()
+
+
+def _scaled_length(call: NodeCall, size: Dim, factor: float, up: int, down: int) -> Dim:
+    """The float32 product of a size and a scale, rounded down, by the simplest formula that is sure to give it."""
+    guards, exact = call.guards, Fraction(factor)
+
+    def product(scale: Fraction, plus: Fraction = Fraction(0)) -> Dim:
+        divisor = max(scale.denominator, plus.denominator)
+        return (size * int(scale * divisor) + int(plus * divisor)) // divisor
+
     if down == 1:
-        return _Stretch(size, size * up, up, down)
-    return _Stretch(size, int(np.float32(factor) * np.float32(call.guards.fix(size))), up, down)
+        return size * up
+    if exact * down >= up * (1 - Fraction(1, 2**25)) and guards.decide(size * up < 2**22):
+        return size * up // down
+    whole = product(exact)
+    if guards.decide(size <= 2**24) and guards.decide(whole < 2**23):
+        # Rounding to float32 can carry the product up to the next integer, from half a unit in the last place below.
+        least, most = (product(exact * (1 + Fraction(1, 2**bits))) for bits in (25, 24))
+        if guards.equal(least, most):
+            return least
+        largest = guards.bucket(whole, [2**bits - 1 for bits in range(24)])
+        return product(exact, Fraction(2 ** largest.bit_length(), 2**25))
+    length = int(np.float32(factor) * np.float32(guards.fix(size)))
+    return length if isinstance(size, int) else call.parameter(length)
 
 
 def _fitted(call: NodeCall, sizes: list[Dim], counts: list[Dim], policy: str) -> list[_Stretch]:
@@ -168,7 +203,8 @@ def _resample(
 ) -> MLOperand:
     builder = call.builder
     shape = [stretches[axis].length if axis in stretches else size for axis, size in enumerate(x.shape)]
-    if any(call.guards.equal(size, 0) for size in shape):
+    shape = [0 if call.guards.equal(size, 0) else size for size in shape]
+    if 0 in shape:
         return builder.expand(filled(call, 0, x), shape)
     is_rounded = method.mode != "nearest" and not is_float(x)
     x = as_real(call, x) if is_rounded else x
@@ -180,11 +216,18 @@ def _resample(
             is_inside = (coordinates >= 0) & (coordinates <= filled(call, stretch.size - 1, coordinates))
             inside.append(builder.reshape(is_inside, replaced([1] * x.rank, axis, stretch.length)))
             x = _along(call, x, axis, stretch, method, coordinates)
-        elif stretch != (stretch.size, stretch.size, 1, 1):
+        elif not _is_unchanged(call, stretch, method, is_spatial=axis > 1 or x.rank < 3):
             x = _along(call, x, axis, stretch, method, _coordinates(call, stretch, method.transform))
     for is_inside in inside:
         x = masked(call, is_inside, x, method.extrapolation)
     return saturated(call, builder.round_even(x)) if is_rounded else x
+
+
+def _is_unchanged(call: NodeCall, stretch: _Stretch, method: _Method, *, is_spatial: bool) -> bool:
+    """A spatial axis whose size only happens to stay the same is resampled, to the same values, with no new trace."""
+    if is_spatial and method.transform != "tf_half_pixel_for_nn":
+        return stretch.up == stretch.down
+    return call.guards.equal(stretch.up, stretch.down)
 
 
 def _cropped(call: NodeCall, stretch: _Stretch, start: MLOperand, end: MLOperand) -> MLOperand:
@@ -197,20 +240,18 @@ def _cropped(call: NodeCall, stretch: _Stretch, start: MLOperand, end: MLOperand
     return call.builder.where(steps < filled(call, stretch.length - 1, start), between, end * last)
 
 
-def _coordinates(call: NodeCall, stretch: _Stretch, transform: str) -> _Line | MLOperand:
+def _coordinates(call: NodeCall, stretch: _Stretch, transform: str) -> _Line:
     size, count, up, down = stretch
-    if transform in ("align_corners", "pytorch_half_pixel") and call.guards.equal(count, 1):
+    if transform == "pytorch_half_pixel" and call.guards.equal(count, 1):
         return _Line(0, 0, 1)
-    line = {
+    slope, offset, divisor = {
         "align_corners": _Line(size - 1, 0, count - 1),
         "asymmetric": _Line(down, 0, up),
         "tf_half_pixel_for_nn": _Line(2 * down, down, 2 * up),
         "half_pixel_symmetric": _Line(2 * down, (1 - count) * down + (size - 1) * up, 2 * up),
     }.get(transform, _Line(2 * down, down - up, 2 * up))
-    if call.guards.decide(line.slope * count + line.divisor * (size + 2) < 2**30):
-        return line
-    slope, offset, divisor = (call.scalar(term, "float32") for term in line)
-    return (ramp(call, count, 0, 1, "float32") * slope + offset) / divisor
+    # The algebra needs these signs, and cannot tell them for a size such as a pooling's.
+    return _Line(mlgraph.maximum(slope, 0), offset, mlgraph.maximum(divisor, 1))
 
 
 def _along(
@@ -222,20 +263,21 @@ def _along(
     builder, real = call.builder, widened(call, x).data_type
     if isinstance(coordinates, _Line):
         whole = builder.ext.iota([stretch.length], coordinates.floor)
-        remainders = builder.cast(builder.ext.iota([stretch.length], coordinates.remainder), real)
-        fraction = remainders / call.scalar(coordinates.divisor, real)
+        fraction = _fractions(call, coordinates, stretch.length, real)
     else:
         whole = builder.cast(builder.floor(coordinates), "int32")
         fraction = builder.cast(coordinates - builder.floor(coordinates), real)
 
-    is_widened = method.antialias and call.guards.decide(stretch.up < stretch.down)
-    radius = (RADIUS[method.mode] * stretch.down + stretch.up - 1) // stretch.up if is_widened else RADIUS[method.mode]
+    # Antialiasing widens the filter by down / up, if that is more than 1.
+    is_widened = method.antialias and (stretch.up < stretch.down) is not False
+    up, down = mlgraph.maximum(mlgraph.minimum(stretch.up, stretch.down), 1), stretch.down
+    radius = (RADIUS[method.mode] * down + up - 1) // up if is_widened else RADIUS[method.mode]
     trailing = [1] * (x.rank - 1 - axis)
     taps = builder.ext.iota([2 * radius, *trailing], lambda tap, *_: tap + 1 - radius)
     positions = builder.reshape(whole, [stretch.length, 1, *trailing]) + taps
     distances = builder.cast(taps, real) - builder.reshape(fraction, [stretch.length, 1, *trailing])
     if is_widened:
-        distances *= call.scalar(stretch.up, real) / call.scalar(stretch.down, real)
+        distances *= call.scalar(up, real) / call.scalar(down, real)
     weights = filter_weights(call, method.mode, distances, method.cubic_coefficient)
     if method.excludes_outside:
         weights = masked(call, (positions >= 0) & (positions < filled(call, stretch.size, positions)), weights)
@@ -244,6 +286,13 @@ def _along(
     shape = replaced(x.shape, axis, stretch.length, 2 * radius)
     near = builder.ext.gather(x, shape, lambda *index: (*index[:axis], positions, *index[axis + 2 :]))
     return builder.reduce_sum(widened(call, near) * weights, axes=[axis + 1])
+
+
+def _fractions(call: NodeCall, line: _Line, length: Dim, real: str) -> MLOperand:
+    """How far each output element lies beyond the input element before it."""
+    coarse = line.divisor // 2**31 + 1 if call.guards.decide(line.divisor >= 2**31) else 1
+    remainders = call.builder.ext.iota([length], lambda step: line.remainder(step) // coarse)
+    return call.builder.cast(remainders, real) / call.scalar(line.divisor // coarse, real)
 
 
 def _nearest(

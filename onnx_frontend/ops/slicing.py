@@ -31,8 +31,8 @@ def slice_(
     axes: MLOperand | None = None,
     steps: MLOperand | None = None,
 ) -> MLOperand:
-    optional = (None if each is None else call.integers(each) for each in (axes, steps))
-    return sliced(call, x, call.dims(starts), call.dims(ends), *optional)
+    listed, strides = None if axes is None else call.integers(axes), None if steps is None else call.dims(steps)
+    return sliced(call, x, call.dims(starts), call.dims(ends), listed, strides)
 
 
 def sliced(
@@ -41,20 +41,23 @@ def sliced(
     starts: Sequence[Dim],
     ends: Sequence[Dim],
     axes: Sequence[int] | None,
-    steps: Sequence[int] | None,
+    steps: Sequence[Dim] | None,
 ) -> MLOperand:
     axes = call.axes(range(len(starts)) if axes is None else axes, x.rank)
     steps = [1] * len(axes) if steps is None else steps
     call.require(len(starts) == len(ends) == len(axes) == len(steps), "starts, ends, axes and steps differ in length")
-    shape, lines = list(x.shape), {}
+    guards, shape, lines = call.guards, list(x.shape), {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        call.require(step != 0, "a step is 0")
-        size, shift = x.shape[axis], int(step < 0)
+        call.require(not guards.equal(step, 0), "a step is 0")
+        size, shift = x.shape[axis], int(guards.decide(step < 0))
+        stride = -step if shift else step
+        # A fed step is most often 1, and kernels do better knowing it.
+        stride = 1 if guards.equal(stride, 1) else mlgraph.maximum(stride, 1)
         first, last = _clamped(call, start, size, 0, size - shift), _clamped(call, end, size, -shift, size - shift)
-        span = last - first if step > 0 else first - last
-        is_empty = size == 0 or call.guards.decide(span <= 0)
-        shape[axis] = 0 if is_empty else 1 if abs(step) >= _BEYOND else (span - 1) // abs(step) + 1
-        lines[axis] = first, step
+        span = first - last if shift else last - first
+        is_empty = size == 0 or guards.decide(span <= 0)
+        shape[axis] = 0 if is_empty else 1 if (stride >= _BEYOND) is True else (span - 1) // stride + 1
+        lines[axis] = first, -stride if shift else stride
 
     def locate(*index: Dim) -> list[Dim]:
         return [lines[axis][0] + i * lines[axis][1] if axis in lines else i for axis, i in enumerate(index)]
@@ -158,7 +161,7 @@ def _extended(call: NodeCall, x: MLOperand, axis: int, before: Dim, after: Dim, 
     period = size if mode == "wrap" else 2 * size - 2
 
     def locate(*index: Dim) -> list[Dim]:
-        phase = (index[axis] + before * (period - 1)) % period
+        phase = (index[axis] + -before % period) % period
         mirrored = mlgraph.minimum(mlgraph.minimum(phase, period - phase), size - 1)
         return replaced(index, axis, phase if mode == "wrap" else mirrored)
 

@@ -42,6 +42,7 @@ class Entry:
     ) -> None:
         self.outlines: dict[Value, Hashable] = {}
         self.expectations: list[Expectation] = []
+        self.parameters: dict[str, int] = {}
         self.feeds: dict[str, Slot] = {}
         self.slots: dict[MLOperand, Slot] = {}
         self.constants: dict[MLOperand, Tensor] = {}
@@ -64,6 +65,15 @@ class Entry:
         operand = self._knowledge.builder.ext.weights(tensor.data)
         self.constants[operand] = tensor
         return Typed(operand, tensor.type)
+
+    def parameter(self, number: int) -> Dim:
+        if not self._attempt.has_names or not 0 < number < size_names.SIZE_LIMIT:
+            return number
+        name = f"parameter {len(self.parameters)}"
+        while name in self._sizes:
+            name += "'"
+        self.parameters[name] = self._sizes[name] = number
+        return mlgraph.named(name)
 
     def enter(self, value: Value) -> Symbolic:
         if value not in self._environment:

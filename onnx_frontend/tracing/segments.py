@@ -172,6 +172,8 @@ def cut(
 class Segment:
     outlines: Mapping[Value, Hashable]
     expectations: Sequence[Expectation]
+    # The names whose numbers the trace chose, and no input gives.
+    parameters: Mapping[str, int]
     guards: Guards
     context: MLContext
     graph: MLGraph | None
@@ -201,7 +203,7 @@ class Segment:
                 if isinstance(data, MLTensor) or data.shape != shape:
                     return None
                 pairs.add((items, numbers(on_host(data))))
-        sizes: dict[str, int] = {}
+        sizes = dict(self.parameters)
         if not all(_bind(pattern, actual, sizes) for pattern, actual in pairs):
             return None
         return sizes if self.guards.hold(sizes) else None

@@ -10,7 +10,7 @@ from typing import NoReturn
 from attrs import define, field
 
 import mlgraph
-from mlgraph import MLContext, MLOperand, UndecidedError
+from mlgraph import Dim, MLContext, MLOperand, UndecidedError
 from onnx_frontend import collector
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.errors import Fail, ModelError
@@ -121,6 +121,8 @@ class _Tracer(Translator):
         return self._finish(position, ())
 
     def _enter(self, value: Value) -> Symbolic:
+        if (value, None) in self._attempt.by_value:
+            self._fed.add(value)
         return self._entry.enter(value)
 
     def _reach_host_step(self, position: Position) -> NoReturn:
@@ -161,6 +163,7 @@ class _Tracer(Translator):
         return Segment(
             self._entry.outlines,
             self._entry.expectations,
+            self._entry.parameters,
             self.guards,
             self._attempt.context,
             graph,
@@ -180,6 +183,9 @@ class _Tracer(Translator):
 
     def defer(self) -> None:
         raise _Stop()
+
+    def parameter(self, number: int) -> Dim:
+        return self._entry.parameter(number)
 
     def random_key(self, node: Node, seed: float | None) -> MLOperand:
         name = f"random key {len(self._random_keys)}"

@@ -31,6 +31,7 @@ class Translator(Trace):
         self._environment = environment
         self._entered: dict[Value, Symbolic] = {}
         self._defined: dict[Value, Symbolic] = {}
+        self._fed: set[Value] = set()
 
     @abc.abstractmethod
     def _enter(self, value: Value) -> Symbolic:
@@ -70,6 +71,8 @@ class Translator(Trace):
         new = set(operands_of(results)).difference(operands_of(inputs))
         if call.checks or not all(map(self.builder.ext.is_known, new)):
             self._compute(call, is_double)
+        if not self._fed.isdisjoint(node.inputs):
+            self._fed.update(filter(None, node.outputs))
         for value, result in zip(node.outputs, results, strict=False):
             if value is not None:
                 self._defined[value] = self._folded(result, new, is_double)
@@ -121,6 +124,9 @@ class Translator(Trace):
         if isinstance(x, Operands):
             return x if isinstance(x.items, Pieces) else Operands(tuple(map(folded, x.items)), x.type)
         return x and Typed(folded(x.operand), x.type)
+
+    def is_fed(self, value: Value | None) -> bool:
+        return value in self._fed
 
     def peek(self, operand: MLOperand, *, may_decide: bool = False) -> Array | None:
         return self._knowledge.peek(operand, may_decide=may_decide)

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from onnx_frontend import InferenceSession
 from tests.onnx.models import Case, Const, cases, check, compare, f32, floats, graphs_built, i64, integers, model, node
 
 TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
@@ -106,3 +107,85 @@ def test_sizes_that_follow_the_input_need_one_graph(context):
 )
 def test_bad_input(host, case):
     check(host, case)
+
+
+def resampled(x, length, transform, mode, scale=None):
+    """One axis by the specification's formulas in Python's integers, since onnxruntime's coordinates are float32."""
+    size, steps = len(x), np.arange(length, dtype=object)
+    up, down = scale or (length, size)
+    numerators, divisor = {
+        "align_corners": (steps * (size - 1), length - 1),
+        "asymmetric": (steps * down, up),
+        "half_pixel": ((2 * steps + 1) * down - up, 2 * up),
+    }[transform]
+    whole, fraction = (numerators // divisor).astype(int), (numerators % divisor / divisor).astype(float)
+    before, after = (x[np.clip(whole + tap, 0, size - 1)] for tap in (0, 1))
+    return np.where(fraction > 0.5, after, before) if mode == "nearest" else f32(before + (after - before) * fraction)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize("transform", ["align_corners", "asymmetric", "half_pixel"])
+def test_coordinates_are_exact_on_long_axes(gpu, transform, mode):
+    case = Case(
+        "Resize",
+        lambda size, length: [floats(size), None, None, i64([length])],
+        method(mode, transform),
+        sizes=[(5, 8), (2_880_001, 70_001), (70_001, 99_999)],
+        expected=lambda x, _, __, sizes: resampled(x, int(sizes[0]), transform, mode),
+        graphs=1,
+    )
+    check(gpu, case)
+
+
+METHODS = [
+    *(method(mode, transform) for mode, transform in zip(itertools.cycle(["linear", "nearest"]), TRANSFORMS)),
+    *(method(mode, "align_corners") for mode in ("linear", "cubic")),
+    *(method(mode, antialias=1) for mode in ("linear", "cubic")),
+]
+
+
+@pytest.mark.parametrize("attributes", METHODS, ids=lambda x: "-".join(map(str, x.values())))
+@pytest.mark.parametrize("inputs", ["half _ scales", "half _ _ sizes"])
+def test_sizes_that_the_algebra_cannot_bound_need_one_graph(context, inputs, attributes):
+    pooling = node("MaxPool", "x", "half", kernel_shape=[2, 2], strides=[2, 2])
+    constants = {"scales": f32([1, 1, 2, 0.75]), "sizes": i64([1, 2, 7, 11])}
+    runs = [{"x": floats(1, 2, *size)} for size in [(9, 12), (16, 31), (14, 26), (21, 17)]]
+    with graphs_built() as built:
+        proto = model([pooling, node("Resize", inputs, "y", **attributes)], runs, "y", constants)
+        compare(context, proto, runs, atol=3e-5)
+    assert len(built) == 1
+
+
+@pytest.mark.parametrize("scale", [np.pi, 1 / 41, 0.7, 1.37, 147 / 160, 0.5])
+def test_the_count_is_a_float32_product_at_any_size(host, scale):
+    random = np.random.default_rng(0)
+    sizes = [int(size) * unit for size in 2 ** random.uniform(1, 14, 40) for unit in (1, 41, 1600)]
+    nodes = [node("Expand", "x size", "line"), node("Resize", "line _ scale", "resized"), node("Shape", "resized", "y")]
+    runs = [{"x": f32(0), "size": i64([size])} for size in sizes]
+    session = InferenceSession(model(nodes, runs, "y", {"scale": f32([scale])}), context=host)
+    assert [session.run(None, feeds)[0][0] for feeds in runs] == [int(f32(scale) * f32(size)) for size in sizes]
+
+
+def test_an_awkward_scale_needs_one_graph(host):
+    inputs = lambda n: [floats(1, n), None, Const(f32([1, np.pi]))]  # noqa: E731
+    check(host, Case("Resize", inputs, method("linear"), sizes=range(600, 900, 37), graphs=1, atol=1e-3))
+
+
+@pytest.mark.parametrize("sizes", [[(9, 12)], SIZES], ids=["fixed", "named"])
+@pytest.mark.parametrize("attributes", [method("nearest"), method("linear", "align_corners"), method("cubic")])
+def test_fed_scales_share_shaders(gpu, attributes, sizes):
+    scales = np.random.default_rng(0).uniform(1.3, 4, (12, 2))
+    runs = [{"x": floats(1, 2, *size), "s": f32([1, 1, *s])} for s, size in zip(scales, itertools.cycle(sizes))]
+    proto = model([node("Resize", "x _ s", "resized", **attributes), node("Tanh", "resized", "y")], runs, "y")
+    before = gpu.usage["shaders"]
+    compare(gpu, proto, runs, atol=3e-5)
+    assert gpu.usage["shaders"] - before <= 4
+
+
+def test_a_batch_that_is_not_resized_is_not_mixed(context):
+    x = floats(2, 2, 3, 3)
+    x[1, 1] = np.inf
+    runs = [{"x": x, "sizes": i64([2, 2, 5, 4])}]
+    session = InferenceSession(model([node("Resize", "x _ _ sizes", "y", mode="linear")], runs, "y"), context=context)
+    (y,) = session.run(None, runs[0])
+    assert np.isfinite(y[0]).all() and np.isfinite(y[1, 0]).all()
