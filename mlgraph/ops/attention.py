@@ -109,7 +109,7 @@ def attention(
     bias = bias and call.aligned("bias", bias, scores.shape)
     visible = _inside_window(call, scores, window, query_offset)
     if mask is not None:
-        visible.append(apply("not_equal", call.aligned("mask", mask, scores.shape), 0))
+        visible.append(call.aligned("mask", mask, scores.shape))
 
     logits = matrix.product(scores.grouped(query), build.move_axis(scores.per_group(key), -1, -2))
     logits = biased(_capped(call, _scaled(call, logits, scale, depth), softcap), bias and scores.per_score(bias))
@@ -161,7 +161,8 @@ def _inside_window(call: BuilderCall, scores: _Scores, window: Sequence[int | No
 
 
 def _all(conditions: Sequence[Node]) -> Node:
-    return functools.reduce(functools.partial(apply, "bit_and"), conditions)
+    """Not a bitwise and, because any value but 0 is true in a mask."""
+    return functools.reduce(lambda a, b: build.where(a, b, 0), conditions)
 
 
 def _zeroed(rows: Node, bias: Node | None, visible: Sequence[Node]) -> Node:
