@@ -89,7 +89,8 @@ class _Fusion:
         uses = list(self._uses[node].values())
         if isinstance(node, (*_GIVEN, nodes.Repeat)):
             return
-        if isinstance(node, _COMPUTED_IN_PLACE) or (isinstance(node, Reindex) and _may_view(node, uses)):
+        is_free = isinstance(node, _COMPUTED_IN_PLACE) or node in self._traits.counter or node in self._traits.slot
+        if is_free or (isinstance(node, Reindex) and _may_view(node, uses)):
             self._join(node, uses)
         elif self._is_row_statistic(node, uses):
             self._join_as_row_statistic(node, uses[0])

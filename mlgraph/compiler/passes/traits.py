@@ -20,6 +20,9 @@ class Traits:
         self.light: set[Node] = set()
         # A reduction, or arithmetic on reductions and constants.
         self.statistic: set[Node] = set()
+        # A loop's step or a little arithmetic on it, and the slices of tensors that these pick out.
+        self.counter: set[Node] = set()
+        self.slot: set[Node] = set()
         # The last steps of a kernel that must run anyway, where one more Map is free.
         epilogue: set[Node] = set()
 
@@ -27,6 +30,10 @@ class Traits:
             varying = [x for x in dict.fromkeys(node.inputs) if x not in self.constant]
             if not varying and not isinstance(node, nodes.Input | nodes.Carry):
                 self.constant.add(node)
+            if isinstance(node, nodes.Step) or self._follows_counter(node):
+                self.counter.add(node)
+            elif isinstance(node, nodes.Gather) and self.counter.issuperset(node.inputs[1:]):
+                self.slot.add(node)
             continues = any(x in epilogue and len(graph.users[x]) == 1 for x in varying)
             if isinstance(node, Map) and node.function in _CHEAP and len(varying) <= 1 and not continues:
                 self.light.add(node)
@@ -35,3 +42,9 @@ class Traits:
             follows = isinstance(node, Map) or (isinstance(node, Reindex) and node.view.inverse is not None)
             if isinstance(node, nodes.Reduce) or (follows and varying and self.statistic.issuperset(varying)):
                 self.statistic.add(node)
+
+    def _follows_counter(self, node: Node) -> bool:
+        is_scalar = isinstance(node, Map) and node.rank == 0 and node.function in ("add", "bit_and")
+        if not is_scalar and not isinstance(node, Reindex):
+            return False
+        return node.inputs[0] in self.counter and all(isinstance(x, nodes.Fill) for x in node.inputs[1:])
