@@ -18,7 +18,7 @@ _NOWHERE = 2**31 - 1
 def _slidings(call: NodeCall, x: MLOperand) -> list[Sliding]:
     space = ranked(call, "X", x, 3)[2:]
     window = per_axis(call, "kernel_shape", len(space), None, 1)
-    return slidings(call, space, window, ceil_mode=bool(call.attribute("ceil_mode", 0)), least=0)
+    return slidings(call, space, window, is_pool=True)
 
 
 @translation("MaxPool")

@@ -36,19 +36,22 @@ def leading_share(mode: str, total: Dim) -> Dim:
     return total // 2 if mode == "SAME_UPPER" else (total + 1) // 2
 
 
-def slidings(
-    call: NodeCall, space: Sequence[Dim], window: Sequence[Dim], *, ceil_mode: bool = False, least: int = 1
-) -> list[Sliding]:
-    """How the node's window moves over `space`. It must fit at `least` so many times along each axis."""
+def slidings(call: NodeCall, space: Sequence[Dim], window: Sequence[Dim], *, is_pool: bool = False) -> list[Sliding]:
+    """How the node's window moves over `space`."""
     rank = len(space)
     mode, pads = padding(call, rank)
+    ceil_mode = is_pool and call.attribute("ceil_mode", 0)
     result = []
     for size, taps, step, before, after in zip(space, window, steps(call, rank), pads, pads[rank:], strict=False):
         if mode.startswith("SAME"):
             sliding = _keeping_size(mode, size, taps, *step)
         else:
             sliding = Sliding.over(size, taps, *step, before, after, "ceil_inside" if ceil_mode else "floor")
-        call.require(sliding.count >= least, f"a window of {list(window)} does not fit in an input of {list(space)}")
+            if is_pool and not ceil_mode and call.guards.decide(sliding.count < 1):
+                # ONNX's shape inference and onnxruntime round towards 0, so a slightly short input has one window.
+                sliding = Sliding.over(size, taps, *step, before, after, "ceil")
+        complaint = f"a window of {list(window)} does not fit in an input of {list(space)}"
+        call.require(sliding.count >= (0 if is_pool else 1), complaint)
         result.append(sliding)
     return result
 

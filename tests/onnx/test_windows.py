@@ -98,6 +98,27 @@ OVERHANGING = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 1, 1, 0], 
         {"kernel_shape": [50, 51]},
         expected=lambda x: x[..., :1, :1],
     ),
+    # Inputs shorter than the window by less than a stride have one window, and by more than that none.
+    *(
+        Case(
+            op_type, lambda n: [floats(2, 3, n)], {"kernel_shape": [400], "strides": [160]}, sizes=[900, 399, 200, 561]
+        )
+        for op_type in ("MaxPool", "AveragePool", "LpPool")
+    ),
+    Case(
+        "AveragePool",
+        images(3),
+        {"kernel_shape": [1280, 1280], "strides": [1280, 1280], "ceil_mode": 1},
+        sizes=IMAGES,
+        graphs=2,
+        expected=lambda x: x.mean((2, 3), keepdims=True),
+    ),
+    Case(
+        "MaxPool",
+        [floats(1, 2, 14)],
+        {"kernel_shape": [1], "strides": [5], "auto_pad": "SAME_UPPER"},
+        expected=lambda x: x[..., ::5],
+    ),
     Case("com.microsoft.NhwcMaxPool", [integers(0, 256, 1, 6, 7, 3, dtype="u1")], OVERHANGING),
     Case("LpPool", [floats(1, 2, 6, 7)], OVERHANGING | {"p": 3}),
     Case("GlobalAveragePool", images(4), sizes=IMAGES, graphs=2),
