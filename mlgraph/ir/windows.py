@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from attrs import evolve, frozen
 
@@ -51,28 +51,36 @@ class Sliding:
         If elements are left over, "ceil" adds a window that overhangs the end. So does "ceil_inside", which then drops
         any window that would start in the trailing padding.
         """
-        sliding = Sliding(window, 1, stride, dilation, before, after)
-        last_start = before + size + after - sliding.reach + (0 if rounding == "floor" else stride - 1)
+        if rounding not in (roundings := get_args(WindowRounding)):
+            raise TypeError(f"Sliding.over: rounding is {rounding!r}, but must be one of {', '.join(roundings)}")
+        if stride < 1:
+            raise TypeError(f"Sliding.over: stride is {stride}, but must be at least 1")
+        overhang = 0 if rounding == "floor" else stride - 1
+        last_start = size + (before + after + overhang - _reach(window, dilation))
         if rounding == "ceil_inside":
             last_start = dims.minimum(last_start, before + size - 1)
-        return evolve(sliding, count=last_start // stride + 1)
+        return Sliding(window, last_start // stride + 1, stride, dilation, before, after)
 
     @staticmethod
     def transposed(
         size: Dim, window: Dim, stride: int = 1, dilation: int = 1, before: Dim = 0, after: Dim = 0
     ) -> Sliding:
         """For `conv_transpose` and `fold`: `count` is the length that `size` windows cover, less the padding."""
-        sliding = Sliding(window, 1, stride, dilation, before, after)
-        return evolve(sliding, count=sliding.position(size - 1, window - 1) + 1 - after)
+        count = size * stride + (_reach(window, dilation) - stride - before - after)
+        return Sliding(window, count, stride, dilation, before, after)
 
     @property
     def reach(self) -> Dim:
         """The extent of the dilated window."""
-        return (self.window - 1) * self.dilation + 1
+        return _reach(self.window, self.dilation)
 
     def position(self, step: Dim, tap: Dim) -> Dim:
         """Where along the unpadded axis a window's tap lies."""
         return step * self.stride + tap * self.dilation - self.before
+
+
+def _reach(window: Dim, dilation: int) -> Dim:
+    return (window - 1) * dilation + 1
 
 
 def unfold(x: Node, slidings: Sequence[Sliding], padding: Number) -> Node:
@@ -133,8 +141,10 @@ def pool(
 
 def _trimmed(sliding: Sliding, size: Dim, is_vast: bool) -> Sliding:
     """Without the taps that are always past the end. Only a vast window is worth giving a named size for that."""
-    window = dims.minimum(sliding.window, dims.maximum(dims.ceil_div(sliding.before + size, sliding.dilation), 1))
-    return evolve(sliding, window=window) if isinstance(window, int) or is_vast else sliding
+    if not is_vast and not isinstance(size + sliding.before + sliding.window, int):
+        return sliding
+    inside = dims.maximum(dims.ceil_div(sliding.before + size, sliding.dilation), 1)
+    return evolve(sliding, window=dims.minimum(sliding.window, inside))
 
 
 def convolve(x: Node, kernel: Node, slidings: Sequence[Sliding], groups: int, dtype: DataType | None = None) -> Node:

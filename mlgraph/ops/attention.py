@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias, get_args
 
 from attrs import frozen
 
-from mlgraph.ir import build, reductions
+from mlgraph.ir import build, dims, reductions
 from mlgraph.ir.build import apply
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
@@ -52,10 +52,13 @@ class _Scores:
 
     def grouped(self, x: Node) -> Node:
         """[batch, heads, ...] with its heads split into groups."""
+        # Named heads are first spelt as a product, or the reshape would flatten all the axes to relate the two.
+        x = build.broadcast(x, build.replace(x.shape, 1, dims.product(self.head_axes)))
         return build.reshape(x, build.replace(x.shape, 1, *self.head_axes))
 
     def ungrouped(self, x: Node) -> Node:
-        return build.reshape(x, (self.batch, self.heads, *x.shape[-2:]))
+        x = build.reshape(x, (self.batch, dims.product(self.head_axes), *x.shape[-2:]))
+        return build.broadcast(x, build.replace(x.shape, 1, self.heads))
 
     def per_group(self, x: Node) -> Node:
         """Keys or values, ready to broadcast over the heads of their group."""

@@ -88,9 +88,8 @@ def checked_slidings(
             call.expression("the padding before", given.before),
             call.expression("the padding after", given.after),
         )
-        steps, length = (size, sliding.count) if is_transposed else (sliding.count, size)
-        ends = sliding.before + length + sliding.after, sliding.position(steps - 1, sliding.window - 1)
-        for extent in (*ends, sliding.reach, sliding.stride, -sliding.before):
+        last = sliding.position((size if is_transposed else sliding.count) - 1, sliding.window - 1)
+        for extent in (last, sliding.reach, sliding.stride, sliding.before, sliding.after):
             if (fits := extent <= MAX_COUNT) is not True:
                 call.require(fits, f"positions would exceed {MAX_COUNT}: {sliding}")
         checked.append(sliding)

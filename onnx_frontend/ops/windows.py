@@ -41,16 +41,16 @@ def slidings(call: NodeCall, space: Sequence[Dim], window: Sequence[Dim], *, is_
     rank = len(space)
     mode, pads = padding(call, rank)
     ceil_mode = is_pool and call.attribute("ceil_mode", 0)
+    complaint = f"a window of {list(window)} does not fit in an input of {list(space)}"
     result = []
     for size, taps, step, before, after in zip(space, window, steps(call, rank), pads, pads[rank:], strict=False):
         if mode.startswith("SAME"):
             sliding = _keeping_size(mode, size, taps, *step)
         else:
             sliding = Sliding.over(size, taps, *step, before, after, "ceil_inside" if ceil_mode else "floor")
-            if is_pool and not ceil_mode and call.guards.decide(sliding.count < 1):
+            if is_pool and not ceil_mode and not call.guards.decide(sliding.count >= 1):
                 # ONNX's shape inference and onnxruntime round towards 0, so a slightly short input has one window.
                 sliding = Sliding.over(size, taps, *step, before, after, "ceil")
-        complaint = f"a window of {list(window)} does not fit in an input of {list(space)}"
         call.require(sliding.count >= (0 if is_pool else 1), complaint)
         result.append(sliding)
     return result

@@ -32,6 +32,12 @@ def taps(builder):
     return builder.constant(np.float32([[[1, 10]]]))
 
 
+def fibonacci(builder, x):
+    """The last of one value, and the history of the other."""
+    last, history = builder.ext.loop([x, x], 4, lambda pair, _: [pair[1], pair[0] + pair[1]], history=[False, True])
+    return [builder.reshape(last, [1, *x.shape]), history]
+
+
 RESULTS = {
     "apply": (lambda b, x: b.ext.apply("rem", x, b.constant("float32", 4)), np.fmod(X, 4)),
     "iota": (lambda b, x: b.cast(x, "int32") + b.ext.iota([5], lambda i: i * i), X + np.arange(5) ** 2),
@@ -63,6 +69,37 @@ RESULTS = {
         [[np.convolve(row, [1, 10])] for row in X],
     ),
     "pool": (lambda b, x: b.ext.pool(lines(b, x), "min", [Sliding(2, 3, stride=2)]), [[[-1, 1, -5]], [[2, -6, 3]]]),
+    "average_pool": (
+        lambda b, x: b.ext.average_pool(lines(b, x), [Sliding.over(5, 4, 4, 1, 1, 1, "ceil")], count_padding=True),
+        np.float32([[[6 / 4, -4 / 3]], [[5 / 4, 8 / 3]]]),
+    ),
+    "lp_pool": (lambda b, x: b.ext.lp_pool(lines(b, x), [Sliding.over(5, 2, 3)], p=1), [[[4, 6]], [[11, 8]]]),
+    "unfold": (
+        lambda b, x: b.ext.unfold(lines(b, x), [Sliding.over(5, 2, stride=3, dilation=2, before=1)], padding=7),
+        [[[[7, -1], [4, -5]]], [[[7, 2], [-6, 3]]]],
+    ),
+    "fold": (
+        lambda b, x: b.ext.fold(b.reshape(x, [1, 1, 2, 5]), [Sliding.transposed(2, 5, stride=4, dilation=2, after=1)]),
+        [[[3, 0, -1, 0, 4 + 9, 0, 1 + 2, 0, -5 - 6, 0, 5, 0]]],
+    ),
+    "top_k values": (lambda b, x: b.ext.top_k(x, 2, 1, largest=False)[0], np.sort(X)[:, :2]),
+    "top_k positions": (lambda b, x: b.ext.top_k(abs(x), 4, 1)[1], np.argsort(-abs(X), 1, kind="stable")[:, :4]),
+    "top_k of one": (lambda b, x: b.ext.top_k(x, 1, 0)[0], X.max(0, keepdims=True)),
+    "rms_norm": (
+        lambda b, x: b.ext.rms_norm(b.sign(x) * 3, scale=b.constant(X[0]), epsilon=7),
+        np.sign(X) * 3 / 4 * X[0],
+    ),
+    "quantize": (
+        lambda b, x: b.ext.quantize(
+            x, "int32", scale=b.constant(np.float32([[2], [0.5]])), zero_point=b.constant("int8", 1), limits=(-8, 15)
+        ),
+        [[3, 1, 3, 1, -1], [15, 5, -8, 11, 7]],
+    ),
+    "dequantize": (
+        lambda b, x: b.ext.dequantize(b.cast(x, "int8"), b.constant(X[0]), zero_point=b.constant("float32", 0.5)),
+        (X - 0.5) * X[0],
+    ),
+    "loop": (lambda b, x: b.concat(fibonacci(b, x), 0), [k * X for k in (5, 1, 2, 3, 5, 8)]),
     "repeat": (
         lambda b, x: b.ext.repeat(x, 3, lambda state, step: state * 2 + b.cast(step, "float32")),
         [X, 2 * X, 4 * X + 1, 8 * X + 4],
@@ -100,6 +137,15 @@ MISTAKES = {
     "positions would exceed": lambda b, x: b.ext.pool(lines(b, x), "max", [Sliding(2, 3, stride=2**31)]),
     "sizes[0] is 0.5": lambda b, x: b.ext.sizes([0.5]),
     "the next state has shape [5, 2]": lambda b, x: b.ext.repeat(x, 2, lambda state, _: b.transpose(state)),
+    "but must have 2 items": lambda b, x: b.ext.loop([x, x], 2, lambda states, _: states[:1]),
+    "history[0] is 'no'": lambda b, x: b.ext.loop([x], 2, lambda states, _: states, history=["no"]),
+    "k is 3, but axis 0 has size 2": lambda b, x: b.ext.top_k(x, 3, 0),
+    "p is 0, but must be positive": lambda b, x: b.ext.lp_pool(lines(b, x), [Sliding(2, 2)], p=0),
+    "patches has shape [1, 1, 2, 5]": lambda b, x: b.ext.fold(b.reshape(x, [1, 1, 2, 5]), [Sliding(4, 5)]),
+    "limits[1] is 200": lambda b, x: b.ext.quantize(x, "int8", limits=(0, 200)),
+    "data_type is float32, but must be an integer": lambda b, x: b.ext.quantize(x, "float32"),
+    "rounding is 'up'": lambda b, x: Sliding.over(5, 2, rounding="up"),
+    "stride is 0": lambda b, x: Sliding.over(5, 2, stride=0),
     "state must be an input": lambda b, x: b.ext.update(-x, x, axis=0, start=b.constant("int32", 0)),
     "condition is float32": lambda b, x: b.ext.check(x, "never"),
     "depends on an input": lambda b, x: b.ext.evaluate(x),
