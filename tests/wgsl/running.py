@@ -11,7 +11,8 @@ def run(context, outputs, **arrays):
     builder = mlgraph.MLGraphBuilder(context)
     inputs = [builder.input(name, data_type=x.dtype.name, shape=x.shape) for name, x in arrays.items()]
     operands = outputs(builder, *inputs)
-    results = context.compute(builder.build({str(key): x for key, x in operands.items()}), arrays)
+    graph = builder.build({str(key): x for key, x in operands.items()})
+    results = context.compute(graph, {name: arrays[name] for name in graph.inputs})
     return {key: results[str(key)] for key in operands}
 
 

@@ -109,16 +109,7 @@ class Buffer:
             for k, shard in enumerate(sorted(self.reached))
         ]
         for width in sorted(self._load_widths):
-            if width == element:
-                value = "{array}[{i}]"
-            elif width > element:  # a loop's state is read and written through one binding
-                parts = (f"{{array}}[{{i}} * {width // element}u + {k}u]" for k in range(width // element))
-                value = f"{self._type(width)}({', '.join(parts)})"
-            elif width == 1:
-                value = f"{{array}}[{{i}} / {element}u][{{i}} % {element}u]"
-            else:
-                value = "select({array}[{i} / 2u].xy, {array}[{i} / 2u].zw, {i} % 2u == 1u)"
-            cases = " ".join(self._cases(width, f"return {value};"))
+            cases = " ".join(self._cases(width, self._load_statements(width, element)))
             lines.append(f"fn load_{self.name}_{width}(i: u32) -> {self._type(width)} {{ {cases} }}")
         if self.is_written:
             cases = " ".join(self._cases(element, "{array}[{i}] = value; return;"))
@@ -126,6 +117,20 @@ class Buffer:
                 f"fn store_{self.name}(i: u32, value: {self._type(element)}) {{ {cases.removesuffix(' return;')} }}"
             )
         return "\n".join(lines)
+
+    def _load_statements(self, width: int, element: int) -> str:
+        """A template that returns `width` words from an array whose elements have `element` words."""
+        if width == element:
+            return "return {array}[{i}];"
+        if width > element:  # a loop's state is read and written through one binding
+            parts = (f"{{array}}[{{i}} * {width // element}u + {k}u]" for k in range(width // element))
+            return f"return {self._type(width)}({', '.join(parts)});"
+        # These select, since `types` forbids a run-time index into a vector.
+        if element == 2 * width:
+            halves = "v.x, v.y" if width == 1 else "v.xy, v.zw"
+            return f"let v = {{array}}[{{i}} / 2u]; return select({halves}, {{i}} % 2u == 1u);"
+        pair = "let v = {array}[{i} / 4u]; let pair = select(v.xy, v.zw, {i} % 4u >= 2u);"
+        return pair + " return select(pair.x, pair.y, {i} % 2u == 1u);"
 
     def _array(self, shard: int) -> str:
         return self.name if self._shards == 1 else f"{self.name}_shard{shard}"

@@ -2,6 +2,9 @@
 
 float16 is computed as f32, and narrow integers as i32 or u32 that are kept in range. 64-bit integers are
 vec2<u32>, low word first. Only core WebGPU features are used.
+
+No vector is indexed by a run-time value. Direct3D's FXC compiles that as a dot product with a unit vector, so an
+infinite neighbour would make the element NaN.
 """
 
 from __future__ import annotations
@@ -27,7 +30,9 @@ def per_word(dtype: DataType) -> int:
 def unpack(dtype: DataType, word: str, position: int | str) -> str:
     """The element at `position` within a word of a packed type."""
     if dtype is DataType.FLOAT16:
-        return f"unpack2x16float({word})[{position}]"
+        if isinstance(position, int):
+            return f"unpack2x16float({word}).{'xy'[position]}"
+        return f"unpack2x16float({word} >> ({position} * 16u)).x"
     bits = dtype.bits
     shift = f"{position * bits}u" if isinstance(position, int) else f"{position} * {bits}u"
     if dtype.is_signed:
