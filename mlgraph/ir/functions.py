@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from mlgraph.ir.dtypes import Array, DataType
 
@@ -113,6 +113,9 @@ FUNCTIONS: dict[str, Function] = {
     "is_nan": Function(1, "float", np.isnan, is_test=True),
     "is_infinite": Function(1, "float", np.isinf, is_test=True),
 }
+# The compiler's second names for some functions, under which a shader keeps subnormals that its driver would flush.
+GRADUAL = {f"gradual_{name}": name for name in ("abs", "neg", "sqrt", "add", "sub", "mul", "div", "max", "min")}
+FUNCTIONS |= {gradual: evolve(FUNCTIONS[name], domain="float") for gradual, name in GRADUAL.items()}
 
 
 def apply(function: str, dtype: DataType, *operands: Array) -> Array:

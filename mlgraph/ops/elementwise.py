@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mlgraph.ir import build
-from mlgraph.ir.functions import FUNCTIONS
+from mlgraph.ir.functions import FUNCTIONS, GRADUAL
 from mlgraph.ir.nodes import Node
 from mlgraph.ops.declare import ANY, FLOATS, INTEGERS, SIGNED, BuilderCall, Operator, Takes, operator
 
@@ -55,7 +55,7 @@ def cast(call: BuilderCall, input: Node, data_type: str) -> Node:
 
 @operator(_NUMBERS, extension=True, operands=_NUMBERS)
 def apply(call: BuilderCall, function: str, operands: list[Node]) -> Node:
-    declared = FUNCTIONS[call.choice("function", function, FUNCTIONS)]
+    declared = FUNCTIONS[call.choice("function", function, [name for name in FUNCTIONS if name not in GRADUAL])]
     call.require(len(operands) == declared.arity, f"{function} takes {declared.arity} operands, not {len(operands)}")
     named = dict(zip("ab", operands, strict=False))
     dtype = call.same_type(**named)

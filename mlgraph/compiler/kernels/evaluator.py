@@ -7,13 +7,14 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from mlgraph.compiler.passes.groups import Stored
-from mlgraph.compiler.wgsl import scalar
+from mlgraph.compiler.wgsl import fences, scalar
 from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import build, dims, nodes, views
 from mlgraph.ir.dims import Dim, Expr, Truth
 from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.functions import GRADUAL
 from mlgraph.ir.nodes import Node
 from mlgraph.ir.views import Index
 
@@ -30,17 +31,21 @@ class Evaluator:
         self._shader, self._members, self._stored, self._buffers = shader, members, stored, buffers
         # Nodes that the kernel computes itself, with their value for each lane. Fusion has checked their indices.
         self.given: dict[Node, Sequence[str]] = {}
+        self._fenced = fences.fenced(members)
 
     def values(self, node: Node, indices: Sequence[Index]) -> list[str]:
         if node in self.given:
-            return list(self.given[node])
+            return self._fence(node, self.given[node])
         if (key := (node, tuple(indices))) not in self._shader.known:
-            self._shader.known[key] = self._compute(node, indices)
+            self._shader.known[key] = self._fence(node, self._compute(node, indices))
         values: list[str] = self._shader.known[key]
         return values
 
+    def _fence(self, node: Node, values: Sequence[str]) -> list[str]:
+        return list(map(self._shader.fence, values) if node in self._fenced else values)
+
     def apply(self, function: str, source: DataType, result: DataType, *operands: str) -> str:
-        if source.is_float and function in ("sub", "div"):
+        if source.is_float and GRADUAL.get(function, function) in ("sub", "div"):
             operands = operands[0], self._shader.opaque(operands[1])
         text = scalar.apply(function, source, result, operands)
         return text if text in operands else self._shader.let(text, function)
@@ -149,7 +154,12 @@ class Evaluator:
         extents = [source.shape[axis] for axis in node.axes]
         steps = itertools.product(*(range(extent) for extent in extents if not isinstance(extent, Expr)))
         terms = [self.values(source, [views.interleave(index, step, node.axes) for index in indices]) for step in steps]
-        combine = functools.partial(self.apply, node.combiner, node.dtype, node.dtype)
+        in_order = node.dtype.is_float and node.combiner in ("add", "mul") and not fences.is_product(node)
+
+        def combine(total: str, term: str) -> str:
+            total = self._shader.fence(total) if in_order else total
+            return self.apply(node.combiner, node.dtype, node.dtype, total, term)
+
         return [functools.reduce(combine, lane) for lane in zip(*terms, strict=True)]
 
     def _assign(self, names: Sequence[str], values: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from mlgraph.compiler.passes.fold import fold
 from mlgraph.compiler.passes.pack import merge_products, pack_weights
 from mlgraph.compiler.passes.simplify import recognise_gelu, simplify
 from mlgraph.compiler.passes.split import split
+from mlgraph.compiler.passes.subnormals import keep_subnormals
 from mlgraph.compiler.passes.wide_indices import widen_indices
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
@@ -19,7 +20,7 @@ def canonicalise(graph: Graph, optimize: bool) -> Graph:
     graph = simplify(fold(graph))
     if optimize:
         graph = merge_products(recognise_gelu(graph))
-    return simplify(fold(pack_weights(graph)))
+    return keep_subnormals(simplify(fold(pack_weights(graph))))
 
 
 def specialise(graph: Graph, target: Target, guards: Guards, optimize: bool) -> Graph:

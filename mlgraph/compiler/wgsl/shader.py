@@ -152,6 +152,10 @@ class Shader:
         """The same f32, which the driver cannot tell is the same. It would cancel x in (x + y) - x or x * y / x."""
         return self.let(f"bitcast<f32>(bitcast<u32>({value}) ^ (p.first >> 31u))", "opaque")
 
+    def fence(self, value: str) -> str:
+        """The same f32, with the arithmetic that made it hidden from the driver. See `fences`."""
+        return self.let(f"bitcast<f32>(bitcast<u32>({value}) | (p.first >> 31u))", "fenced")
+
     def parameter(self, word: Dim) -> str:
         return "p." + self.parameters.setdefault(word, f"n{len(self.parameters)}")
 

@@ -25,8 +25,7 @@ fn f32_expm1(x: f32) -> f32 {
 
 // (f, k) such that |x| = (1 + f) 2^k, where 1 + f lies between the square roots of 1/2 and 2.
 fn f32_split_at_one(x: f32) -> vec2f {
-    let size = i32(f32_abs_bits(x));
-    let normal = select(size, bitcast<i32>(f32(size)) - (149 << 23u), size < i32(F32_LEAST_NORMAL));
+    let normal = f32_normalised(x);
     let k = (normal - 0x3f3504f3) >> 23u;
     return vec2f(f32_fence(bitcast<f32>(normal - (k << 23u)) - 1.0), f32(k));
 }

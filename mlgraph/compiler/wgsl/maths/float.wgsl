@@ -33,6 +33,12 @@ fn f32_significand(x: f32) -> u32 {
     return (bitcast<u32>(x) & F32_FRACTION) | F32_LEAST_NORMAL;
 }
 
+// The bits of |x| as they would be if exponents had no lower limit. They are negative for most subnormals.
+fn f32_normalised(x: f32) -> i32 {
+    let size = i32(f32_abs_bits(x));
+    return select(size, bitcast<i32>(f32(size)) - (149 << 23u), size < i32(F32_LEAST_NORMAL));
+}
+
 // x, negated if the sign bit of `sign_of` is set.
 fn f32_flip_sign(x: f32, sign_of: f32) -> f32 {
     return bitcast<f32>(bitcast<u32>(x) ^ (bitcast<u32>(sign_of) & F32_SIGN));
@@ -153,11 +159,14 @@ fn u32_mul_mod(a: u32, b: u32, m: u32) -> u32 {
 // Exact: the significand of a, times two to the difference of exponents, modulo the significand of b.
 fn f32_rem(a: f32, b: f32) -> f32 {
     let size = f32_abs_bits(b);
-    if !f32_is_finite(a) | f32_is_nan(b) | (size < F32_LEAST_NORMAL) {
+    if !f32_is_finite(a) | f32_is_nan(b) | (size == 0u) {
         return f32_from_bits(F32_NAN);
     }
     if f32_abs_bits(a) < size {
         return a;
+    }
+    if size < F32_LEAST_NORMAL {
+        return 0.0; // as the result is subnormal too
     }
     let m = f32_significand(b);
     let gap = (f32_abs_bits(a) >> 23u) - (size >> 23u);

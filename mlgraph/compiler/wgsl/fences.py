@@ -1,0 +1,93 @@
+"""Which of a kernel's floats must be hidden from the driver, so that it rounds where the graph does.
+
+WGSL lets a driver treat floats as real numbers. It may regroup (a + b) + (-b) as a, turn x * 1e30 * 1e-30 into x, or
+fuse a * b - floor(a * b) into something negative. It cannot do so across `Shader.fence`, which costs one integer
+instruction. So a result is fenced wherever more arithmetic reads it.
+
+The inner loops of products are spared that cost. Their terms are added in no promised order, and the arithmetic that
+decodes their weights or scales their logits may fuse. There, only a sum that is added to again is fenced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from mlgraph.ir import nodes
+from mlgraph.ir.functions import GRADUAL
+from mlgraph.ir.nodes import Map, Node
+
+_ADDITIVE = {"add", "sub", "neg"}
+# The functions whose code begins, and those whose code ends, in arithmetic. The others test or choose bits there.
+_BEGINS_IN_ARITHMETIC = {"add", "sub", "mul", "div", "expm1", "log1p"}
+_ENDS_IN_ARITHMETIC = _ADDITIVE | {"mul", "sigmoid", "softplus", "gelu"}
+# What a driver sees through.
+_TRANSPARENT = {"abs", "where", "narrow", "cast", "bitcast", "view"}
+
+
+def fenced(members: Collection[Node]) -> set[Node]:
+    """Those of a kernel's nodes whose values need a fence."""
+    readers = [x for x in members if x.dtype.is_float and _function(x) in _BEGINS_IN_ARITHMETIC]
+    readers = [x for x in readers if not is_product(x)]
+    spared = _inner_loops(members) if readers else set()
+
+    def read_by(some: Iterable[Node], functions: Collection[str]) -> set[Node]:
+        seen = _upstream((x for node in some for x in node.inputs), members, _TRANSPARENT)
+        return {x for x in seen if x.dtype.is_float and _function(x) in functions}
+
+    strict = read_by((x for x in readers if x not in spared), _ENDS_IN_ARITHMETIC)
+    return strict | read_by((x for x in readers if x in spared and _function(x) in _ADDITIVE), _ADDITIVE)
+
+
+def is_product(node: Node) -> bool:
+    """Whether the node is a sum of products of two tensors."""
+    return isinstance(node, nodes.Contract | nodes.Attention) or _multiplication(node) is not None
+
+
+def _multiplication(node: Node) -> Node | None:
+    """The Map that makes the terms of a product that is written as a Reduce."""
+    if not isinstance(node, nodes.Reduce) or node.combiner != "add":
+        return None
+    (term,) = node.inputs
+    while len(term.inputs) == 1 and _function(term) in _TRANSPARENT:
+        (term,) = term.inputs
+    is_scaling = any(isinstance(x, nodes.Fill) for x in term.inputs)
+    return term if isinstance(term, Map) and term.function == "mul" and not is_scaling else None
+
+
+def _function(node: Node) -> str:
+    """What the driver sees the node do."""
+    match node:
+        case Map():
+            return GRADUAL.get(node.function, node.function)
+        case nodes.Reduce() | nodes.Scan():
+            return node.combiner
+        case nodes.Contract() | nodes.Attention():
+            return "add"
+        case nodes.Concat():  # it may put a value beside its negation, for a reduction to add up
+            return "neg"
+        case nodes.Reindex() | nodes.Gather() | nodes.Materialize():
+            return "view"
+    return ""
+
+
+def _inner_loops(members: Collection[Node]) -> set[Node]:
+    """The multiplications of products, what decodes their operands from integers, and an attention's logits."""
+    products = [node for node in members if is_product(node)]
+    spared = {term for node in products if (term := _multiplication(node))}
+    spared |= _upstream((x.inputs[0] for x in products if isinstance(x, nodes.Attention)), members)
+    operands = _upstream((x for node in products for x in node.inputs), members)
+    decoded: set[Node] = {x for x in operands if isinstance(x, Map) and not x.inputs[-1].dtype.is_float}
+    while more := {x for x in operands - decoded if not decoded.isdisjoint(x.inputs)}:
+        decoded |= more
+    return spared | decoded
+
+
+def _upstream(starts: Iterable[Node], members: Collection[Node], through: Collection[str] | None = None) -> set[Node]:
+    """The members among `starts` and behind them, looking only `through` some functions if those are given."""
+    found, pending = set(), list(starts)
+    while pending:
+        if (node := pending.pop()) in members and node not in found:
+            found.add(node)
+            if through is None or _function(node) in through:
+                pending += node.inputs
+    return found
