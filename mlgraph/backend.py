@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import abc
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from mlgraph.errors import NotSupportedError
 from mlgraph.ir.dtypes import Array, DataType
-from mlgraph.ir.graph import Graph
+from mlgraph.ir.weights import Weights
+from mlgraph.program import Kernel, Program
+from mlgraph.target import Target
+from mlgraph.workers import Lock
 
 _NO_DEVICE = "this context runs in numpy, so it has no wgpu buffers or textures"
 
@@ -19,8 +21,7 @@ _NO_DEVICE = "this context runs in numpy, so it has no wgpu buffers or textures"
 class Memory:
     """The bytes of one tensor, laid out as by `dtypes.to_bytes`. Dropping the last reference frees them."""
 
-    def __init__(self, nbytes: int) -> None:
-        self.nbytes = nbytes
+    nbytes: int
 
 
 class KernelReport(NamedTuple):
@@ -37,9 +38,30 @@ class KernelReport(NamedTuple):
     seconds: float | None
 
 
+class Texels(NamedTuple):
+    """The rows of a texture. A copy needs them padded to `stride` bytes."""
+
+    rows: int
+    row_bytes: int
+    stride: int
+
+
+class Pool:
+    """Where a graph gets memory for the results that it leaves on the device. That memory may hold anything."""
+
+    def __init__(self, allocate: Callable[[int], Memory]) -> None:
+        self._allocate = allocate
+
+    def take(self, name: str, nbytes: int) -> Memory:
+        return self._allocate(nbytes)
+
+
 class Executable(abc.ABC):
+    def serves(self, sizes: Mapping[str, int]) -> bool:
+        return True
+
     def kernels(self, sizes: Mapping[str, int], timed: bool) -> list[KernelReport]:
-        """The dispatches for these sizes. To be `timed`, a run with them must have just ended."""
+        """The dispatches for these sizes. To be `timed`, a run must have just ended whose tensors are still held."""
         return []
 
     @abc.abstractmethod
@@ -65,9 +87,11 @@ class Backend(abc.ABC):
 
     accelerated: bool
     description: str
+    # What programs are compiled for. None if the backend interprets graphs instead.
+    target: Target | None = None
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self.is_lost = False
         # Resolves, with the reason, when the backend can do no more work.
         self.lost: Future[str] = Future()
@@ -75,14 +99,20 @@ class Backend(abc.ABC):
 
     @property
     def lock(self) -> AbstractContextManager[Any]:
-        return self._lock
+        return self._lock.held
 
     @property
     def usage(self) -> dict[str, int]:
         return {"bytes": 0, "staging_bytes": 0, "shaders": 0}
 
-    @abc.abstractmethod
-    def compile(self, graph: Graph, optimize: bool) -> Executable: ...
+    def foresee(self, kernel: Kernel) -> None:  # noqa: B027
+        """Start on a kernel of a program that is still being compiled."""
+
+    def load(self, program: Program, weights: Sequence[Weights]) -> Executable:
+        raise NotSupportedError("this context runs in numpy, so it loads no program")
+
+    def pool(self) -> Pool:
+        return Pool(self.allocate)
 
     @abc.abstractmethod
     def allocate(self, nbytes: int) -> Memory:
@@ -95,6 +125,11 @@ class Backend(abc.ABC):
     def read(self, memories: Sequence[Memory]) -> list[Array]:
         """Fresh copies, once all earlier work has ended."""
 
+    def begin_read(self, memories: Sequence[Memory]) -> Callable[[], list[Array]]:
+        """`read`, in two steps. The second, which may be called once, does not wait for work that came between."""
+        copies = self.read(memories)
+        return lambda: copies
+
     def wgpu_device(self) -> Any:
         return None
 
@@ -106,9 +141,11 @@ class Backend(abc.ABC):
         """The wgpu buffer of some memory."""
         raise NotSupportedError(_NO_DEVICE)
 
-    def copy_texture(
-        self, texture: Any, memory: Memory, dtype: DataType, shape: tuple[int, ...], *, to_texture: bool
-    ) -> None:
+    def texels(self, texture: Any, dtype: DataType, shape: tuple[int, ...], *, to_texture: bool) -> Texels:
+        """The layout of a user's texture, once it is seen to fit a tensor."""
+        raise NotSupportedError(_NO_DEVICE)
+
+    def copy_texture(self, texture: Any, memory: Memory, stride: int, *, to_texture: bool) -> None:
         raise NotSupportedError(_NO_DEVICE)
 
     def close(self, reason: str) -> None:

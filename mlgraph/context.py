@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import math
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, Literal, Self
 
@@ -14,16 +14,19 @@ import numpy as np
 from mlgraph.backend import Backend, KernelReport, Memory
 from mlgraph.devices import accelerated_backend
 from mlgraph.errors import InvalidStateError
-from mlgraph.graph import STATUS, MLGraph
+from mlgraph.graph import STATUS, Binding, GraphRecord, MLGraph, Signature
 from mlgraph.host import HostBackend
 from mlgraph.ir import dims
 from mlgraph.ir.dtypes import Array, DataType, from_bytes, to_bytes
+from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.weights import Weights
 from mlgraph.ops.declare import BuilderCall
 from mlgraph.ops.limits import support_limits
 from mlgraph.spelling import EitherSpelling, either_spelling
 from mlgraph.tensor import MLTensor, Status, as_array, as_bytes, data_of, raise_failed_check
+from mlgraph.textures import TextureCopier
+from mlgraph.variants import Source, Variants
 
 # A chain of runs that never reads anything back settles its checks after this many.
 _MAX_PENDING_STATUSES = 64
@@ -56,6 +59,7 @@ class MLContext(EitherSpelling):
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._children: weakref.WeakSet[MLGraph | MLTensor] = weakref.WeakSet()
+        self._textures = TextureCopier(backend)
 
     @property
     def accelerated(self) -> bool:
@@ -70,7 +74,8 @@ class MLContext(EitherSpelling):
     @property
     def device(self) -> Any:
         """The wgpu device, for the user's own work on it; None if graphs run in numpy."""
-        return self._backend.wgpu_device()
+        with self._backend.lock:
+            return self._backend.wgpu_device()
 
     @property
     def lost(self) -> Future[str]:
@@ -80,7 +85,8 @@ class MLContext(EitherSpelling):
     @property
     def usage(self) -> dict[str, int]:
         """What the context holds now, as device "bytes" and host "staging_bytes", and the "shaders" it has compiled."""
-        return self._backend.usage
+        with self._backend.lock:
+            return self._backend.usage
 
     def op_support_limits(self) -> dict[str, Any]:
         """The data types and ranks that each operator accepts, in the specification's form and spelling."""
@@ -91,6 +97,7 @@ class MLContext(EitherSpelling):
         with self._backend.lock:
             for child in list(self._children):
                 child.destroy()
+            self._textures.release()
             self._backend.close("destroy() was called")
 
     def __enter__(self) -> Self:
@@ -132,15 +139,35 @@ class MLContext(EitherSpelling):
     def read_tensor(self, tensor: MLTensor, output_data: Any = None) -> Array:
         """A readable tensor's data once earlier work has ended: as a new array, or in the buffer `output_data`."""
         with self._backend.lock:
-            memory = self._memory(tensor, "read_tensor: the tensor")
-            if not tensor.readable:
-                raise TypeError("read_tensor: the tensor was not created with readable=True")
+            memory = self._readable(tensor, "read_tensor")
             target = None if output_data is None else _writable_bytes(output_data, tensor)
             data, *outcomes = self._backend.read([memory, *(status.memory for status in tensor._statuses)])
             _settle(tensor._statuses, outcomes, [tensor])
         if target is not None:
             target[:] = data
         return from_bytes(data if target is None else target, tensor._dtype, tensor.shape)
+
+    def begin_read(self, tensor: MLTensor) -> Callable[[], Array]:
+        """Queue a read of a readable tensor, and return the function that gives its data as it is now.
+
+        That function does not wait for work queued in between, so the device stays busy while the host looks.
+        """
+        with self._backend.lock:
+            memory, statuses = self._readable(tensor, "begin_read"), tensor._statuses
+            waiting = [self._backend.begin_read([memory, *(status.memory for status in statuses)])]
+        copies: list[Array] = []
+
+        def finish() -> Array:
+            with self._backend.lock:
+                if not copies:
+                    self._check_alive()
+                    if not waiting:
+                        raise InvalidStateError("this read was interrupted: begin another")
+                    copies.extend(waiting.pop()())
+                _settle(statuses, copies[1:], [tensor] if tensor._statuses is statuses else [])
+            return from_bytes(copies[0], tensor._dtype, tensor.shape)
+
+        return finish
 
     # Sharing with the user's own wgpu code
 
@@ -163,14 +190,14 @@ class MLContext(EitherSpelling):
         """Queue a copy of a wgpu texture's texels, bit for bit, into a tensor of shape [height, width, channels]."""
         with self._backend.lock:
             memory = self._memory(tensor, "copy_from_texture: the tensor")
-            self._backend.copy_texture(texture, memory, tensor._dtype, tensor.shape, to_texture=False)
+            self._textures.copy(texture, memory, tensor._dtype, tensor.shape, to_texture=False)
             tensor._statuses = ()
 
     def copy_to_texture(self, tensor: MLTensor, texture: Any) -> None:
         """Queue a copy of a tensor of shape [height, width, channels] into a wgpu texture's texels, bit for bit."""
         with self._backend.lock:
             memory = self._checked_memory(tensor, "copy_to_texture: the tensor")
-            self._backend.copy_texture(texture, memory, tensor._dtype, tensor.shape, to_texture=True)
+            self._textures.copy(texture, memory, tensor._dtype, tensor.shape, to_texture=True)
 
     # Running graphs
 
@@ -194,11 +221,10 @@ class MLContext(EitherSpelling):
                 for name, tensor in named.items():
                     self._memory(tensor, f"{kind} {name!r}")
             feeds, bound = self._feeds(graph, inputs, sizes)
-            for name, (dtype, shape) in graph.outputs.items():
-                if (outputs[name]._dtype, outputs[name].shape) != (dtype, dims.concrete(shape, bound)):
-                    expected = f"{dtype}{list(dims.concrete(shape, bound))}"
-                    raise TypeError(f"output {name!r} must be {expected}, not {outputs[name]}")
-            self._run(graph, bound, feeds, inputs, outputs)
+            for name, (dtype, shape) in bound.outputs.items():
+                if (outputs[name]._dtype, outputs[name].shape) != (dtype, shape):
+                    raise TypeError(f"output {name!r} must be {dtype}{list(shape)}, not {outputs[name]}")
+            self._run(graph, bound.sizes, feeds, inputs, outputs)
 
     def compute(
         self,
@@ -222,10 +248,13 @@ class MLContext(EitherSpelling):
                 raise TypeError(f"on_device names {unknown}, but the outputs are {list(graph.outputs)}")
             _check_names("input", inputs, graph.inputs)
             feeds, bound = self._feeds(graph, inputs, sizes)
-            outputs = {name: (dtype, dims.concrete(shape, bound)) for name, (dtype, shape) in graph.outputs.items()}
-            kept = {name: self._new_tensor(*outputs[name], True, True) for name in on_device}
-            fetched = self._run(graph, bound, feeds, inputs, kept)
-        return {name: kept.get(name) or from_bytes(fetched[name], *output) for name, output in outputs.items()}
+            kept = {name: self._result(graph, name, *bound.outputs[name]) for name in on_device}
+            fetched = self._run(graph, bound.sizes, feeds, inputs, kept)
+        return {name: kept.get(name) or from_bytes(fetched[name], *output) for name, output in bound.outputs.items()}
+
+    def restore(self, record: GraphRecord) -> MLGraph:
+        """The graph that `MLGraph.record` described."""
+        return self._new_graph(record.signature, record.source)
 
     def kernels(self, graph: MLGraph, *, sizes: Mapping[str, int] | None = None) -> list[KernelReport]:
         """The dispatches that a graph makes for the given named sizes, each with its operators and WGSL."""
@@ -235,7 +264,8 @@ class MLContext(EitherSpelling):
             if missing := graph._names - given.keys():
                 raise TypeError(f"kernels: sizes must give the dimensions {sorted(missing)}")
             shapes = {name: dims.concrete(shape, given) for name, (_, shape) in graph.inputs.items()}
-            return graph._live().kernels(graph._bind(shapes, given), timed=False)
+            bound = graph._bind(shapes, given).sizes
+            return graph._live().serving(bound).kernels(bound, timed=False)
 
     def profile(
         self, graph: MLGraph, inputs: Mapping[str, Any] | None = None, *, sizes: Mapping[str, int] | None = None
@@ -243,11 +273,12 @@ class MLContext(EitherSpelling):
         """Run a graph as `compute` does, then time each of its dispatches on the device."""
         with self._backend.lock:
             self.compute(graph, inputs, sizes=sizes)
-            return graph._live().kernels(self._feeds(graph, inputs or {}, sizes)[1], timed=True)
+            bound = self._feeds(graph, inputs or {}, sizes)[1].sizes
+            return graph._live().serving(bound).kernels(bound, timed=True)
 
     def _feeds(
         self, graph: MLGraph, inputs: Mapping[str, Any], sizes: Mapping[str, int] | None
-    ) -> tuple[dict[str, Array | Memory], dict[str, int]]:
+    ) -> tuple[dict[str, Array | Memory], Binding]:
         feeds: dict[str, Array | Memory] = {}
         shapes = {}
         for name, (dtype, _) in graph.inputs.items():
@@ -284,10 +315,10 @@ class MLContext(EitherSpelling):
         if graph._checks and reads_back:
             names.append(STATUS)
         elif graph._checks:
-            memories[STATUS] = self._backend.allocate(4 * len(graph._checks))
+            memories[STATUS] = graph._live().pool.take(STATUS, 4 * len(graph._checks))
             statuses += (Status(memories[STATUS], graph._checks),)
         fetch: list[str | Memory] = [*names, *(status.memory for status in statuses if reads_back)]
-        data = graph._live().run(sizes, feeds, memories, fetch)
+        data = graph._live().serving(sizes).run(sizes, feeds, memories, fetch)
         fetched = dict(zip(names, data, strict=False))
         for tensor in written:
             tensor._statuses = statuses
@@ -314,6 +345,12 @@ class MLContext(EitherSpelling):
             raise TypeError(f"{what} is constant, so it can only be given to builder.constant")
         return data
 
+    def _readable(self, tensor: MLTensor, method: str) -> Memory:
+        memory = self._memory(tensor, f"{method}: the tensor")
+        if not tensor.readable:
+            raise TypeError(f"{method}: the tensor was not created with readable=True")
+        return memory
+
     def _checked_memory(self, tensor: MLTensor, what: str) -> Memory:
         """Memory that is about to leave our hands, where a failed check could no longer be reported."""
         memory = self._memory(tensor, what)
@@ -331,6 +368,19 @@ class MLContext(EitherSpelling):
     def _new_tensor(self, dtype: DataType, shape: tuple[int, ...], readable: bool, writable: bool) -> MLTensor:
         memory = self._backend.allocate(dtype.byte_length(math.prod(shape)))
         return self._adopt(MLTensor(self, dtype, shape, memory, readable=readable, writable=writable))
+
+    def _result(self, graph: MLGraph, name: str, dtype: DataType, shape: tuple[int, ...]) -> MLTensor:
+        memory = graph._live().pool.take(name, dtype.byte_length(math.prod(shape)))
+        return self._adopt(MLTensor(self, dtype, shape, memory, readable=True, writable=True))
+
+    def _new_graph(self, signature: Signature, source: Graph | Source, optimize: bool = True) -> MLGraph:
+        with self._backend.lock:
+            self._check_alive()
+            variants = Variants(self._backend, source, optimize)
+            if not signature.names:
+                variants.serving({}).prepare({})
+            self._children.add(graph := MLGraph(self, signature, variants))
+        return graph
 
     def _adopt(self, tensor: MLTensor) -> MLTensor:
         self._children.add(tensor)

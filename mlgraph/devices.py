@@ -1,7 +1,4 @@
-"""Which adapters a machine has, and the backend that a context gets.
-
-Importing wgpu takes a tenth of a second, so that waits until an adapter is wanted.
-"""
+"""Which adapters a machine has, and the backend that a context gets."""
 
 from __future__ import annotations
 
@@ -10,7 +7,6 @@ import logging
 import os
 import sys
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from attrs import frozen
@@ -18,6 +14,8 @@ from attrs import frozen
 from mlgraph.backend import Backend
 from mlgraph.errors import NotSupportedError
 from mlgraph.host import HostBackend
+from mlgraph.runtime import adapters as found
+from mlgraph.runtime.backend import DeviceBackend
 
 
 @frozen
@@ -38,18 +36,16 @@ class AdapterInfo:
 
 def adapters() -> list[AdapterInfo]:
     """This machine's adapters, fastest first. `create_context(adapter=...)` takes an index or a part of a name."""
-    from mlgraph.gpu import adapter as found
-
     listed = list(found.all_adapters())
     default = found.choose(listed, _from_environment())
     return [
         AdapterInfo(
             index=index,
-            name=adapter.info["device"],
-            kind=found.kind_of(adapter),
-            backend=adapter.info["backend_type"],
-            features=tuple(sorted(adapter.features)),
-            limits=dict(adapter.limits),
+            name=adapter.name,
+            kind=adapter.kind,
+            backend=adapter.backend,
+            features=tuple(sorted((python := adapter.as_python()).features)),
+            limits=dict(python.limits),
             is_default=adapter is default,
         )
         for index, adapter in enumerate(listed)
@@ -70,27 +66,20 @@ def driver_advice() -> str:
 
 def accelerated_backend(device: Any, wanted: int | str | None, power_preference: str) -> Backend:
     """A backend on the user's device, or on a new one, or in numpy if the machine has no adapter."""
-    from mlgraph.gpu import adapter as found
-
+    if device is not None:
+        return DeviceBackend.given(device)
     wanted = _from_environment() if wanted is None else wanted
-    with ThreadPoolExecutor(1) as pool:  # drivers start without the GIL, so the compiler is imported meanwhile
-        choosing = pool.submit(found.choose, found.all_adapters(), wanted, power_preference) if device is None else None
-        from mlgraph.gpu.backend import GpuBackend
-        from mlgraph.gpu.device import Device
-
-    if choosing is None:
-        return GpuBackend(Device.given(device))
-    adapter = choosing.result()
+    adapter = found.choose(found.all_adapters(), wanted, power_preference)
     if adapter is None and wanted is not None:
-        listed = "; ".join(f"{index}: {found.describe(x)}" for index, x in enumerate(found.all_adapters()))
+        listed = "; ".join(f"{index}: {x}" for index, x in enumerate(found.all_adapters()))
         advice = f"There are {listed}" if listed else driver_advice()
         raise NotSupportedError(f"no adapter matches {wanted!r}. {advice}")
     if adapter is None:
         _say_once(f"No GPU adapter was found, so graphs run in numpy. {driver_advice()}")
         return HostBackend()
-    if found.is_software(adapter):
-        _say_once(f"Shaders run on {found.describe(adapter)}, a software driver that is far slower than a GPU.")
-    return GpuBackend(Device.opening(adapter))
+    if adapter.is_software:
+        _say_once(f"Shaders run on {adapter}, a software driver that is far slower than a GPU.")
+    return DeviceBackend.opening(adapter)
 
 
 def _from_environment() -> str | None:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from mlgraph.backend import Executable
 from mlgraph.errors import InvalidStateError
 from mlgraph.ir import dims
-from mlgraph.ir.dims import Expr, Shape
+from mlgraph.ir.dims import Condition, Expr, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Node
 from mlgraph.spelling import EitherSpelling
+from mlgraph.variants import Source, Variants
 
 # The hidden output that holds the outcome of the graph's checks. Users' names are never empty.
 STATUS = ""
@@ -26,30 +25,50 @@ class Descriptor(NamedTuple):
         return f"{self.data_type}{list(self.shape)}"
 
 
+class Binding(NamedTuple):
+    """The value of each named dimension, and the type and shape of each output."""
+
+    sizes: dict[str, int]
+    outputs: dict[str, tuple[DataType, tuple[int, ...]]]
+
+
+class Signature(NamedTuple):
+    """What a graph takes and gives."""
+
+    inputs: Mapping[str, Descriptor]
+    outputs: Mapping[str, Descriptor]
+    # What the named sizes must meet, each with its complaint.
+    conditions: Mapping[Condition, str]
+    names: tuple[str, ...]
+    # The inputs that are updated in place.
+    states: tuple[str, ...]
+    # The message of each word of the STATUS output.
+    checks: tuple[str, ...]
+
+
+class GraphRecord(NamedTuple):
+    """A graph as plain data, apart from its weights."""
+
+    signature: Signature
+    source: Source
+
+
+# What `mlgraph.cache.decode` must be given to read a GraphRecord.
+GRAPH_RECORDS = (Descriptor, Signature, Source, GraphRecord)
+
+
 class MLGraph(EitherSpelling):
     """Made by `MLGraphBuilder.build`. Its memory goes with `destroy`, a `with` block or garbage collection."""
 
-    def __init__(
-        self,
-        context: object,
-        executable: Executable,
-        inputs: Mapping[str, Node],
-        outputs: Mapping[str, Node],
-        *,
-        guards: Guards,
-        names: Collection[str],
-        states: Collection[str],
-        checks: Sequence[str],
-    ) -> None:
+    def __init__(self, context: object, signature: Signature, variants: Variants) -> None:
         self._context = context
-        self._executable: Executable | None = executable
-        self._inputs = {name: Descriptor(node.dtype, node.shape) for name, node in inputs.items()}
-        self._outputs = {name: Descriptor(node.dtype, node.shape) for name, node in outputs.items()}
-        self._guards = guards
-        self._names = frozenset(names)
-        self._states = frozenset(states)
-        self._checks = tuple(checks)
-        self._accepted: dict[str, int] | None = None
+        self._signature = signature
+        self._variants: Variants | None = variants
+        self._inputs, self._outputs, conditions, _, self._states, self._checks = signature
+        self._guards = Guards(conditions=conditions)
+        self._names = frozenset(signature.names)
+        # The shapes and sizes of the last run, with the sizes and the outputs that they gave.
+        self._last: tuple[object, Binding] | None = None
 
     @property
     def inputs(self) -> Mapping[str, Descriptor]:
@@ -60,9 +79,13 @@ class MLGraph(EitherSpelling):
     def outputs(self) -> Mapping[str, Descriptor]:
         return self._outputs
 
+    def record(self) -> GraphRecord:
+        """The graph as plain data and `Weights`, from which `MLContext.restore` makes it again. See `mlgraph.cache`."""
+        return GraphRecord(self._signature, self._live().source)
+
     def destroy(self) -> None:
         """Release the graph's weights and working memory. Work already dispatched is unaffected."""
-        self._executable = None
+        self._variants = None
 
     def __enter__(self) -> Self:
         return self
@@ -73,13 +96,21 @@ class MLGraph(EitherSpelling):
     def __repr__(self) -> str:
         return f"MLGraph({self._inputs} -> {self._outputs})"
 
-    def _live(self) -> Executable:
-        if (executable := self._executable) is None:
+    def _live(self) -> Variants:
+        if (variants := self._variants) is None:
             raise InvalidStateError("the graph is destroyed")
-        return executable
+        return variants
 
-    def _bind(self, shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, int]) -> dict[str, int]:
-        """The value of each named dimension, once the inputs' shapes are seen to fit the graph."""
+    def _bind(self, shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, int]) -> Binding:
+        """What follows from the inputs' shapes, once they are seen to fit the graph."""
+        if (last := self._last) is None or last[0] != (shapes, given):
+            sizes = self._sizes(shapes, given)
+            concrete = {shape: dims.concrete(shape, sizes) for shape in {x.shape for x in self._outputs.values()}}
+            outputs = {name: (dtype, concrete[shape]) for name, (dtype, shape) in self._outputs.items()}
+            last = self._last = (shapes, dict(given)), Binding(sizes, outputs)
+        return last[1]
+
+    def _sizes(self, shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, int]) -> dict[str, int]:
         sizes = dict(given)
         sources = dict.fromkeys(given, "sizes")
         # A decoder's dozens of caches are all alike, so each pair of declared and given shapes is checked once.
@@ -95,14 +126,12 @@ class MLGraph(EitherSpelling):
                         raise TypeError(
                             f"dimension {atom.name!r} is {sizes[atom.name]} in {source} but {size} in input {name!r}"
                         )
-        if sizes != self._accepted:
-            if missing := self._names - sizes.keys():
-                raise TypeError(f"no input gives the dimensions {sorted(missing)}: pass them as sizes=")
-            for name, size in sizes.items():
-                if not isinstance(size, int) or not 1 <= size <= dims.MAX_SIZE:
-                    raise TypeError(f"dimension {name!r} is {size!r} in {sources[name]}, but must be a positive int32")
-            self._guards.enforce(sizes)
-            self._accepted = sizes
+        if missing := self._names - sizes.keys():
+            raise TypeError(f"no input gives the dimensions {sorted(missing)}: pass them as sizes=")
+        for name, size in sizes.items():
+            if not isinstance(size, int) or not 1 <= size <= dims.MAX_SIZE:
+                raise TypeError(f"dimension {name!r} is {size!r} in {sources[name]}, but must be a positive int32")
+        self._guards.enforce(sizes)
         for (expected, shape), name in distinct.items():
             self._expect(shape == dims.concrete(expected, sizes), name, shape)
         return sizes

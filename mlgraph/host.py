@@ -16,7 +16,7 @@ from mlgraph.ir.nodes import Fill, Input
 
 class HostMemory(Memory):
     def __init__(self, nbytes: int) -> None:
-        super().__init__(nbytes)
+        self.nbytes = nbytes
         self.data = np.zeros(nbytes, np.uint8)
 
 
@@ -59,9 +59,6 @@ class HostExecutable(Executable):
 class HostBackend(Backend):
     accelerated = False
     description = "numpy interpreter"
-
-    def compile(self, graph: Graph, optimize: bool) -> Executable:
-        return HostExecutable(graph)
 
     def allocate(self, nbytes: int) -> Memory:
         return HostMemory(nbytes)

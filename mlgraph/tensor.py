@@ -34,7 +34,7 @@ class MLTensor(EitherSpelling):
 
     def __init__(
         self,
-        context: object,
+        context: Any,
         dtype: DataType,
         shape: tuple[int, ...],
         data: Memory | Weights,
@@ -76,6 +76,12 @@ class MLTensor(EitherSpelling):
         """Release the data. Work already dispatched, and graphs built from a constant tensor, are unaffected."""
         self._data = None
         self._statuses = ()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """A readable tensor's values, as `MLContext.read_tensor` gives them."""
+        if copy is False:
+            raise ValueError("an MLTensor's data is on its device, so an array of it is always a copy")
+        return np.asarray(self._context.read_tensor(self), dtype)
 
     def __enter__(self) -> Self:
         return self

@@ -6,12 +6,10 @@ import os
 import attrs
 
 import mlgraph
-from mlgraph.gpu import adapter as adapters
-from mlgraph.gpu import api
-from mlgraph.gpu.backend import GpuBackend
-from mlgraph.gpu.device import Device
+from mlgraph.runtime import adapters
+from mlgraph.runtime.backend import DeviceBackend
 
-# WebGPU's guaranteed limits, and no optional features.
+# WebGPU's guaranteed limits.
 DEFAULT_LIMITS = {
     "max-storage-buffers-per-shader-stage": 8,
     "max-storage-buffer-binding-size": 128 << 20,
@@ -24,7 +22,7 @@ DEFAULT_LIMITS = {
 PROFILES = {
     "software": {"is_software": True, "cores": 4},
     "small GPU": {"is_software": False, "cores": 16},
-    "large GPU": {"is_software": False, "cores": 128, "workgroup_bytes": None},
+    "large GPU": {"is_software": False, "cores": 128},
     # With shards this small, modest tensors meet the limits that huge ones meet on a real device.
     "tiny shards": {"shard_bytes": 1 << 14},
     "tiny shards, GPU": {"is_software": False, "shard_bytes": 1 << 14},
@@ -37,13 +35,13 @@ def default_adapter():
 
 @functools.cache
 def context_like(profile):
-    changes = dict(PROFILES[profile])
+    """Only the large GPU has more than the guaranteed limits, or any optional feature."""
     adapter = default_adapter()
-    limits = adapter.limits | DEFAULT_LIMITS
-    features = []
-    if changes.pop("workgroup_bytes", 0) is None:
-        features = sorted(api.wanted_features(adapter))
-        limits["max-compute-workgroup-storage-size"] = adapter.limits["max-compute-workgroup-storage-size"]
-    device = adapter.request_device_sync(required_limits=limits, required_features=features)
-    target = attrs.evolve(adapters.target_of(adapter, device.limits, device.features), **changes)
-    return mlgraph.MLContext(GpuBackend(Device(adapter, device.features, target, lambda: device)))
+    if profile == "large GPU":
+        backend = DeviceBackend.opening(adapter)
+    else:
+        python = adapter.as_python()
+        backend = DeviceBackend.given(python.request_device_sync(required_limits=python.limits | DEFAULT_LIMITS))
+    backend.target = attrs.evolve(backend.target, **PROFILES[profile])
+    backend._allocator.shard_bytes = backend.target.shard_bytes
+    return mlgraph.MLContext(backend)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mlgraph.context import MLContext
 from mlgraph.errors import InvalidStateError, OperationError
-from mlgraph.graph import STATUS, MLGraph
+from mlgraph.graph import STATUS, Descriptor, MLGraph, Signature
 from mlgraph.ir import build, dims
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
@@ -125,24 +125,15 @@ class BuilderCore(EitherSpelling):
         names = self._guards.names().union(
             *map(names_read, used), *map(dims.names, {n for x in shaped for n in x.shape})
         )
-        backend = self._context._backend
-        with backend.lock:
-            executable = backend.compile(graph, optimize)
-            if not names:
-                executable.prepare({})
-            checks = list(self._checks.values())
-            result = MLGraph(
-                self._context,
-                executable,
-                inputs,
-                named,
-                guards=self._guards,
-                names=names,
-                states=self._states,
-                checks=checks,
-            )
-            self._context._children.add(result)
-        return result
+        signature = Signature(
+            inputs={name: Descriptor(x.dtype, x.shape) for name, x in inputs.items()},
+            outputs={name: Descriptor(x.dtype, x.shape) for name, x in named.items()},
+            conditions=dict(self._guards.conditions),
+            names=tuple(sorted(names)),
+            states=tuple(self._states),
+            checks=tuple(self._checks.values()),
+        )
+        return self._context._new_graph(signature, graph, optimize)
 
     def _status(self) -> Node:
         with originating("check"):

@@ -14,6 +14,9 @@ _OPERATIONS = {"//": "({}) // ({})", "%": "({}) % ({})", "min": "min({}, {})", "
 
 def compiled(expressions: Iterable[Dim]) -> Formulas:
     """The function from sizes to the expressions' values. It computes each shared part once."""
+    expressions = list(expressions)
+    if len(numbers := [dim for dim in expressions if isinstance(dim, int)]) == len(expressions):
+        return lambda _: numbers
     lines = ["def evaluate(sizes):"]
     names: list[str] = []
     locals_: dict[Atom, str] = {}
@@ -33,7 +36,10 @@ def compiled(expressions: Iterable[Dim]) -> Formulas:
         products = (" * ".join([f"{scale:d}", *map(of_atom, monomial)]) for monomial, scale in terms(dim).items())
         return " + ".join(products) or "0"
 
-    results = ", ".join(map(of_dim, expressions))
+    distinct = {dim: f"y{k}" for k, dim in enumerate(dict.fromkeys(expressions))}
+    for dim, name in distinct.items():
+        lines.append(f"    {name} = {of_dim(dim)}")
+    results = ", ".join(map(distinct.__getitem__, expressions))
     scope: dict[str, Any] = {"names": names}
     exec("\n".join([*lines, f"    return [{results}]"]), scope)
     function: Formulas = scope["evaluate"]

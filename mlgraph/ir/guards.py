@@ -16,9 +16,10 @@ class Guards:
     the `sizes` at hand, which other sizes may need made again. With no sizes at hand, nothing can be decided.
     """
 
-    def __init__(self, sizes: Mapping[str, int] | None = None) -> None:
+    def __init__(self, sizes: Mapping[str, int] | None = None, conditions: Mapping[Condition, str] = {}) -> None:
         self.sizes = sizes  # not copied: whoever names another dimension adds its size
-        self._conditions: dict[Condition, str] = {}
+        # Each with the complaint for sizes that break it.
+        self.conditions = dict(conditions)
         self._compiled: tuple[int, Formulas] | None = None
 
     def require(self, truth: Truth, complaint: str) -> None:
@@ -26,7 +27,7 @@ class Guards:
         if isinstance(truth, Condition):
             if self.sizes is not None and not truth.holds(self.sizes):
                 raise TypeError(_with_sizes(complaint, truth, self.sizes))
-            self._conditions.setdefault(truth, complaint)
+            self.conditions.setdefault(truth, complaint)
         elif not truth:
             raise TypeError(complaint)
 
@@ -70,21 +71,21 @@ class Guards:
         return next((limit for limit in limits[:-1] if self.decide(dim <= limit)), limits[-1])
 
     def hold(self, sizes: Mapping[str, int]) -> bool:
-        if self._compiled is None or self._compiled[0] != len(self._conditions):
-            self._compiled = len(self._conditions), compiled(condition.value for condition in self._conditions)
+        if self._compiled is None or self._compiled[0] != len(self.conditions):
+            self._compiled = len(self.conditions), compiled(condition.value for condition in self.conditions)
         try:
             values = self._compiled[1](sizes)
         except ZeroDivisionError:  # that a divisor is positive is a condition too
             return False
-        return all(map(Condition.is_met_by, self._conditions, values))
+        return all(map(Condition.is_met_by, self.conditions, values))
 
     def enforce(self, sizes: Mapping[str, int]) -> None:
         if not self.hold(sizes):
-            broken = next(condition for condition in self._conditions if not condition.holds(sizes))
-            raise TypeError(_with_sizes(self._conditions[broken], broken, sizes))
+            broken = next(condition for condition in self.conditions if not condition.holds(sizes))
+            raise TypeError(_with_sizes(self.conditions[broken], broken, sizes))
 
     def names(self) -> set[str]:
-        return {name for condition in self._conditions for name in dims.names(condition.value)}
+        return {name for condition in self.conditions for name in dims.names(condition.value)}
 
 
 def _with_sizes(complaint: str, condition: Condition, sizes: Mapping[str, int]) -> str:

@@ -100,6 +100,11 @@ class Node(metaclass=_Interning):
         return all(isinstance(size, int) for size in self.shape)
 
     @property
+    def fields(self) -> list[Any]:
+        """The arguments that make the node."""
+        return [getattr(self, name) for name in _field_names(type(self))]
+
+    @property
     def settings(self) -> tuple[Any, ...]:
         """Everything that defines the node except its inputs."""
         return (

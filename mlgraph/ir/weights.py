@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,9 @@ class Weights:
 
     def __init__(self, array: Array, data_type: str | None = None, shape: Sequence[int] | None = None) -> None:
         self._is_raw = data_type is not None
+        # The weights whose bytes these reinterpret, if any.
+        self.base: Weights | None = None
+        self._reinterpreted: weakref.WeakValueDictionary[object, Weights] | None = None
         self.dtype = DataType.of(array) if data_type is None else DataType(data_type)
         self.shape = array.shape if shape is None else tuple(map(int, shape))
         self._data = np.ascontiguousarray(array).reshape(-1).view(np.uint8) if self._is_raw else array
@@ -34,6 +39,17 @@ class Weights:
 
     def bytes(self) -> Array:
         return self._data if self._is_raw else to_bytes(self._data, self.dtype)
+
+    def reinterpreted(self, data_type: str, shape: Sequence[int]) -> Weights:
+        """The same bytes as another type and shape. Asking again gives the same object, and so shares its upload."""
+        if self._reinterpreted is None:
+            self._reinterpreted = weakref.WeakValueDictionary()
+        fresh = Weights(self.bytes(), data_type, shape)
+        fresh.base = self
+        return self._reinterpreted.setdefault((fresh.dtype, fresh.shape), fresh)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Weights, (self._data, self.dtype.value if self._is_raw else None, self.shape)
 
     def __repr__(self) -> str:
         return f"Weights({self.dtype}{list(self.shape)})"

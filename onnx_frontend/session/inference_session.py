@@ -9,14 +9,14 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, Self
 
 import numpy as np
 
 import mlgraph
 from mlgraph import InvalidStateError, KernelReport, MLContext
-from onnx_frontend import collector
+from mlgraph.workers import Job, Workers
 from onnx_frontend.errors import Fail, InvalidArgument
 from onnx_frontend.loading.reader import Model, Source, load
 from onnx_frontend.session.engine import Engine
@@ -75,7 +75,7 @@ class InferenceSession:
 
     def _open(self, model: Model, context: MLContext) -> None:
         self._engine: Engine | None = self._new_engine(model, context)
-        self._worker = ThreadPoolExecutor(1, "mlgraph run_async")
+        self._worker = Workers(1)
         self._recording = Recording(self._options.profile_file_prefix) if self._options.enable_profiling else None
         if self._recording is not None:
             weakref.finalize(self, self._recording.end)
@@ -96,7 +96,6 @@ class InferenceSession:
             engine.release()
             del engine
             gc.collect()  # traced segments refer to each other, and to the weights on the host
-            self._worker.shutdown(wait=False)
             self.end_profiling()
 
     def __enter__(self) -> Self:
@@ -202,18 +201,10 @@ class InferenceSession:
         """
         names = copy.copy(output_names)
         feeds = {name: _copied(feed) for name, feed in as_feeds(input_feed, self._live()).items()}
-        future: Future[list[Any]] = Future()
-
-        def work() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(self.run(names, feeds, run_options))
-                except Exception as error:
-                    future.set_exception(error)
-
+        future: Job[list[Any]] = Job()
         if callback is not None:
             future.add_done_callback(lambda done: _call_back(callback, done, user_data))
-        self._worker.submit(work)
+        self._worker.submit(future.run, self.run, names, feeds, run_options)
         return future
 
     def io_binding(self) -> IOBinding:
@@ -283,12 +274,10 @@ class InferenceSession:
         return self._recording.start_ns if self._recording else 0
 
 
-@collector.paused()
 def _load_while_opening(source: Source, device_id: int) -> tuple[Model, MLContext]:
     """Reading a file and starting a driver both release the GIL, so the longer hides the shorter."""
-    with ThreadPoolExecutor(1) as pool:
-        loading = pool.submit(load, source)
-        context = shared_context(device_id)
+    loading = Workers(1).submit(load, source)
+    context = shared_context(device_id)
     return loading.result(), context
 
 

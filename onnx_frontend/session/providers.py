@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import mlgraph
 from mlgraph import MLContext
+from mlgraph.workers import Lock
 from onnx_frontend.errors import InvalidArgument
 
 GPU = "WebGpuExecutionProvider"
@@ -17,7 +17,7 @@ Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]]
 
 _contexts: dict[int, MLContext] = {}
-_opening = threading.Lock()
+_opening = Lock()
 
 
 def get_available_providers() -> list[str]:
@@ -38,7 +38,7 @@ def shared_context(device_id: int = 0) -> MLContext:
 
     Device 0 is the default adapter, which MLGRAPH_ADAPTER may choose. Any other number is an adapter's index.
     """
-    with _opening:
+    with _opening.held:
         if device_id not in _contexts or _contexts[device_id].lost.done():
             _contexts[device_id] = mlgraph.create_context(adapter=device_id or None)
         return _contexts[device_id]

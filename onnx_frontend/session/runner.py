@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -12,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mlgraph import MLGraph, MLTensor
+from mlgraph.workers import Lock
 from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, OnnxCall, blaming
 from onnx_frontend.errors import InvalidArgument
@@ -45,7 +45,7 @@ class Plan:
 class Runner:
     def __init__(self, settings: Settings, seed: int | None) -> None:
         self.settings = settings
-        self._tracing = threading.Lock()
+        self._tracing = Lock()
         self._seed = seed
         # One for each node that has a seed, and one for the rest. Made late: numpy.random is slow to import.
         self._generators: dict[Node | None, np.random.Generator] = {}
@@ -96,7 +96,7 @@ class Runner:
 
     def _segment(self, plan: Plan, position: Position, environment: Environment) -> tuple[Segment, dict[str, int]]:
         self._bring_to_host(position.by_value, environment)
-        with self._tracing:
+        with self._tracing.held:
             if found := position.find(environment):
                 return found
             segment = trace(self.settings, position, environment, plan.shared)

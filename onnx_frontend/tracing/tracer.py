@@ -11,7 +11,6 @@ from attrs import define, field
 
 import mlgraph
 from mlgraph import Dim, MLContext, MLOperand, UndecidedError
-from onnx_frontend import collector
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.errors import Fail, ModelError
 from onnx_frontend.loading.functions import Functions
@@ -55,7 +54,6 @@ class _Stop(Exception):
         self.wanted = wanted
 
 
-@collector.paused()
 def trace(settings: Settings, start: Position, environment: Environment, shared: Mapping[Value, Value]) -> Segment:
     """`shared` maps outputs to the inputs whose memory they use."""
 

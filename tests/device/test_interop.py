@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import mlgraph
-from mlgraph.gpu.api import wgpu
 
-USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
+USAGE = "STORAGE|COPY_SRC|COPY_DST"
 
 
 def doubling(context, count):

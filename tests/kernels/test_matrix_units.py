@@ -11,7 +11,7 @@ import mlgraph
 from tests.devices import context_like
 from tests.kernels.test_against_interpreter import check
 
-if not context_like("large GPU")._backend.device.target.matrix_side:
+if not context_like("large GPU")._backend.target.matrix_side:
     raise SystemExit(77)
 check(mlgraph.create_context(accelerated=False), "large GPU", "products_float16")
 """

@@ -20,7 +20,7 @@ def other():
 @pytest.fixture
 def device(gpu):
     """A wgpu device as a user might make it, with no more than WebGPU guarantees."""
-    adapter = default_adapter()
+    adapter = default_adapter().as_python()
     return adapter.request_device_sync(required_limits=adapter.limits | DEFAULT_LIMITS)
 
 

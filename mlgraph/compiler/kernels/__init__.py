@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from mlgraph.compiler.kernels.attention import attention
 from mlgraph.compiler.kernels.contraction import contraction
 from mlgraph.compiler.kernels.elementwise import elementwise, write
-from mlgraph.compiler.kernels.kernel import Kernel, Writer
+from mlgraph.compiler.kernels.kernel import Writer, Written
 from mlgraph.compiler.kernels.lines import merge, scan, search
 from mlgraph.compiler.kernels.reduction import reduction
 from mlgraph.compiler.passes.groups import Group, Stored
@@ -44,9 +44,9 @@ class Generator:
 
     def __init__(self, stored: Mapping[Node, Stored], target: Target, guards: Guards) -> None:
         self._stored, self._target, self._guards = stored, target, guards
-        self._kernels: dict[Hashable, list[Kernel]] = {}
+        self._kernels: dict[Hashable, list[Written]] = {}
 
-    def generate(self, group: Group) -> tuple[list[Kernel], list[Node]]:
+    def generate(self, group: Group) -> tuple[list[Written], list[Node]]:
         """The group's kernels, and the holders of the buffers to which their bindings refer, the output first."""
         holders = {self._stored[group.root].holder: 0}
         numbers: dict[Node, int] = {}
@@ -66,19 +66,19 @@ class Generator:
             self._kernels[key] = self._covering(group, list(holders))
         return self._kernels[key], list(holders)
 
-    def _write(self, group: Group, holders: Sequence[Node], window: range | None) -> Kernel:
+    def _write(self, group: Group, holders: Sequence[Node], window: range | None) -> Written:
         writer = Writer(group, holders, self._stored, self._target, self._guards, window)
         (reduction if group.row_statistics else _BY_ANCHOR[type(group.anchor)])(writer)
         return writer.finish()
 
-    def _covering(self, group: Group, holders: Sequence[Node]) -> list[Kernel]:
+    def _covering(self, group: Group, holders: Sequence[Node]) -> list[Written]:
         """One kernel or, if that would bind too many shards, one for each window of workgroups that binds fewer."""
         whole, limit = self._write(group, holders, None), self._target.storage_buffers
         if len(whole.bindings) <= limit:
             return [whole]
         self._guards.fix_all()
-        kernels: list[Kernel] = []
-        windows = [range(self._guards.fix(whole.end))]
+        kernels: list[Written] = []
+        windows = [range(self._guards.fix(whole.kernel.end))]
         while windows:
             window = windows.pop()
             kernel = self._write(group, holders, window)

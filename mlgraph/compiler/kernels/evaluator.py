@@ -17,9 +17,7 @@ from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import GRADUAL
 from mlgraph.ir.nodes import Node
 from mlgraph.ir.views import Index
-
-# The parameter that holds a loop's step. No user's dimension has an empty name.
-STEP = ""
+from mlgraph.program import STEP
 
 
 class Evaluator:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-
-from attrs import frozen
+from typing import NamedTuple
 
 from mlgraph.compiler.access import Accesses
 from mlgraph.compiler.kernels.evaluator import Evaluator
@@ -17,23 +16,16 @@ from mlgraph.ir.dims import Dim
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
 from mlgraph.ir.views import Index
+from mlgraph.program import Kernel
 from mlgraph.target import Target
 
 
-@frozen(eq=False)
-class Kernel:
-    """A shader, and how to run it. Groups of the same structure share one."""
+class Written(NamedTuple):
+    """A kernel, which groups of the same structure share."""
 
-    kind: str
-    source: str
-    # For each storage binding: a position among the group's buffers, a shard of it, and whether it is written.
-    bindings: tuple[tuple[int, int, bool], ...]
-    parameters: tuple[Dim, ...]
-    # The range of workgroups that it covers: all, unless the group's tensors have too many shards to bind at once.
-    first: int
-    end: Dim
-    # Floating-point operations for each workgroup.
-    work: Dim
+    kernel: Kernel
+    # For each storage binding: a position among the group's buffers, and a shard of it.
+    bindings: tuple[tuple[int, int], ...]
 
 
 class Writer:
@@ -87,13 +79,15 @@ class Writer:
         """The values to store, at indices in the group's own space."""
         return self.evaluator.values(self.group.root, [self.group.root_index(index) for index in indices])
 
-    def finish(self) -> Kernel:
-        bindings: list[tuple[int, int, bool]] = []
+    def finish(self) -> Written:
+        bindings: list[tuple[int, int]] = []
+        writes: list[bool] = []
         declarations = []
         for position, buffer in enumerate(self.buffers.values()):
             if buffer.reached:
                 declarations.append(buffer.declaration(1 + len(bindings)))
-                bindings += [(position, shard, buffer.is_written) for shard in sorted(buffer.reached)]
-        first = self._window.start if self._window else 0
-        source = self.shader.source(declarations)
-        return Kernel(self._kind, source, tuple(bindings), tuple(self.shader.parameters), first, self._end, self._work)
+                bindings += [(position, shard) for shard in sorted(buffer.reached)]
+                writes += [buffer.is_written] * len(buffer.reached)
+        source, first = self.shader.source(declarations), self._window.start if self._window else 0
+        kernel = Kernel(self._kind, source, tuple(writes), tuple(self.shader.parameters), first, self._end, self._work)
+        return Written(kernel, tuple(bindings))

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import mlgraph
-from mlgraph.compiler.passes import canonicalise
-from mlgraph.compiler.plan import make_plan
+from mlgraph.compiler import Compiler
 from mlgraph.ir.graph import Graph
+from mlgraph.ir.nodes import Constant
+from mlgraph.runtime.launches import Launcher
 from mlgraph.target import MAX_WORKGROUPS, Target
 
 LARGE_GPU = Target(cores=132, workgroup_bytes=48 << 10, shard_bytes=1 << 30, storage_buffers=28)
@@ -17,12 +18,18 @@ def b(host):
     return mlgraph.MLGraphBuilder(host)
 
 
-def planned(output, target=LARGE_GPU, **sizes):
-    return make_plan(canonicalise(Graph({"y": output._node}), True), target, sizes)
+def compiled(output, target=LARGE_GPU, **sizes):
+    graph = Graph({"y": output._node})
+    return Compiler(graph, [x.weights for x in graph.nodes if isinstance(x, Constant)]).program(target, sizes)
 
 
-def kinds(plan):
-    return [dispatch.kernel.kind.split()[0] for dispatch in plan.dispatches]
+def kinds(program):
+    return [program.kernels[dispatch.kernel].kind.split()[0] for dispatch in program.dispatches]
+
+
+def working_bytes(program):
+    slots = {buffer.slot for buffer in program.buffers} - {None}
+    return sum(max(buffer.nbytes for buffer in program.buffers if buffer.slot == slot) for slot in slots)
 
 
 def floats(b, *shape):
@@ -45,9 +52,9 @@ def test_a_transformer_layer_is_seven_dispatches_in_little_more_than_its_live_te
     )
     mixed = b.reshape(b.transpose(attend(b, q, k, v), permutation=[0, 2, 1, 3]), x.shape)
     x = b.layer_normalization(x + mixed @ weights(b, 768, 768), axes=[2])
-    plan = planned(b.layer_normalization(x + b.gelu(x @ weights(b, 768, 3072)) @ weights(b, 3072, 768), axes=[2]))
-    assert kinds(plan) == ["matmul", "attention", "matmul", "rows", "matmul", "matmul", "rows"]
-    assert sum(plan.working_bytes({})) <= 1.25 * 6 * 32 * 128 * 768 * 4
+    program = compiled(b.layer_normalization(x + b.gelu(x @ weights(b, 768, 3072)) @ weights(b, 3072, 768), axes=[2]))
+    assert kinds(program) == ["matmul", "attention", "matmul", "rows", "matmul", "matmul", "rows"]
+    assert working_bytes(program) <= 1.25 * 6 * 32 * 128 * 768 * 4
 
 
 def test_a_residual_block_is_a_dispatch_a_convolution_once_its_input_is_channels_last(b):
@@ -57,25 +64,26 @@ def test_a_residual_block_is_a_dispatch_a_convolution_once_its_input_is_channels
 
     x = convolved(floats(b, 32, 3, 56, 56), 256, 3)
     y = b.relu(x + convolved(b.relu(convolved(b.relu(convolved(x, 64, 1)), 64, 3)), 256, 1))
-    assert kinds(planned(b.reduce_mean(y, axes=[2, 3]))) == ["elementwise", *["matmul"] * 4, "reduction"]
+    assert kinds(compiled(b.reduce_mean(y, axes=[2, 3]))) == ["elementwise", *["matmul"] * 4, "reduction"]
 
 
 def test_a_small_batch_splits_its_depth_over_the_device(b):
-    plan = planned(floats(b, 128, 3072) @ weights(b, 3072, 768))
-    assert kinds(plan) == ["matmul", "elementwise"]
-    assert plan.dispatches[0].kernel.end >= LARGE_GPU.cores
+    program = compiled(floats(b, 128, 3072) @ weights(b, 3072, 768))
+    assert kinds(program) == ["matmul", "elementwise"]
+    assert program.kernels[0].end >= LARGE_GPU.cores
 
 
-def test_one_plan_of_one_dispatch_serves_a_decoders_token_at_any_length(b):
-    plan = planned(attend(b, floats(b, 1, 3, 3, 64), floats(b, 1, 3, "n", 64), floats(b, 1, 3, "n", 64)), n=20)
-    assert kinds(plan) == ["attention"]
-    assert all(plan.guards.hold({"n": n}) for n in (1, 129, 1025, 4096))
+def test_one_program_of_one_dispatch_serves_a_decoders_token_at_any_length(b):
+    program = compiled(attend(b, floats(b, 1, 3, 3, 64), floats(b, 1, 3, "n", 64), floats(b, 1, 3, "n", 64)), n=20)
+    assert kinds(program) == ["attention"]
+    assert all(guard.holds({"n": n}) for guard in program.guards for n in (1, 129, 1025, 4096))
 
 
 @pytest.mark.parametrize("target", [Target(), LARGE_GPU])
 def test_long_work_is_cut_short_of_the_watchdog_and_covers_every_workgroup(b, target):
-    plan = planned(floats(b, 8192, 4096) @ floats(b, 4096, 8192), target)
-    launches = [launch for _, launch in plan.in_order(plan.launches({})[0], {})]
+    program = compiled(floats(b, 8192, 4096) @ floats(b, 4096, 8192), target)
+    launcher = Launcher(program, target)
+    launches = [launch for _, launch in launcher.in_order(launcher.launches({}))]
     assert all(x.work <= target.work_per_submission and x.workgroups <= MAX_WORKGROUPS for x in launches)
     assert sum(x.work for x in launches) >= 2 * 8192 * 4096 * 8192
 
@@ -83,12 +91,12 @@ def test_long_work_is_cut_short_of_the_watchdog_and_covers_every_workgroup(b, ta
 def test_eight_bit_products_multiply_whole_words_on_a_gpu(b):
     x = b.input("x", data_type="uint8", shape=[256, 512])
     y = b.ext.matmul_integer(x, b.constant(np.zeros((512, 4096), np.int8)))
-    (dispatch,) = planned(y).dispatches
-    assert "dot4I8Packed" in dispatch.wgsl
-    assert "& 255u" not in dispatch.wgsl  # no byte is taken out of its word
+    (kernel,) = compiled(y).kernels
+    assert "dot4I8Packed" in kernel.source
+    assert "& 255u" not in kernel.source  # no byte is taken out of its word
 
 
 def test_a_pooling_window_far_larger_than_its_input_costs_only_the_input(b):
     slidings = [mlgraph.Sliding(1280, 1, stride=1280)] * 2
-    (dispatch,) = planned(b.ext.pool(floats(b, 1, 64, 7, 7), "add", slidings)).dispatches
-    assert dispatch.kernel.work * dispatch.kernel.end < 100 * 64 * 7 * 7
+    (kernel,) = compiled(b.ext.pool(floats(b, 1, 64, 7, 7), "add", slidings)).kernels
+    assert kernel.work * kernel.end < 100 * 64 * 7 * 7

@@ -1,0 +1,1 @@
+"""Runs programs on a device: buffers, pipelines, submission and transfers. It knows nothing of the compiler."""

@@ -1,0 +1,112 @@
+"""Which buffer each of a program's numbers stands for, and the bind groups that say so to the device."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from mlgraph.ir.compiled import compiled
+from mlgraph.program import Program
+from mlgraph.runtime.launches import PARAMETER_ALIGNMENT
+from mlgraph.runtime.memory import Allocator
+from mlgraph.runtime.webgpu.device import Buffer, Device, Pipeline
+from mlgraph.runtime.webgpu.header import Usage
+from mlgraph.runtime.webgpu.resources import Resource
+
+# Bind groups of the caller's tensors are kept for as long as those live, up to this many for each dispatch.
+_GROUPS_A_DISPATCH = 64
+
+
+class Bindings:
+    """A number stands for a constant, for a tensor of the caller's that is bound directly, or for working memory."""
+
+    def __init__(
+        self,
+        program: Program,
+        pipelines: Sequence[Pipeline],
+        constants: Mapping[int, Buffer],
+        device: Device,
+        allocator: Allocator,
+    ) -> None:
+        self._program, self._pipelines, self._device, self._allocator = program, pipelines, device, allocator
+        self._constants = constants
+        self._lengths = compiled(buffer.nbytes for buffer in program.buffers)
+        self._varying_slots = {buffer.slot for buffer in program.buffers if not isinstance(buffer.nbytes, int)}
+        self._users: list[list[int]] = [[] for _ in program.buffers]
+        for position, dispatch in enumerate(program.dispatches):
+            for number in dispatch.buffers:
+                self._users[number].append(position)
+        self._working: dict[int, Buffer] = {}
+        self._uniform: Buffer | None = None
+        # For each dispatch, the handle of its present bind group.
+        self.handles = [0] * len(program.dispatches)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._serials: dict[int, int] | None = None
+        self._groups: dict[Any, Any] = {}
+        self._made = 0
+
+    def reserve(self, sizes: Mapping[str, int], direct: Collection[int], parameter_bytes: int) -> Buffer:
+        """Have room for all but the `direct` numbers, and give the uniform buffer. Buffers only grow."""
+        needed: dict[int, int] = {}
+        for number, (buffer, nbytes) in enumerate(zip(self._program.buffers, self._lengths(sizes), strict=True)):
+            if buffer.slot is not None and number not in direct and nbytes >= needed.get(buffer.slot, 0):
+                needed[buffer.slot] = nbytes
+        if any(slot not in self._working or self._working[slot].size < nbytes for slot, nbytes in needed.items()):
+            self._forget()
+            wanted = {slot: buffer.size for slot, buffer in self._working.items()}
+            for slot, nbytes in needed.items():
+                rounded = min(1 << (nbytes - 1).bit_length(), self._allocator.shard_bytes)
+                wanted[slot] = max(rounded if slot in self._varying_slots else nbytes, wanted.get(slot, 0))
+            # Those that are large enough are found again. The others go before their successors are made.
+            kept = [buffer for slot, buffer in self._working.items() if buffer.size == wanted[slot]]
+            self._working = {}
+            self._working = dict(zip(wanted, self._allocator.working_buffers(list(wanted.values())), strict=True))
+            del kept
+        if self._uniform is None or self._uniform.size < parameter_bytes:
+            self._forget()
+            self._uniform = self._allocator.buffer(2 * parameter_bytes, Usage.UNIFORM | Usage.COPY_DST)
+        return self._uniform
+
+    def buffer(self, number: int, direct: Mapping[int, Buffer]) -> Buffer:
+        own = direct.get(number) or self._constants.get(number)
+        return own or self._working[self._program.buffers[number].slot]  # type: ignore[index]
+
+    def bind(self, direct: Mapping[int, Buffer]) -> None:
+        """Bring `handles` up to date. They are valid for as long as the caller holds the `direct` buffers."""
+        serials = {number: buffer.serial for number, buffer in direct.items()}
+        if serials == self._serials:
+            return
+        if self._made > _GROUPS_A_DISPATCH * len(self.handles):
+            self._forget()
+        before, self._serials = self._serials, None
+        if before is None:
+            stale: Collection[int] = range(len(self.handles))
+        else:
+            stale = {position for number, _ in serials.items() ^ before.items() for position in self._users[number]}
+        for position in stale:
+            self.handles[position] = self._group(position, direct).handle
+        self._serials = serials
+
+    def _group(self, position: int, direct: Mapping[int, Buffer]) -> Resource:
+        """A bind group keeps its buffers' memory, so it lies behind a weak key for each buffer of the caller's."""
+        dispatch = self._program.dispatches[position]
+        numbers = [number for number in dispatch.buffers if number in direct]
+        holder: Any = self._groups
+        key: Any = (position, *numbers)
+        for number in numbers:
+            if (inner := holder.get(key)) is None:
+                inner = holder[key] = weakref.WeakKeyDictionary()
+            holder, key = inner, direct[number]
+        if (group := holder.get(key)) is None:
+            assert self._uniform is not None
+            size = 4 * (len(self._program.kernels[dispatch.kernel].parameters) + 1)
+            buffers = [self.buffer(number, direct) for number in dispatch.buffers]
+            layout = self._pipelines[dispatch.kernel].layout
+            group = holder[key] = self._device.bind_group(
+                layout, self._uniform, size + -size % PARAMETER_ALIGNMENT, buffers
+            )
+            self._made += 1
+        return group  # type: ignore[no-any-return]

@@ -1,0 +1,201 @@
+"""A program on a device, with its pipelines, buffers and commands ready to be replayed."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+
+from mlgraph.backend import Executable, KernelReport, Memory
+from mlgraph.errors import MLError, NotSupportedError, OperationError
+from mlgraph.ir import dims
+from mlgraph.ir.compiled import compiled
+from mlgraph.ir.dtypes import Array
+from mlgraph.ir.guards import Guards
+from mlgraph.program import Program, Tensor
+from mlgraph.runtime.bindings import Bindings
+from mlgraph.runtime.launches import Launcher, Launches
+from mlgraph.runtime.memory import Allocator, DeviceMemory
+from mlgraph.runtime.transfers import Transfers
+from mlgraph.runtime.webgpu.device import Buffer, Command, Copy, Device, Pipeline, command
+from mlgraph.runtime.webgpu.errors import DeviceError
+from mlgraph.target import Target
+
+# The device starts on the first few dispatches while the rest are encoded, and is never left far behind.
+_FIRST_SUBMISSION = 12
+_LARGEST_SUBMISSION = 64
+_MAX_TIMED = 2048
+
+
+class DeviceExecutable(Executable):
+    """`translated` turns a device's error into the specification's."""
+
+    def __init__(
+        self,
+        program: Program,
+        target: Target,
+        pipelines: Sequence[Pipeline],
+        constants: Sequence[DeviceMemory],
+        device: Device,
+        allocator: Allocator,
+        transfers: Transfers,
+        translated: Callable[[DeviceError, type[MLError], str], MLError],
+    ) -> None:
+        self._program, self._target, self._pipelines, self._constants = program, target, pipelines, constants
+        self._device, self._transfers, self._translated = device, transfers, translated
+        pairs = zip(program.constants, constants, strict=True)
+        held = {number: buffer for x, memory in pairs for number, buffer in zip(x.buffers, memory.shards, strict=True)}
+        self._bindings = Bindings(program, pipelines, held, device, allocator)
+        self._guards = Guards(conditions=dict.fromkeys(program.guards, ""))
+        self._launcher = Launcher(program, target)
+        self._given = {**program.inputs, **program.states}
+        self._tensors = [*program.inputs.values(), *program.outputs.values()]
+        self._tensor_bytes = compiled(tensor.nbytes for tensor in self._tensors)
+        # An output may be an input or a constant, seen in another shape. No kernel then writes it.
+        self._unwritten = {*held, *(number for tensor in self._given.values() for number in tensor.buffers)}
+
+        # What the buffers and the uniform are ready for: the sizes, and the numbers that are bound directly.
+        self._ready: tuple[Mapping[str, int], Collection[int]] | None = None
+        self._nbytes: dict[tuple[int, ...], int] = {}
+        # What the submissions were made for. Most changes of size change only parameters.
+        self._outline: object = None
+        self._submissions: list[list[Command]] = []
+
+    def serves(self, sizes: Mapping[str, int]) -> bool:
+        return (self._ready is not None and sizes == self._ready[0]) or self._guards.hold(sizes)
+
+    def prepare(self, sizes: Mapping[str, int]) -> None:
+        try:
+            self._resize(sizes, {number for tensor in self._tensors for number in tensor.buffers})
+        except DeviceError as error:
+            raise self._translated(error, OperationError, "to prepare a graph") from error
+
+    def run(
+        self,
+        sizes: Mapping[str, int],
+        inputs: Mapping[str, Array | Memory],
+        outputs: Mapping[str, Memory],
+        fetch: Sequence[str | Memory],
+    ) -> list[Array]:
+        try:
+            return self._run(sizes, inputs, outputs, fetch)  # type: ignore[arg-type]
+        except DeviceError as error:
+            raise self._translated(error, OperationError, "to run a graph") from error
+
+    def _run(
+        self,
+        sizes: Mapping[str, int],
+        inputs: Mapping[str, Array | DeviceMemory],
+        outputs: Mapping[str, DeviceMemory],
+        fetch: Sequence[str | DeviceMemory],
+    ) -> list[Array]:
+        program, transfers, device = self._program, self._transfers, self._device
+        # The user's own buffers are copied, since two of them may be one, and kernels write up to 15 bytes too many.
+        direct: dict[int, Buffer] = {}
+        copied_in, copied_out = [], []
+        for name, tensor in self._given.items():
+            source = inputs[name]
+            if isinstance(source, DeviceMemory) and (self._is_private(source) or name in program.states):
+                direct.update(zip(tensor.buffers, source.shards, strict=True))
+            else:
+                copied_in.append((tensor, source))
+        for name, memory in outputs.items():
+            numbers = program.outputs[name].buffers
+            if self._is_private(memory) and numbers[0] not in direct and numbers[0] not in self._unwritten:
+                direct.update(zip(numbers, memory.shards, strict=True))
+            else:
+                copied_out.append((program.outputs[name], memory))
+
+        if self._ready != (sizes, direct.keys()):
+            self._resize(sizes, set(direct))
+        self._bindings.bind(direct)
+        before: list[Copy] = []
+        for tensor, source in copied_in:
+            if isinstance(source, DeviceMemory):
+                before += transfers.copies(source, self._memory(tensor, direct))
+            else:
+                transfers.write(self._memory(tensor, direct), source)
+        after = [x for tensor, memory in copied_out for x in transfers.copies(self._memory(tensor, direct), memory)]
+        *earlier, last = self._submissions
+        handles = self._bindings.handles
+        for commands in earlier:
+            device.submit(before, commands, handles)
+            before = []
+        if not fetch:
+            device.submit(before, last, handles, after)
+            return []
+        fetched = [self._memory(program.outputs[x], direct) if isinstance(x, str) else x for x in fetch]
+        return transfers.read(fetched, lambda copies: device.submit(before, last, handles, after + copies))
+
+    def _is_private(self, memory: DeviceMemory) -> bool:
+        if memory.shared is not None:
+            self._device.check_alive(memory.shards[0])
+        return memory.shared is None
+
+    def _memory(self, tensor: Tensor, direct: Mapping[int, Buffer]) -> DeviceMemory:
+        return DeviceMemory(self._nbytes[tensor.buffers], [self._bindings.buffer(n, direct) for n in tensor.buffers])
+
+    def _resize(self, sizes: Mapping[str, int], direct: Collection[int]) -> None:
+        self._ready = None
+        launches = self._launcher.launches(sizes)
+        parameters = np.frombuffer(launches.parameters, np.uint8)
+        self._device.upload(self._bindings.reserve(sizes, direct, parameters.size), 0, parameters)
+        self._nbytes = {x.buffers: n for x, n in zip(self._tensors, self._tensor_bytes(sizes), strict=True)}
+        windows = [(key, x.workgroups, x.work.bit_length()) for key, own in launches.windows.items() for x in own]
+        if (windows, launches.steps) != self._outline:
+            self._outline = None
+            self._submissions = self._grouped(launches)
+            self._outline = windows, launches.steps
+        self._ready = dict(sizes), direct
+
+    def _grouped(self, launches: Launches) -> list[list[Command]]:
+        submissions: list[list[Command]] = [[]]
+        most, work = _FIRST_SUBMISSION, 0
+        for position, (offset, workgroups, launch_work) in self._launcher.in_order(launches):
+            work += launch_work
+            if submissions[-1] and (len(submissions[-1]) >= most or work > self._target.work_per_submission):
+                submissions.append([])
+                most, work = min(most * 3, _LARGEST_SUBMISSION), launch_work
+            pipeline = self._pipelines[self._program.dispatches[position].kernel]
+            submissions[-1].append(command(pipeline, position, offset, workgroups))
+        return submissions
+
+    # Profiles
+
+    def kernels(self, sizes: Mapping[str, int], timed: bool) -> list[KernelReport]:
+        program = self._program
+        launches = list(self._launcher.in_order(self._launcher.launches(sizes)))
+        try:
+            seconds = self._time() if timed else [0.0] * len(launches)
+        except DeviceError as error:
+            raise self._translated(error, OperationError, "to profile a graph") from error
+        work: collections.Counter[int] = collections.Counter()
+        elapsed = [0.0] * len(program.dispatches)
+        for (position, launch), own in zip(launches, seconds, strict=True):
+            work[position] += launch.work
+            elapsed[position] += own
+        return [
+            KernelReport(
+                program.kernels[dispatch.kernel].kind,
+                dispatch.origins,
+                program.wgsl(dispatch),
+                work[position],
+                dims.evaluate(dispatch.nbytes, sizes),
+                elapsed[position] if timed else None,
+            )
+            for position, dispatch in enumerate(program.dispatches)
+        ]
+
+    def _time(self) -> list[float]:
+        """Replay the last run, and time each launch with the device's own clock."""
+        if "timestamps" not in self._device.abilities.features:
+            raise NotSupportedError("timing kernels needs a device with the feature timestamp-query")
+        commands = [one for submission in self._submissions for one in submission]
+        seconds: list[float] = []
+        for first in range(0, len(commands), _MAX_TIMED):
+            ticks = self._device.timestamps(commands[first : first + _MAX_TIMED], self._bindings.handles)
+            (data,) = self._transfers.read([DeviceMemory(ticks.size, [ticks])])
+            start, end = data.view(np.int64).reshape(-1, 2).T
+            seconds += ((end - start) * self._device.tick_seconds).tolist()
+        return seconds

@@ -1,0 +1,144 @@
+"""Moves data between the host and a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlgraph.ir.dtypes import Array
+from mlgraph.runtime.memory import Allocator, DeviceMemory
+from mlgraph.runtime.webgpu.device import Buffer, Copy, Device
+from mlgraph.runtime.webgpu.header import Usage
+from mlgraph.workers import Workers
+
+# Uploads and read-backs pass through host-visible memory of at most this size at a time.
+_STAGING_BYTES = 32 << 20
+# One core copies at a fraction of the bus's speed, so a few share each large transfer.
+_COPY_THREADS = 4
+_LEAST_SHARE = 3 << 19
+_PAGE_BYTES = 4096
+_FOR_READING = int(Usage.MAP_READ | Usage.COPY_DST)
+_FOR_WRITING = int(Usage.MAP_WRITE | Usage.COPY_SRC)
+
+_copiers = Workers(_COPY_THREADS - 1)
+
+
+class _Piece(NamedTuple):
+    """Part of a buffer that is read back: where it is, where it goes in the staging buffer, and the array to fill."""
+
+    buffer: Buffer
+    offset: int
+    staged_at: int
+    target: Array
+
+
+class Transfers:
+    def __init__(self, device: Device, allocator: Allocator) -> None:
+        self._device, self._allocator = device, allocator
+        # A buffer is taken out while in use, and put back only if all goes well: submitting a mapped one would abort.
+        self._staging: dict[int, Buffer] = {}
+        self._queued_bytes = 0
+
+    def release_staging(self) -> None:
+        self._staging.clear()
+
+    def write(self, memory: DeviceMemory, data: Array) -> None:
+        for buffer, offset, start, length in self._pieces(memory):
+            # wgpu holds each upload until the device has taken it, and only the staging buffer waits for that.
+            if length >= 2 * _LEAST_SHARE or self._queued_bytes > _STAGING_BYTES:
+                self._write_through_staging(buffer, offset, data[start : start + length])
+                self._queued_bytes = 0
+            else:
+                self._device.upload(buffer, offset, data[start : start + length])
+                self._queued_bytes += length
+
+    def copies(self, source: DeviceMemory, target: DeviceMemory) -> list[Copy]:
+        most = self._allocator.shard_bytes
+        return [
+            Copy(source.shards[shard], 0, target.shards[shard], 0, min(most, source.nbytes - start))
+            for shard, start in enumerate(range(0, source.nbytes, most))
+        ]
+
+    def read(self, memories: Sequence[DeviceMemory], submit: Callable[[list[Copy]], None] | None = None) -> list[Array]:
+        return self.begin_read(memories, submit)()
+
+    def begin_read(
+        self, memories: Sequence[DeviceMemory], submit: Callable[[list[Copy]], None] | None = None
+    ) -> Callable[[], list[Array]]:
+        """Start copying memories back, in as few maps as they fit. Gives the function that waits for the last map.
+
+        `submit` is given the first copies, to submit them after work of its own.
+        """
+        results = [np.empty(memory.nbytes, np.uint8) for memory in memories]
+        pieces: list[_Piece] = []
+        end = 0
+        for memory, result in zip(memories, results, strict=True):
+            for buffer, offset, start, length in self._pieces(memory):
+                if end + length > _STAGING_BYTES:
+                    self._begin_batch(pieces, end, submit or self._device.submit, results)()
+                    pieces, end, submit = [], 0, None
+                pieces.append(_Piece(buffer, offset, end, result[start : start + length]))
+                end += length + -length % 8
+        return self._begin_batch(pieces, end, submit or self._device.submit, results)
+
+    def _begin_batch(
+        self, pieces: Sequence[_Piece], size: int, submit: Callable[[list[Copy]], None], results: list[Array]
+    ) -> Callable[[], list[Array]]:
+        if not pieces:
+            submit([])
+            return lambda: results
+        device, staging = self._device, self._take_staging(_FOR_READING, size)
+        submit([Copy(buffer, offset, staging, start, target.size) for buffer, offset, start, target in pieces])
+        mapping, targets = device.request_map(staging, size), [piece[2:] for piece in pieces]
+        if size > _PAGE_BYTES:
+            for _, target in targets:
+                target[::_PAGE_BYTES] = 0  # the system finds the pages while the device works
+
+        def finish() -> list[Array]:
+            data = device.mapped(staging, size, mapping)
+            for start, target in targets:
+                _copy(target, data[start : start + target.size], staging)
+            device.unmap(staging)
+            self._staging[_FOR_READING], self._queued_bytes = staging, 0
+            return results
+
+        return finish
+
+    def _write_through_staging(self, buffer: Buffer, offset: int, data: Array) -> None:
+        device, staging, size = self._device, self._take_staging(_FOR_WRITING, data.size), data.size + -data.size % 4
+        target = device.mapped(staging, size, device.request_map(staging, size))
+        _copy(target[: data.size], data, staging)
+        target[data.size :] = 0
+        device.unmap(staging)
+        device.submit([Copy(staging, 0, buffer, offset, data.size)])
+        self._staging[_FOR_WRITING] = staging
+
+    def _take_staging(self, usage: int, nbytes: int) -> Buffer:
+        staging = self._staging.pop(usage, None)
+        is_fit = staging is not None and staging.size >= nbytes
+        return staging if staging and is_fit else self._allocator.buffer(1 << (nbytes - 1).bit_length(), usage)
+
+    def _pieces(self, memory: DeviceMemory) -> Iterator[tuple[Buffer, int, int, int]]:
+        """A buffer, an offset in it, the offset in the whole, and a length."""
+        most = self._allocator.shard_bytes
+        step = min(most, _STAGING_BYTES)
+        for start in range(0, memory.nbytes, step):
+            yield memory.shards[start // most], start % most, start, min(step, memory.nbytes - start)
+
+
+def _copy(target: Array, source: Array, staging: Buffer) -> None:
+    if source.size < 2 * _LEAST_SHARE:
+        target[:] = source
+        return
+
+    def share(start: int, _staging: Buffer) -> None:
+        """The job holds the mapped buffer, since Ctrl-C may end the caller's wait."""
+        np.copyto(target[start : start + step], source[start : start + step])
+
+    step = -(-source.size // min(source.size // _LEAST_SHARE, _COPY_THREADS))
+    others = [_copiers.submit(share, start, staging) for start in range(step, source.size, step)]
+    share(0, staging)
+    for other in others:
+        other.result()
