@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks import measuring
+from benchmarks import measurements
 from benchmarks.chart import chart
-from benchmarks.measuring import Result
+from benchmarks.measurements import Result
 from benchmarks.models import MODELS
 from benchmarks.streams import STREAMS
 
@@ -72,7 +72,7 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     paths = {name: options.folder / f"{name}.onnx" for name in options.names if name != "matmul"}
     with _processes(options.jobs) as pool:
-        making = {name: pool.submit(measuring.make, name, path) for name, path in paths.items() if not path.exists()}
+        making = {name: pool.submit(measurements.make, name, path) for name, path in paths.items() if not path.exists()}
     for name, made in making.items():
         if made.exception() is not None:
             print(f"{name:18}could not be made: {made.exception()!r:.200}")
@@ -82,18 +82,20 @@ def main() -> None:
     for engine in options.engines:
         if paths and engine != "torch":
             with _processes() as warming:
-                warming.submit(measuring.open_only, engine, next(iter(paths.values())))
+                warming.submit(measurements.open_only, engine, next(iter(paths.values())))
         with _processes() as lasting:  # PyTorch takes seconds to start, and its start-up is not compared
             for name in (name for name in paths if _applies(engine, name)):
                 with _processes() as fresh:
-                    job = (lasting if engine == "torch" else fresh).submit(measuring.measure, name, engine, paths[name])
+                    job = (lasting if engine == "torch" else fresh).submit(
+                        measurements.measure, name, engine, paths[name]
+                    )
                 if job.exception() is None:
                     results[name][engine] = job.result()
                 outcome = _line(name, job.result()) if engine in results[name] else f"failed: {job.exception()!r:.200}"
                 print(f"{name:18}{engine:14}{outcome}", flush=True)
     if "matmul" in options.names:
         for types in _MATMUL_TYPES:
-            print(f"{'matmul':18}{' x '.join(types):18}{measuring.matmul_rate(*types) / 1e12:5.1f} Top/s")
+            print(f"{'matmul':18}{' x '.join(types):18}{measurements.matmul_rate(*types) / 1e12:5.1f} Top/s")
     _summarise(results, options.json, options.chart)
 
 

@@ -8,8 +8,8 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from tests.models.catalogue import MODELS
-from tests.models.checking import check
-from tests.models.exports import EXPORTERS, Export
+from tests.models.checks import check
+from tests.models.exports import AXES, EXPORTERS, Export
 
 
 def main():
@@ -18,6 +18,7 @@ def main():
     parser.add_argument("names", nargs="*", default=list(MODELS), help=f"any of: {' '.join(MODELS)}")
     parser.add_argument("--folder", type=Path, default=cache / "mlgraph/models", help="keeps exports and references")
     parser.add_argument("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS)
+    parser.add_argument("--axes", nargs="+", choices=AXES, default=AXES, help="how networks are exported")
     parser.add_argument("--optimize", nargs="+", choices=("on", "off"), default=("on", "off"))
     parser.add_argument("--offline", action="store_true", help="use random weights, and leave out published files")
     parser.add_argument("--jobs", type=int, default=1, help="how many models to export and check at once")
@@ -28,8 +29,8 @@ def main():
     published = [name for name in options.names if name not in exported]
     if options.offline and published:
         print(f"Left out, as they must be downloaded: {', '.join(published)}", flush=True)
-    tasks = [(name, "published") for name in published if not options.offline]
-    tasks += [(name, exporter) for name in exported for exporter in options.exporters]
+    tasks = [(name, "published", "named") for name in published if not options.offline]
+    tasks += [(name, exporter, axes) for name in exported for exporter in options.exporters for axes in options.axes]
 
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OMP_NUM_THREADS", str(max(os.cpu_count() // options.jobs, 1)))

@@ -5,7 +5,7 @@ import numpy as np
 from tests.models import networks
 from tests.models.downloads import Download
 from tests.models.exports import Export
-from tests.models.inputs import given, ids, mask, normal, uniform
+from tests.models.inputs import cycle, given, ids, mask, normal, uniform
 
 MINILM = Download(
     "Xenova/all-MiniLM-L6-v2",
@@ -49,7 +49,8 @@ _ALBERT_LAYERS = [
     for suffix in ["", *(f"_{layer}" for layer in range(1, 12))]
 ]
 
-_IMAGE = {"pixel_values": normal(1, 3, 224, 224)}
+_IMAGE = {"pixel_values": normal("batch", 3, "height", "width")}
+_BATCHES = [{"batch": 2}, {"batch": 1}]
 _PROMPTS = [{"batch": 2, "tokens": 7}, {"batch": 3, "tokens": 12}]
 
 
@@ -71,8 +72,32 @@ def _decoder(network, vocabulary, layers, heads, width):
     return Export(network, inputs, ["logits", *(f"present.{part}" for part in parts)], sizes)
 
 
-def _latents(side, width):
-    return {"sample": normal(2, 4, side, side), "timestep": given([981]), "encoder_hidden_states": normal(2, 77, width)}
+def _images(*shapes, **others):
+    return [{"batch": batch, "height": height, "width": width, **others} for batch, height, width in shapes]
+
+
+def _vision(network, outputs, fixed, *shapes, **settings):
+    return Export(network, _IMAGE, outputs, _images(*shapes), *_images(fixed), **settings)
+
+
+def _recordings(*shapes):
+    return [{"batch": batch, "samples": samples} for batch, samples in shapes]
+
+
+def _sam_encoder(network, side):
+    """Its table of positions allows one size of image."""
+    inputs = {"pixel_values": normal("batch", 3, side, side)}
+    return Export(network, inputs, ["last_hidden_state"], _BATCHES, {"batch": 1})
+
+
+def _denoiser(network, side, width, **settings):
+    inputs = {
+        "sample": normal("batch", 4, "height", "width"),
+        "timestep": given([981]),
+        "encoder_hidden_states": normal("batch", "tokens", width),
+    }
+    sizes = [*_images((2, 16, 24), tokens=7), *_images((1, 24, 16), tokens=12)]
+    return Export(network, inputs, ["sample"], sizes, *_images((2, side, side), tokens=77), **settings)
 
 
 MODELS = {
@@ -81,37 +106,72 @@ MODELS = {
     "piper": PIPER,
     "kokoro": KOKORO,
     "kokoro-quantized": KOKORO.quantized("onnx/model_quantized.onnx", *_ALBERT_LAYERS),
-    "resnet50": Export(networks.resnet50, _IMAGE, ["logits"]),
-    "vit": Export(networks.vit, _IMAGE, ["logits"]),
-    "detr": Export(networks.detr, {"pixel_values": normal(1, 3, 192, 256)}, ["logits", "pred_boxes"]),
+    "resnet50": _vision(networks.resnet50, ["logits"], (1, 224, 224), (2, 64, 96), (1, 97, 75)),
+    "vit": _vision(
+        networks.vit,
+        ["logits"],
+        (1, 224, 224),
+        (2, 48, 64),
+        (1, 80, 32),
+        named_options={"interpolate_pos_encoding": True},
+    ),
+    "detr": _vision(networks.detr, ["logits", "pred_boxes"], (1, 192, 256), (2, 96, 128), (1, 131, 75)),
+    "depth-anything": _vision(networks.depth_anything, ["predicted_depth"], (1, 126, 154), (2, 56, 84), (1, 98, 70)),
+    "unet": Export(
+        networks.unet, {"image": normal("batch", 3, "height", "width")}, ["logits"], _images((2, 37, 50), (1, 48, 35))
+    ),
+    "wav2vec2": Export(
+        networks.wav2vec2, {"input_values": normal("batch", "samples")}, ["logits"], _recordings((2, 4000), (1, 9001))
+    ),
+    "encodec": Export(
+        networks.encodec,
+        {"input_values": normal("batch", 1, "samples")},
+        ["audio_codes", "audio_values"],
+        _recordings((2, 3000), (1, 7001)),
+    ),
     "whisper": Export(
         networks.whisper,
         {
-            "input_features": normal(1, 80, 3000),
-            "decoder_input_ids": ids(51865, 1, 6),
-            "decoder_attention_mask": mask(1, 6),
+            "input_features": normal("batch", 80, 3000),
+            "decoder_input_ids": ids(51865, "batch", "tokens"),
+            "decoder_attention_mask": mask("batch", "tokens"),
         },
         ["logits", "encoder_last_hidden_state"],
+        [{"batch": 2, "tokens": 6}, {"batch": 1, "tokens": 9}],
+        {"batch": 1, "tokens": 6},
     ),
     "t5": Export(networks.t5, _prompt(32100) | {"decoder_input_ids": ids(32100, "batch", 5)}, ["logits"], _PROMPTS),
     "distilgpt2": Export(networks.distilgpt2, _prompt(50257), ["logits"], _PROMPTS),
     "smollm2": _decoder(networks.smollm2, 49152, layers=30, heads=3, width=64),
     "llama-small": _decoder(networks.llama_small, 256, layers=2, heads=2, width=16),
-    "sam-encoder": Export(networks.sam_encoder, {"pixel_values": normal(1, 3, 1024, 1024)}, ["last_hidden_state"]),
+    "sam-encoder": _sam_encoder(networks.sam_encoder, 1024),
+    "sam-encoder-small": _sam_encoder(networks.sam_encoder_small, 256),
     "sam-decoder": Export(
         networks.sam,
         {
-            "image_embeddings": normal(1, 256, 64, 64),
-            "input_points": uniform(1024, 1, 1, 3, 2),
-            "input_labels": given([[[1, 0, -1]]], np.int64),
+            "image_embeddings": normal("batch", 256, 64, 64),
+            "input_points": uniform(1024, "batch", 1, "points", 2),
+            "input_labels": cycle([1, 0, -1], "batch", 1, "points"),
         },
         ["pred_masks", "iou_scores"],
+        [{"batch": 2, "points": 3}, {"batch": 1, "points": 5}],
+        {"batch": 1, "points": 3},
     ),
     "sd-text-encoder": Export(
-        networks.sd_text_encoder, {"input_ids": ids(49408, 1, 77)}, ["last_hidden_state", "pooler_output"]
+        networks.sd_text_encoder,
+        {"input_ids": ids(49408, "batch", "tokens")},
+        ["last_hidden_state", "pooler_output"],
+        _PROMPTS,
+        {"batch": 1, "tokens": 77},
     ),
-    "sd-vae-decoder": Export(networks.sd_vae_decoder, {"sample": normal(1, 4, 8, 12)}, ["sample"]),
-    "sd-unet-small": Export(networks.sd_unet_small, _latents(16, 96), ["sample"]),
-    "sd-unet-small-float16": Export(networks.sd_unet_small, _latents(16, 96), ["sample"], is_half=True),
-    "sd-unet-float16": Export(networks.sd_unet, _latents(64, 768), ["sample"], is_half=True),
+    "sd-vae-decoder": Export(
+        networks.sd_vae_decoder,
+        {"sample": normal("batch", 4, "height", "width")},
+        ["sample"],
+        _images((2, 3, 4), (1, 5, 2)),
+        *_images((1, 8, 12)),
+    ),
+    "sd-unet-small": _denoiser(networks.sd_unet_small, 16, 96),
+    "sd-unet-small-float16": _denoiser(networks.sd_unet_small, 16, 96, is_half=True),
+    "sd-unet-float16": _denoiser(networks.sd_unet, 64, 768, is_half=True),
 }

@@ -29,7 +29,7 @@ class Download:
 
         return huggingface_hub.hf_hub_download(self.repository, file or self.file)
 
-    def prepare(self, stem, source, offline):
+    def prepare(self, stem, source, axes, offline):
         original = self.fetch(self.original)
         inputs = [feeds(self.inputs, sizes) for sizes in self.sizes]
         path = self.fetch()

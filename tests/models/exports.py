@@ -4,7 +4,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-from attrs import frozen
+from attrs import field, frozen
+from attrs.validators import min_len
 
 from tests.models.distance import relative_error
 from tests.models.inputs import Input, feeds
@@ -12,6 +13,7 @@ from tests.models.networks import positional
 from tests.models.references import Reference, Run, exact_run, onnxruntime_session
 
 EXPORTERS = ("torchscript", "dynamo")
+AXES = ("named", "fixed")
 
 
 @frozen
@@ -19,31 +21,37 @@ class Export:
     network: Callable
     inputs: Mapping[str, Input]
     outputs: Sequence[str]
-    # The first are the sizes at which it is exported.
-    sizes: Sequence[Mapping[str, int]] = ({},)
+    # With named axes, it is exported at the first of these, and one session runs them all.
+    sizes: Sequence[Mapping[str, int]] = field(validator=min_len(2))
+    # The sizes of the export with fixed axes, if they are not the first of `sizes`.
+    fixed: Mapping[str, int] | None = None
+    # What the network must be told in order to take any size.
+    named_options: Mapping[str, object] = field(factory=dict)
     is_half: bool = False
 
-    def prepare(self, stem, source, offline):
+    def prepare(self, stem, source, axes, offline):
         import torch
 
         torch.manual_seed(0)
-        module = positional(self.network(not offline), list(self.inputs), self.outputs)
-        inputs = [feeds(self.inputs, sizes) for sizes in self.sizes]
+        is_named = axes == "named"
+        options = self.named_options if is_named else {}
+        module = positional(self.network(not offline), list(self.inputs), self.outputs, **options)
+        inputs = [feeds(self.inputs, sizes) for sizes in (self.sizes if is_named else [self.fixed or self.sizes[0]])]
         path = f"{stem}.onnx"
         if self.is_half:
             runs = _half_runs(module, inputs)
-            self._export(module, runs[0].feeds, path, source)
+            self._export(module, runs[0].feeds, path, source, is_named)
             return Reference(path, runs)
-        self._export(module, inputs[0], path, source)
+        self._export(module, inputs[0], path, source, is_named)
         session = onnxruntime_session(path)
         return Reference(path, [exact_run(x, session.run(None, x)) for x in inputs])
 
-    def _export(self, module, example, path, exporter):
+    def _export(self, module, example, path, exporter, is_named):
         import torch
 
-        axes = {name: x.named_axes for name, x in self.inputs.items()}
+        axes = {name: x.named_axes if is_named else {} for name, x in self.inputs.items()}
         if exporter == "dynamo":
-            options = {"dynamo": True, "dynamic_shapes": (tuple(axes.values()),) if any(axes.values()) else None}
+            options = {"dynamo": True, "dynamic_shapes": (tuple(axes.values()),) if is_named else None}
         else:
             options = {"dynamo": False, "dynamic_axes": axes, "opset_version": 17}
         outputs = [f"output.{name}" if name in self.inputs else name for name in self.outputs]

@@ -27,6 +27,10 @@ def ids(limit, *shape):
     return Input(shape, lambda random, sizes: random.integers(0, limit, sizes))
 
 
+def cycle(values, *shape):
+    return Input(shape, lambda _, sizes: np.resize(np.array(values, np.int64), sizes))
+
+
 def mask(*shape):
     """Rows of ones, padded on the right with zeros. The first row is full."""
 

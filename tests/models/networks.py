@@ -14,7 +14,7 @@ def transformer(kind, repository=None, **settings):
     return _unsettled(network(network.config_class(**settings)))
 
 
-def positional(network, inputs, outputs):
+def positional(network, inputs, outputs, **options):
     """A module that takes the named inputs in order, and gives the named outputs."""
     import torch
 
@@ -24,15 +24,15 @@ def positional(network, inputs, outputs):
             self.network = network
 
         def forward(self, *tensors):
-            results = self.network(**dict(zip(inputs, tensors, strict=True)))
+            results = self.network(**dict(zip(inputs, tensors, strict=True)), **options)
             return tuple(results[name] for name in outputs)
 
-    if hasattr(network.config, "use_cache"):
+    if hasattr(getattr(network, "config", None), "use_cache"):
         network.config.use_cache = False
     return Positional().eval()
 
 
-def _unsettled(network):
+def _unsettled(network, side=224):
     """Random values in place of initial zeros, which would hide faults, and real statistics for batch norms."""
     import torch
 
@@ -43,7 +43,7 @@ def _unsettled(network):
         if norms := [module for module in network.modules() if isinstance(module, torch.nn.BatchNorm2d)]:
             for norm in norms:
                 norm.momentum = None
-            network.train()(torch.randn(4, 3, 224, 224))
+            network.train()(torch.randn(4, 3, side, side))
     return network
 
 
@@ -80,6 +80,31 @@ def detr(trained):
 
 def whisper(trained):
     return transformer("WhisperForConditionalGeneration", trained and "openai/whisper-tiny")
+
+
+def wav2vec2(trained):
+    return transformer("Wav2Vec2ForCTC", trained and "facebook/wav2vec2-base-960h")
+
+
+def encodec(_):
+    """The 24 kHz model. Its codebooks are buffers, which start as zeros."""
+    network = transformer("EncodecModel")
+    for layer in network.quantizer.layers:
+        layer.codebook.embed.normal_(0, 0.02)
+    return network
+
+
+def depth_anything(_):
+    """The small model. Its last ReLU would hide all that comes before it, if the bias left the depths negative."""
+    network = transformer("DepthAnythingForDepthEstimation", initializer_range=0.04)
+    network.head.conv3.weight.data.abs_()
+    return network
+
+
+def unet(_):
+    from tests.models.unet import UNet
+
+    return _unsettled(UNet(), side=32)
 
 
 def t5(trained):
@@ -123,6 +148,12 @@ def _with_past(network):
 
 def sam_encoder(_):
     return transformer("SamVisionModel", initializer_range=0.02)
+
+
+def sam_encoder_small(_):
+    """Both kinds of attention, in two narrow layers. Its windows do not divide the image, as in the whole encoder."""
+    sizes = {"image_size": 256, "hidden_size": 96, "mlp_dim": 384, "num_attention_heads": 3, "num_hidden_layers": 2}
+    return transformer("SamVisionModel", initializer_range=0.02, global_attn_indexes=[1], **sizes)
 
 
 def sam(_):

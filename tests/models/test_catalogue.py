@@ -3,7 +3,7 @@
 import pytest
 
 from onnx_frontend import InferenceSession
-from tests.models.checking import prepared
+from tests.models.checks import prepared
 from tests.models.references import worst_error
 
 pytestmark = pytest.mark.integration

@@ -5,8 +5,8 @@ import pytest
 from onnx import helper
 
 from onnx_frontend import InferenceSession, ModelError
-from tests.models.checking import prepared
-from tests.models.decoding import ReferenceDecoder, greedy, transfers
+from tests.models.checks import prepared
+from tests.models.decoders import ReferenceDecoder, greedy, transfers
 from tests.onnx.models import graphs_built
 
 pytestmark = pytest.mark.integration

@@ -8,7 +8,7 @@ import pytest
 
 from onnx_frontend import InferenceSession, shared_context
 from tests.models.catalogue import PIPER
-from tests.models.decoding import transfers
+from tests.models.decoders import transfers
 from tests.models.distance import relative_error
 from tests.models.references import TOLERANCE, onnxruntime_session
 from tests.onnx.models import graphs_built
