@@ -209,8 +209,10 @@ def _resample(
     is_rounded = method.mode != "nearest" and not is_float(x)
     x = as_real(call, x) if is_rounded else x
     inside = []
-    for position, (axis, stretch) in enumerate(stretches.items()):
+    for axis in _in_order(call, stretches):
+        stretch = stretches[axis]
         if roi is not None:
+            position = list(stretches).index(axis)
             start, end = (narrow(call, roi, 0, index, 1) for index in (position, len(stretches) + position))
             coordinates = _cropped(call, stretch, builder.cast(start, "float32"), builder.cast(end, "float32"))
             is_inside = (coordinates >= 0) & (coordinates <= filled(call, stretch.size - 1, coordinates))
@@ -221,6 +223,13 @@ def _resample(
     for is_inside in inside:
         x = masked(call, is_inside, x, method.extrapolation)
     return saturated(call, builder.round_even(x)) if is_rounded else x
+
+
+def _in_order(call: NodeCall, stretches: dict[int, _Stretch]) -> list[int]:
+    """Axes that shrink greatly come first, so that nothing on the way is far larger than both input and output."""
+    if sum(stretch.up != stretch.down for stretch in stretches.values()) < 2:
+        return list(stretches)
+    return sorted(stretches, key=lambda axis: call.guards.decide(16 * stretches[axis].up >= stretches[axis].down))
 
 
 def _is_unchanged(call: NodeCall, stretch: _Stretch, method: _Method, *, is_spatial: bool) -> bool:

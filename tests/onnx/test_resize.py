@@ -189,3 +189,8 @@ def test_a_batch_that_is_not_resized_is_not_mixed(context):
     session = InferenceSession(model([node("Resize", "x _ _ sizes", "y", mode="linear")], runs, "y"), context=context)
     (y,) = session.run(None, runs[0])
     assert np.isfinite(y[0]).all() and np.isfinite(y[1, 0]).all()
+
+
+def test_one_axis_may_grow_greatly_while_another_shrinks(context):
+    inputs = lambda n: [floats(1, n), None, None, i64([9000, 1])]  # noqa: E731
+    check(context, Case("Resize", inputs, method("cubic", "asymmetric"), sizes=[5, 400_000]))
