@@ -87,10 +87,13 @@ def wav2vec2(trained):
 
 
 def encodec(_):
-    """The 24 kHz model. Its codebooks are buffers, which start as zeros."""
+    """The 24 kHz model. As initialised, its codebooks are zeros and each convolution weakens the signal."""
     network = transformer("EncodecModel")
+    for name, parameter in network.named_parameters():
+        if name.endswith("weight.original0"):  # the gain of a weight normalisation
+            parameter.data *= 1.7
     for layer in network.quantizer.layers:
-        layer.codebook.embed.normal_(0, 0.02)
+        layer.codebook.embed.normal_(0, 0.5)
     return network
 
 

@@ -10,16 +10,18 @@ pytestmark = pytest.mark.integration
 
 
 @pytest.mark.parametrize(
-    ("name", "source", "settings"),
+    ("name", "source", "axes", "settings"),
     [
-        ("minilm-quantized", "published", [True]),
-        ("llama-small", "torchscript", [True, False]),
-        ("llama-small", "dynamo", [True, False]),
-        ("sam-decoder", "torchscript", [True]),
+        ("minilm-quantized", "published", "named", [True]),
+        ("llama-small", "torchscript", "named", [True, False]),
+        ("llama-small", "dynamo", "named", [True, False]),
+        ("sam-decoder", "torchscript", "fixed", [True]),
+        ("wav2vec2", "torchscript", "named", [True]),
+        ("unet", "torchscript", "named", [True]),
     ],
 )
-def test_outputs_match_the_reference(gpu, tmp_path, name, source, settings):
-    path, runs = prepared(name, source, tmp_path, offline=False)
+def test_outputs_match_the_reference(gpu, tmp_path, name, source, axes, settings):
+    path, runs = prepared(name, source, tmp_path, offline=False, axes=axes)
     for optimize in settings:
         error, tolerance = worst_error(InferenceSession(path, context=gpu, optimize=optimize), runs)
         assert error <= tolerance
