@@ -9,7 +9,6 @@ import mlgraph
 from mlgraph.compiler.wgsl import library
 from tests.devices import context_like
 from tests.kernels.test_against_interpreter import CASES, built
-from tests.wgsl.running import run
 
 
 def vector_indices(source):
@@ -46,13 +45,21 @@ def misaligned(b, x):
     return b.max(b.max(x, b.transpose(x)), pairs)
 
 
+USES = {
+    "input": misaligned,
+    "loop state": lambda b, x: b.reshape(
+        b.slice(b.ext.repeat(x, 2, lambda state, _: misaligned(b, state)), [1, 0, 0], [1, 32, 32]), [32, 32]
+    ),
+}
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_an_element_is_read_apart_from_its_neighbours(gpu, dtype):
+@pytest.mark.parametrize("use", USES)
+def test_an_element_is_read_apart_from_its_neighbours(gpu, use, dtype):
     builder = mlgraph.MLGraphBuilder(gpu)
-    graph = builder.build({"y": misaligned(builder, builder.input("x", data_type=dtype, shape=[32, 32]))})
+    graph = builder.build({"y": USES[use](builder, builder.input("x", data_type=dtype, shape=[32, 32]))})
     assert not any(vector_indices(kernel.wgsl) for kernel in gpu.kernels(graph))
     x = np.arange(1024, dtype=dtype).reshape(32, 32)
     x.flat[::3] = -np.inf
-    got = run(gpu, lambda b, x: {"mixed": misaligned(b, x), "column": b.slice(x, [0, 5], [32, 1])}, x=x)
-    np.testing.assert_array_equal(got["mixed"], np.max([x, x.T, x.reshape(512, 2)[::-1].reshape(32, 32)], 0))
-    np.testing.assert_array_equal(got["column"], x[:, 5:6])
+    expected = np.max([x, x.T, x.reshape(512, 2)[::-1].reshape(32, 32)], 0)
+    np.testing.assert_array_equal(gpu.compute(graph, {"x": x})["y"], expected)

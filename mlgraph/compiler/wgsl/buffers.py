@@ -101,7 +101,8 @@ class Buffer:
     def declaration(self, first_binding: int) -> str:
         """The bindings, and the functions through which they are read and written."""
         # A vector's components share a memory location, so the array's element is exactly what one store writes.
-        element = self._store_width or max(self._load_widths)
+        # If nothing is stored, it is what the narrowest load reads.
+        element = self._store_width or min(self._load_widths)
         access = "read_write" if self.is_written else "read"
         array = f"array<{self._type(element)}>"
         lines = [
@@ -109,7 +110,10 @@ class Buffer:
             for k, shard in enumerate(sorted(self.reached))
         ]
         for width in sorted(self._load_widths):
-            cases = " ".join(self._cases(width, self._load_statements(width, element)))
+            assert width >= element, "a part of a vector would need a run-time index, which `types` forbids"
+            parts = (f"{{array}}[{{i}} * {width // element}u + {k}u]" for k in range(width // element))
+            value = "{array}[{i}]" if width == element else f"{self._type(width)}({', '.join(parts)})"
+            cases = " ".join(self._cases(width, f"return {value};"))
             lines.append(f"fn load_{self.name}_{width}(i: u32) -> {self._type(width)} {{ {cases} }}")
         if self.is_written:
             cases = " ".join(self._cases(element, "{array}[{i}] = value; return;"))
@@ -117,20 +121,6 @@ class Buffer:
                 f"fn store_{self.name}(i: u32, value: {self._type(element)}) {{ {cases.removesuffix(' return;')} }}"
             )
         return "\n".join(lines)
-
-    def _load_statements(self, width: int, element: int) -> str:
-        """A template that returns `width` words from an array whose elements have `element` words."""
-        if width == element:
-            return "return {array}[{i}];"
-        if width > element:  # a loop's state is read and written through one binding
-            parts = (f"{{array}}[{{i}} * {width // element}u + {k}u]" for k in range(width // element))
-            return f"return {self._type(width)}({', '.join(parts)});"
-        # These select, since `types` forbids a run-time index into a vector.
-        if element == 2 * width:
-            halves = "v.x, v.y" if width == 1 else "v.xy, v.zw"
-            return f"let v = {{array}}[{{i}} / 2u]; return select({halves}, {{i}} % 2u == 1u);"
-        pair = "let v = {array}[{i} / 4u]; let pair = select(v.xy, v.zw, {i} % 4u >= 2u);"
-        return pair + " return select(pair.x, pair.y, {i} % 2u == 1u);"
 
     def _array(self, shard: int) -> str:
         return self.name if self._shards == 1 else f"{self.name}_shard{shard}"
