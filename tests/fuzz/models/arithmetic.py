@@ -91,19 +91,13 @@ def where(a, x):
     return a.op("Where", a.cast(partner(a, x), "?"), *a.random.sample([x, partner(a, x)], 2))
 
 
-def reduced(a, op_type, x, axes, keepdims):
-    if a.opset < 18 and op_type != "ReduceSum":
-        return a.op(op_type, x, axes=axes, keepdims=keepdims)
-    return a.op(op_type, x, axes, keepdims=keepdims)
-
-
 @move(6)
 def reduce(a, x):
     op_type = "Reduce" + a.choice("Sum", "Sum", "Mean", "Max", "Max", "Min", "L1", "SumSquare", "LogSumExp")
     need(not x.is_ever_empty or op_type not in ("ReduceMean", "ReduceLogSumExp"))
     axes = [a.spelt(axis, x.rank) for axis in {a.axis(x) for _ in range(a.choice(1, 1, 1, 2, 3))}]
     x = a.floating(x) if op_type == "ReduceLogSumExp" else x
-    y = reduced(a, op_type, x, axes if a.chance(0.9) else None, keepdims := a.choice(0, 1))
+    y = a.op(op_type, x, axes if a.chance(0.9) else None, keepdims=(keepdims := a.choice(0, 1)))
     return a.op("Sub", x, y) if keepdims and a.chance(0.4) else y
 
 
@@ -149,7 +143,7 @@ def normalize(a, x):
 def matmul(a, x):
     x = move_to_end(a, x, a.axis(x)) if a.chance(0.4) else x
     need(x.rank)
-    depths, columns = x.sizes(-1), [a.choice(1, 3, 4, 16, 33)] * len(a.runs)
+    depths, columns = x.sizes(-1), [a.choice(1, 3, 4, 16, 33, 128)] * len(a.runs)
     if a.chance(0.3) and (y := a.pick(lambda y: y.dtype == x.dtype and y.rank > 1 and y.sizes(-1) == depths)):
         y = move_to_end(a, y, y.rank - 2)
     else:

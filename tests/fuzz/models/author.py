@@ -17,6 +17,8 @@ from tests.fuzz.models.steps import MAX_ELEMENTS, Step
 DATA_TYPES = {"f4": 24, "i8": 7, "i4": 3, "f2": 3, "f8": 2, "?": 2, "u1": 1, "i1": 1, "i2": 0.3, "u4": 0.3, "u8": 0.3}
 # The most that a graph's one long axis may be, and how often.
 _LONGEST = {12: 35, 150: 15, 3000: 41, 100_000: 7, 4_000_000: 2}
+# Before these opsets, axes are an attribute.
+_INPUTS_SINCE = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13}
 _MOVES = {}
 
 
@@ -71,7 +73,7 @@ class Value(NamedTuple):
 class Author:
     def __init__(self, seed):
         self.random, self.generator = random.Random(seed), np.random.default_rng(seed)
-        self.opset = self.choice(13, 17, 18, 19, 21, 21, 23)
+        self.opset = self.choice(11, 13, 17, 18, 19, 21, 23, 23)
         self.all_runs = [{} for _ in range(self.choice(2, 3, 3))]
         self.runs = [ChainMap(run) for run in self.all_runs]
         self.steps, self.pool, self.constants, self.depth = [], [], set(), 0
@@ -117,11 +119,15 @@ class Author:
             return self._short_axis()
         least = min(self.choice(0, 1, 1, most // 10, most // 3, most // 3), 1000)
         sizes = [least + int(min(most, 3000) ** self.random.random()) - 1 for _ in self.runs]
-        sizes[self.random.randrange(len(sizes))] = self.random.randint(most // 4, most)
+        longest = self.random.randint(most // 4, most)
+        if self.chance(0.25):  # tiles and grids end at powers of two
+            longest = 2 ** (longest.bit_length() - 1) + self.choice(-1, 0, 0, 1)
+        sizes[self.random.randrange(len(sizes))] = longest
         return sizes
 
     def _short_axis(self):
-        return [self.choice(1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9, 12) * self.chance(0.97) for _ in self.runs]
+        sizes = range(1, 70) if self.chance(0.15) else (1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 9, 12)
+        return [self.choice(*sizes) * self.chance(0.97) for _ in self.runs]
 
     # Values
 
@@ -168,12 +174,13 @@ class Author:
     def start(self):
         """A first input, whose axes are named or fixed. The long one leaves little room for others."""
         long, *short = self._axes
-        axes, room = [long], MAX_ELEMENTS // 2 // max(*long, 1)
+        axes, room = [long], max(60_000 // max(*long, 1), 2)
         for _ in range(self.choice(0, 1, 1, 2, 2, 3)):
-            sizes = self.choice(*short, *([size] * len(long) for size in self.random.sample([1, 2, 3, 4, 8, 16], 2)))
-            if max(sizes) <= min(room, 150_000 // max(*long, 1) + 2):
+            fixed = self.random.sample([1, 1, 2, 3, 3, 4, 4, 8, 16, 64], 2)
+            sizes = self.choice(*short, *([size] * len(long) for size in fixed))
+            if max(sizes) <= room:
                 axes.insert(self.random.randint(0, len(axes)), sizes)
-                room //= max(*sizes, 1) ** 2
+                room //= max(*sizes, 1)
         dtype = self.weighted(DATA_TYPES)
         scale = self.choice(1, 1, 1, 3_000_000_019) if dtype == "i8" else 1
         arrays = [self.noise(shape, dtype) for shape in zip(*axes, strict=True)]
@@ -190,11 +197,20 @@ class Author:
 
     def op(self, op_type, *inputs, outputs=1, rule=None, replay=None, work=1, **attributes):
         """Add a node. An input may be a Value, None, or anything that makes a constant array."""
+        if self.opset < _INPUTS_SINCE.get(op_type, 18 if op_type.startswith("Reduce") else 0) and len(inputs) > 1:
+            *inputs, attributes["axes"] = inputs
         names = ["" if x is None else (x if isinstance(x, Value) else self.constant(x)).name for x in inputs]
         while names and not names[-1]:
             names.pop()
         node = helper.make_node(op_type, names, [self.name("v") for _ in range(outputs)], **attributes)
-        step = Step(node, self.opset, attributes, rule or RULES.get(op_type, exact), replay, max(work, 1))
+        step = Step(
+            node,
+            self.opset,
+            attributes | {"opset": self.opset},
+            rule or RULES.get(op_type, exact),
+            replay,
+            max(work, 1),
+        )
         for run in self.runs:
             step.run(run)
         self.steps.append(step)

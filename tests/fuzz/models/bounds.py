@@ -135,7 +135,8 @@ def _exponential(attributes, inputs, y):
     """Softmax and its logarithms: a sum of exponentials of differences, each rounded."""
     x = inputs[0]
     need(x.radius < 0.01)
-    terms = x.data.shape[attributes["axis"]] if "axis" in attributes else _terms(x, y)
+    spanned = x.data.shape[attributes.get("axis") :][: 1 if attributes["opset"] >= 13 else None]
+    terms = math.prod(spanned) if "axis" in attributes else _terms(x, y)
     return 3 * x.radius + _rounding(y, terms + _ULPS, 1) + _rounding(y, 4, x.magnitude)
 
 

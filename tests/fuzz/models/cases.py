@@ -10,9 +10,9 @@ from onnx import numpy_helper
 
 import mlgraph
 from onnx_frontend import InferenceSession
-from tests.fuzz.models import arithmetic, control, layout, sizes, windows  # noqa: F401 (they register moves)
+from tests.fuzz.models import arithmetic, control, layout, rarities, sizes, windows  # noqa: F401 (they register moves)
 from tests.fuzz.models.author import Author
-from tests.fuzz.models.bounds import Unfit
+from tests.fuzz.models.bounds import Unfit, need
 from tests.fuzz.models.steps import declared, model_of, needed
 from tests.onnx.models import reference
 
@@ -58,9 +58,14 @@ class Case(NamedTuple):
         """What onnxruntime gives for the whole model in each run."""
         try:
             session = reference(self.model())
-            return [session.run(None, feeds) for feeds in self.feeds]
+            results = [session.run(None, feeds) for feeds in self.feeds]
         except Exception as error:
             raise Unfit from error
+        # Even unoptimised, it merges Casts, such as float to int64 to uint32, and so departs from its own nodes.
+        for run, arrays in zip(self.runs, results, strict=True):
+            for y, array in zip(map(run.get, self.outputs), arrays, strict=True):
+                need(not _difference(array, y.data, y.radius))
+        return results
 
     def simpler(self):
         """Cases with an earlier output, fewer runs, or a step's results fed in."""

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from onnx import helper
 
-from tests.fuzz.models.arithmetic import reduced
 from tests.fuzz.models.author import move
 from tests.fuzz.models.bounds import Sample, need
 from tests.fuzz.models.layout import cut, with_rank
@@ -60,7 +59,7 @@ def _condition(a, x):
     way = a.choice("size", "size", "data", "fed")
     if way == "fed":
         return a.feed([a.chance(0.5) for _ in a.runs])
-    n = number(a, large=a.chance(0.3)) if way == "size" else reduced(a, "ReduceSum", a.cast(x, "f4"), None, 0)
+    n = number(a, large=a.chance(0.3)) if way == "size" else a.op("ReduceSum", a.cast(x, "f4"), keepdims=0)
     return a.op(a.choice("Less", "Greater", "Equal"), n, np.array(a.choice(*numbers(n)), n.dtype))
 
 
@@ -160,6 +159,7 @@ def scan(a, x):
         need(source.data.size and source.data.shape[axis] <= _MAX_ITERATIONS)
         for position in range(source.data.shape[axis])[:: -1 if is_backwards else 1]:
             state, y = body.run(samples, [state, item(source, position)])
+            need(y.data.size)  # onnxruntime divides by it, and its process dies
             radius = max(radius, _widest([state, y]))
             shapes.add(y.data.shape)
         need(len(shapes) == 1)

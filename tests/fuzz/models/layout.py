@@ -52,7 +52,7 @@ def merge_axes(a, x):
     return reshaped(a, x, axis, 2, [merged])
 
 
-def _in_multiples(a, x, axis, block):
+def in_multiples(a, x, axis, block):
     """`x` padded or cut along an axis to a multiple of the number `block`."""
     length = extent(a, x, axis)
     if a.chance(0.5):
@@ -66,7 +66,7 @@ def split_axis(a, x):
     axis = a.axis(x)
     block = size(a, 1, max(*x.sizes(axis), 2))
     if any(np.mod(x.sizes(axis), numbers(block))) or a.depth:
-        x = _in_multiples(a, x, axis, block)
+        x = in_multiples(a, x, axis, block)
     count = -1 if a.chance(0.5) else a.op("Div", extent(a, x, axis), block)
     return reshaped(a, x, axis, 1, a.random.sample([count, block], 2))
 
@@ -244,10 +244,10 @@ def one_hot(a, x):
 def blocks(a, x):
     x, block = with_rank(a, x, 4), a.choice(2, 3)
     if a.chance(0.5):
-        x = _in_multiples(a, x, 1, a.constant([block**2]))
+        x = in_multiples(a, x, 1, a.constant([block**2]))
         return a.op("DepthToSpace", x, blocksize=block, mode=a.choice("DCR", "CRD"))
     for axis in (2, 3):
-        x = _in_multiples(a, x, axis, a.constant([block]))
+        x = in_multiples(a, x, axis, a.constant([block]))
     return a.op("SpaceToDepth", x, blocksize=block)
 
 

@@ -65,7 +65,9 @@ def _rescaled(a, n):
 
 
 def _altered(a, n, constants):
-    way = a.weighted({"linear": 8, "divided": 5, "rescaled": 3, "unary": 1, "chosen": 1, "narrow": 1})
+    way = a.weighted({"linear": 8, "divided": 5, "rescaled": 3, "unary": 1, "chosen": 1, "narrow": 1, "vanishing": 3})
+    if way == "vanishing":  # a size that follows others may be 0 or 1 in just one run
+        return a.op("Sub", n, [min(numbers(n)) - a.choice(0, 0, 1)])
     other = _source(a) if a.chance(0.3) else a.constant([constants()])
     if way == "linear":
         return a.op(a.choice("Add", "Sub", "Mul", "Mul", "Min", "Max"), *a.random.sample([n, other], 2))

@@ -10,13 +10,13 @@ from tests.fuzz.models.layout import move_to_end, replaced, with_rank
 from tests.fuzz.models.sizes import extent, scalar, size, vector
 
 
-def _image(a, x, rank=None):
+def image(a, x, rank=None):
     """Floats as [batch, channels, *space], mostly with the longest axis in the space."""
     x = move_to_end(a, x, a.axis(x))
     return with_rank(a, a.floating(x), rank or a.choice(3, 3, 4, 4, max(x.rank, 3)))
 
 
-def _geometry(a, x, *, is_pool=False):
+def geometry(a, x, *, is_pool=False):
     """The attributes of a window that fits `x` in every run."""
     axes = []
     for least in (min(x.sizes(axis)) for axis in range(2, x.rank)):
@@ -38,8 +38,8 @@ def _geometry(a, x, *, is_pool=False):
 
 @move(5)
 def convolution(a, x):
-    x = _image(a, x)
-    options, channels = _geometry(a, x), x.sizes(1)
+    x = image(a, x)
+    options, channels = geometry(a, x), x.sizes(1)
     group = channels[0] if len(set(channels)) == 1 and a.chance(0.3) else 1
     filters, window = group * a.choice(1, 2, 4), options["kernel_shape"]
     need(min(channels))
@@ -50,7 +50,7 @@ def convolution(a, x):
 
 @move(2)
 def transposed_convolution(a, x):
-    x = _image(a, x)
+    x = image(a, x)
     need(not x.is_ever_empty)
     window, strides = ([a.amount(900 if k == x.rank - 1 else 3) for k in range(2, x.rank)] for _ in range(2))
     return a.op(
@@ -67,11 +67,11 @@ def transposed_convolution(a, x):
 
 @move(5)
 def pool(a, x):
-    x = _image(a, x)
+    x = image(a, x)
     if a.chance(0.15):
         need(not x.is_ever_empty)
         return a.op(a.choice("GlobalMaxPool", "GlobalAveragePool"), x)
-    options = _geometry(a, x, is_pool=True)
+    options = geometry(a, x, is_pool=True)
     options |= {"work": math.prod(options["kernel_shape"]), "ceil_mode": int("pads" in options and a.chance(0.3))}
     if a.chance(0.5):
         return a.op("MaxPool", x, outputs=a.choice(1, 1, 2), **options)
@@ -85,7 +85,7 @@ def _interpolated(x, *_):
 
 @move(4)
 def resize(a, x):
-    x, mode = _image(a, x, 4), a.choice("nearest", "nearest", "linear", "linear", "cubic")
+    x, mode = image(a, x, 4), a.choice("nearest", "nearest", "linear", "linear", "cubic")
     need(not x.is_ever_empty)
     transforms = ["half_pixel", "asymmetric", "pytorch_half_pixel"]
     if mode == "nearest":  # at a power of two, coordinates are exact, so their rounding is settled
@@ -111,7 +111,7 @@ def resize(a, x):
 
 @move(1)
 def grid_sample(a, x):
-    x, mode = a.cast(_image(a, x, 4), "f4"), a.choice("nearest", "linear" if a.opset >= 20 else "bilinear")
+    x, mode = a.cast(image(a, x, 4), "f4"), a.choice("nearest", "linear" if a.opset >= 20 else "bilinear")
     need(not x.is_ever_empty and max(map(max, x.shapes)) < 2**16)
     grid = a.given([a.generator.integers(-20, 21, [n, a.amount(5), 3, 2]).astype("f4") / 16 for n in x.sizes(0)])
     options = {"padding_mode": a.choice("zeros", "border"), "align_corners": a.choice(0, 1)}
@@ -120,7 +120,7 @@ def grid_sample(a, x):
 
 @move(0.7)
 def regions(a, x):
-    x = a.cast(_image(a, x, 4), "f4")
+    x = a.cast(image(a, x, 4), "f4")
     need(not x.is_ever_empty and max(map(max, x.shapes)) < 4000)
     corners = [np.sort(a.generator.integers(0, shape[:1:-1], [a.amount(4), 2, 2]), 1) for shape in x.shapes]
     boxes = a.given([each.reshape(-1, 4).astype("f4") for each in corners])
