@@ -33,7 +33,7 @@ def det(call: NodeCall, x: MLOperand) -> MLOperand:
         is_due = (rows > step) & builder.not_equal(pivot, filled(call, 0, pivot))
         return builder.where(is_due, matrix - column(matrix, step) / pivot * leading, matrix)
 
-    last = mlgraph.maximum(size - 1, 0)
-    history = builder.ext.repeat(x, last, eliminate)
-    diagonal = builder.ext.reindex(history, [*batch, size], lambda *index: (last, *index, index[-1]))
+    steps = mlgraph.maximum(size - 1, 0)
+    (triangle,) = builder.ext.loop([x], steps, lambda states, step: [eliminate(states[0], step)])
+    diagonal = builder.ext.reindex(triangle, [*batch, size], lambda *index: (*index, index[-1]))
     return builder.reduce_product(diagonal, axes=[len(batch)])

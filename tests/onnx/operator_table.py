@@ -13,7 +13,7 @@ STAMP = f"onnx {onnx.__version__}"
 
 _FLOAT64_FOR_INTEGERS = "Integers are computed in float64, on the host."
 _INTERPOLATED = "bool only as `nearest`. 32- and 64-bit integers are interpolated in float64, on the host."
-_TRANSFORM = "A length with a prime factor above 4,096 is refused. Each length has a graph of its own."
+_TRANSFORM = "A length above 2²⁴ is refused. Each length has a graph of its own."
 _MASKS = "Masks are lengths, ends and starts, or flags of rank 2 or 3."
 _SELF_ATTENTION = f"No `do_rotary` or `past_present_share_buffer`. {_MASKS}"
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tests.onnx.models import Case, Const, cases, check, f32, floats, i64, integers
+import mlgraph
+from tests.onnx.models import Case, Const, cases, check, compare, f32, floats, i64, integers, model, node
 
 
 def by_numpy(transform, length=None):
@@ -32,6 +33,9 @@ NGRAMS = {
     Case("DFT", [floats(2, 5, 2), i64(7)], {"inverse": 1, "onesided": 1}, expected=by_numpy(np.fft.irfft, 7)),
     Case("DFT", [floats(1, 1500, 1)], {"onesided": 1}, expected=by_numpy(np.fft.rfft), atol=1e-4),
     Case("DFT", [floats(1, 1024, 2)], {"inverse": 1}, expected=by_numpy(np.fft.ifft)),
+    Case("DFT", [floats(2, 4099, 1)], {"onesided": 1}, expected=by_numpy(np.fft.rfft), atol=2e-4),
+    Case("DFT", [floats(1, 3 * 521, 2)], {"inverse": 1}, expected=by_numpy(np.fft.ifft), atol=1e-7),
+    Case("DFT", [floats(1, 100_003, 2, dtype="f8")], expected=by_numpy(np.fft.fft), rtol=1e-12, atol=1e-11),
     Case("DFT", [floats(1, 8, 1, dtype="f2")], expected=by_numpy(np.fft.fft), rtol=2e-3, atol=2e-3),
     Case(
         "STFT", lambda n: [floats(2, n, 1), Const(i64(5)), Const(floats(20))], sizes=[40, 63, 91], graphs=2, atol=5e-5
@@ -56,11 +60,18 @@ def test_values(context, case):
     check(context, case)
 
 
+def test_a_determinant_keeps_only_the_last_of_its_steps(gpu):
+    runs = [{"x": np.eye(64, dtype="f")[::-1] + floats(64, 64) / 100}]
+    with mlgraph.create_context() as context:
+        session = compare(context, model([node("Det", "x", "y")], runs, "y"), runs)
+        assert session.context.usage["bytes"] < 64 * runs[0]["x"].nbytes  # what the 64 steps alone would take
+
+
 @cases(
     Case("DFT", [floats(1, 4, 3)], error="1 or 2"),
     Case("DFT", [floats(1, 4, 2)], {"onesided": 1}, error="real signal"),
     Case("DFT", [floats(1, 4, 2), None, i64(-1)], error="may not be the last"),
-    Case("DFT", [floats(1, 4099, 1)], error="prime factor 4099"),
+    Case("DFT", [floats(1, 4, 1), i64(2**24 + 1)], error="more than 16777216"),
     Case("STFT", [floats(1, 6, 1), i64(2), floats(8)], error="fewer than a frame"),
     Case("MelWeightMatrix", [i64(4), i64(16), i64(8000), f32(0), f32(5000)], error="edges"),
     Case("SoftmaxCrossEntropyLoss", [floats(2, 3), i64([0, 0, 0])], error=r"Loss, opset 21\), whose function body has"),
