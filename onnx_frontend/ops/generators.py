@@ -42,7 +42,7 @@ def range_(call: NodeCall, start: MLOperand, limit: MLOperand, delta: MLOperand)
         first, end, step = (x if isinstance(x, Expr) else int(x) for x in numbers)
         count = -((first - end) // step) if guards.decide(step > 0) else -((end - first) // -step)
         count = count if guards.decide(count > 0) else 0
-        if all(isinstance(x, Expr) or abs(x) < _INT32_MAX // 2 for x in (first, end, step)):
+        if all(guards.decide(sign * x < _INT32_MAX // 2) for x in (first, end, step) for sign in (1, -1)):
             data_type = "int64" if start.data_type == "int64" else "int32"
             return builder.ext.iota([count], lambda i: first + i * step, data_type=data_type)
     else:
@@ -63,7 +63,8 @@ def _diagonals(call: NodeCall, x: MLOperand) -> MLOperand:
 @translation("EyeLike")
 def eye_like(call: NodeCall, x: MLOperand) -> Typed:
     ranked(call, "input", x, 2, 2)
-    return Typed(call.builder.equal(_diagonals(call, x), call.scalar(call.attribute("k"), "int32")), chosen_type(call))
+    k = call.scalar(max(-_INT32_MAX, min(call.attribute("k"), _INT32_MAX)), "int32")
+    return Typed(call.builder.equal(_diagonals(call, x), k), chosen_type(call))
 
 
 @translation("Trilu")

@@ -7,7 +7,7 @@ import math
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.ops.operands import fractional, narrow, replaced, widened
+from onnx_frontend.ops.operands import fractional, replaced, widened
 from onnx_frontend.ops.shape import listed_axes
 from onnx_frontend.registry import translation
 
@@ -56,11 +56,7 @@ def top_k(call: NodeCall, x: MLOperand, k: MLOperand | None = None) -> list[MLOp
         call.require(fits, f"K is {count}, but must be from 0 to {x.shape[axis]}, the size of axis {axis}")
     is_largest = bool(call.attribute("largest", 1))
     call.ignore("sorted")  # any order will do for sorted=0
-    if count == 1 and is_largest:
-        at = builder.arg_max(x, axis, keep_dimensions=True)
-    else:
-        at = narrow(call, builder.ext.arg_sort(x, axis, descending=is_largest), axis, 0, count)
-    return [builder.ext.gather(x, at.shape, lambda *index: (*index[:axis], at, *index[axis + 1 :])), at]
+    return builder.ext.top_k(x, count, axis, largest=is_largest)
 
 
 def _delayed(call: NodeCall, x: MLOperand, axis: int, steps: int, padding: float) -> MLOperand:
