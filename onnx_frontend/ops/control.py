@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, Inline, NodeCall
+from onnx_frontend.errors import InvalidArgument, ModelError
 from onnx_frontend.model import Graph, Value
 from onnx_frontend.registry import control_flow, on_sequence, translation
 from onnx_frontend.tracing import size_names
@@ -47,14 +49,16 @@ def _single(value: Value, number: int, element: ElementType, name: str | None = 
     return Tensor(np.full([1] * rank, number, element.carrier), element, item_names=(name,))
 
 
-def _stacked(call: ControlCall, output: Value, items: Sequence[Concrete], axis: int = 0) -> Tensor:
-    """What a body gave for one scan output on all its iterations."""
+def _stacked(
+    call: ControlCall, output: Value, items: Sequence[Concrete], axis: int = 0, count: int | None = None
+) -> Tensor:
+    """What a body gave for one scan output on all its iterations, or on the first `count`."""
     tensors = [item for item in items if isinstance(item, Tensor)]
     call.require(len(tensors) == len(items), f"the scan output {output.name!r} must be a tensor")
     if tensors:
         shapes = sorted({tensor.data.shape for tensor in tensors})
         call.require(len(shapes) == 1, f"the scan output {output.name!r} changes shape: {shapes[:4]}")
-        stack, element = np.stack([call.array(tensor) for tensor in tensors]), tensors[0].type
+        stack, element = np.stack([call.array(tensor) for tensor in tensors])[:count], tensors[0].type
     elif (declared := output.declared) is not None:
         shape = [size if isinstance(size, int) else 0 for size in declared.shape or ()]
         stack, element = np.empty([0, *shape]), declared.element
@@ -86,7 +90,13 @@ def loop(call: ControlCall, limit: Tensor | None, condition: Tensor | None, *ini
         state = results[:count]
         for items, item in zip(scanned, results[count:], strict=True):
             items.append(item)
-    return [*state, *(_stacked(call, *pair) for pair in zip(body.outputs[1 + count :], scanned, strict=True))]
+    outputs = body.outputs[1 + count :]
+    if not any(scanned) and any(x.declared is None or x.declared.shape is None for x in outputs):
+        # Only a trial of the body can tell the rank and type of what it would have given.
+        with contextlib.suppress(ModelError, InvalidArgument):
+            trial = call.run(body, [_single(body.inputs[0], 0, types.INT64), true, *state], needed)[1 + count :]
+            return [*state, *(_stacked(call, x, [item], count=0) for x, item in zip(outputs, trial, strict=True))]
+    return [*state, *(_stacked(call, *pair) for pair in zip(outputs, scanned, strict=True))]
 
 
 def _listed(call: ControlCall, name: str, length: int) -> list[int]:

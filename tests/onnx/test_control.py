@@ -199,3 +199,20 @@ def test_optionals(host):
     assert_same(session.run(["has"], {}), [np.array(False)])
     with pytest.raises(ModelError, match="the optional is empty"):
         session.run(None, {"maybe": None})
+
+
+@pytest.mark.parametrize("declared", [value("item"), value("item", np.float32)])
+def test_a_scan_output_of_no_iterations_has_the_rank_that_its_body_does_not_declare(context, declared):
+    body = graph([node("Identity", "go", "on"), node("Neg", "x", "item")], COUNTER, [value("on", bool, []), declared])
+    runs = [{"n": i64(n), "x": floats(2, 3)} for n in (0, 2, 0)]
+    compare(context, model([node("Loop", "n yes", "y", body=body)], runs, "y", {"yes": np.array(True)}), runs)
+
+
+def test_a_body_that_never_runs_may_have_nothing_to_read(context):
+    body = graph(
+        [node("Identity", "go", "on"), node("Gather", "x i", "item")],
+        COUNTER,
+        [value("on", bool, []), value("item", np.float32)],
+    )
+    runs = [{"n": i64(n), "x": floats(n)} for n in (0, 2)]
+    compare(context, model([node("Loop", "n yes", "y", body=body)], runs, "y", {"yes": np.array(True)}), runs)
