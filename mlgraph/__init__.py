@@ -13,7 +13,7 @@ from mlgraph.errors import (
     TensorSizeError,
     UnknownError,
 )
-from mlgraph.graph import MLGraph
+from mlgraph.graph import GRAPH_RECORDS, MLGraph
 from mlgraph.ir.dims import Dim, Expr, UndecidedError, concrete, equal, maximum, minimum, named
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.weights import Weights
@@ -26,6 +26,7 @@ __version__ = "0.1.0"
 createContext = create_context
 
 __all__ = [
+    "GRAPH_RECORDS",
     "AdapterInfo",
     "CheckError",
     "Dim",

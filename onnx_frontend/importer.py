@@ -44,7 +44,7 @@ def import_model(
     wanted = [declared_outputs[name] for name in outputs or declared_outputs]
     with builder.ext.extended(guards):
         importer = _Importer(Knowledge(builder, guards), loaded.functions, given)
-        results = importer.run(Block(loaded.graph.needed_for(wanted), wanted, None).at(0), wanted)
+        results = importer.run(Block(loaded.graph.needed_for(wanted), wanted, ()).at(0), wanted)
     for condition, complaint in importer.checks:
         builder.ext.check(condition, complaint)
     for truth, complaint in guards.assumed:

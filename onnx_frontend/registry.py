@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -11,6 +12,8 @@ from attrs import frozen
 
 from onnx_frontend.model import Node
 from onnx_frontend.values import Concrete, Tensors
+
+_OPS_FOLDER = os.path.join(os.path.dirname(__file__), "ops", "")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kind = Literal["translation", "host", "control", "sequence"]
@@ -22,6 +25,11 @@ class Handler:
     kind: Kind
     since: int
     until: int | None
+
+    @property
+    def is_built_in(self) -> bool:
+        code = getattr(self.function, "__code__", None)
+        return code is not None and code.co_filename.startswith(_OPS_FOLDER)
 
 
 HANDLERS: dict[tuple[str, str], list[Handler]] = {}
@@ -85,6 +93,16 @@ def handler_of(node: Node, concrete: Mapping[Any, Concrete] | None = None) -> Ha
         ):
             return handler
     return None
+
+
+def listing() -> str:
+    """A text that changes with every registration."""
+    rows = (
+        (key, x.kind, x.since, x.until, x.is_built_in and x.function.__name__)
+        for key, own in HANDLERS.items()
+        for x in own
+    )
+    return repr(list(rows))
 
 
 def schema_of(node: Node) -> onnx.defs.OpSchema | None:

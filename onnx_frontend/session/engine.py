@@ -40,7 +40,7 @@ class Engine:
         self.context = context
         self.inputs = {value.name: value for value in model.graph.inputs}
         self.outputs = {value.name: value for value in model.graph.outputs}
-        self._runner = Runner(Settings(context, model.functions, optimize), seed)
+        self._runner = Runner(model, Settings(context, model.functions, optimize), seed)
         plans = functools.lru_cache(maxsize=16)(functools.partial(_plan, model.graph))
         self._request = functools.lru_cache(maxsize=16)(functools.partial(_request, model.graph, plans))
         self._copier = functools.lru_cache(maxsize=16)(functools.partial(_copier, context))
@@ -51,7 +51,7 @@ class Engine:
         self._copier.cache_clear()
 
     def host_nodes(self) -> list[str]:
-        met = list(self._runner.settings.host_nodes)
+        met = list(self._runner.host_nodes)
         return [node.name for node in dict.fromkeys([*host_nodes(self.model.graph), *met])]
 
     def run(
@@ -146,7 +146,9 @@ def _plan(
     graph: Graph, outputs: tuple[Value, ...], shared: tuple[tuple[Value, Value], ...], fed: frozenset[Value]
 ) -> Plan:
     """`fed` only tells plans apart: an initializer that is overridden is no longer a constant."""
-    return Plan(graph, outputs, dict(shared))
+    positions = {value: position for position, value in enumerate([*graph.inputs, *graph.outputs])}
+    listed = outputs, [value for pair in shared for value in pair], [value for value in graph.inputs if value in fed]
+    return Plan(graph, outputs, dict(shared), tuple(tuple(positions[x] for x in values) for values in listed))
 
 
 def _copier(context: MLContext, data_type: str, rank: int) -> MLGraph:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,27 +15,34 @@ from mlgraph.workers import Lock
 from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, OnnxCall, blaming
 from onnx_frontend.errors import InvalidArgument
+from onnx_frontend.loading.reader import Model
 from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.registry import Handler, handler_of
 from onnx_frontend.session.node_order import scheduled
-from onnx_frontend.tracing import segments, size_names
+from onnx_frontend.tracing import size_names
+from onnx_frontend.tracing.environment import Environment, bring_to_host, on_host, read, tensor_at
 from onnx_frontend.tracing.known import MAX_SHAPE_ITEMS
-from onnx_frontend.tracing.segments import Block, Environment, Position, Segment
+from onnx_frontend.tracing.recipes import Ingredients
+from onnx_frontend.tracing.segments import Block, Position, Segment
+from onnx_frontend.tracing.store import SegmentStore
 from onnx_frontend.tracing.tracer import Settings, trace
 from onnx_frontend.types import Array
-from onnx_frontend.values import Concrete, Tensor, Tensors, Varying
+from onnx_frontend.values import Concrete, Tensor, Varying
 
 # Is shown each segment, with its graph's feeds and its sizes, just before it runs. It may raise to end the run.
 Watcher: TypeAlias = Callable[[Segment, Mapping[str, Any], Mapping[str, int]], None]
 
 
 class Plan:
-    """The part of a graph that gives some of its outputs. `shared` maps outputs to inputs updated in place."""
+    """The part of a graph that gives some of its outputs. `shared` maps outputs to inputs updated in place.
 
-    def __init__(self, graph: Graph, outputs: Sequence[Value], shared: Mapping[Value, Value]) -> None:
+    `name` tells it from the model's other plans, in any process.
+    """
+
+    def __init__(self, graph: Graph, outputs: Sequence[Value], shared: Mapping[Value, Value], name: Hashable) -> None:
         nodes = scheduled(graph.needed_for(outputs))
         self.outputs = outputs
-        self.start = Block(nodes, outputs, None).at(0)
+        self.start = Block(nodes, outputs, (name,)).at(0)
         # An output is an alias of the value that a node defines, and that node is the one to know.
         defining = {node.outputs[0]: node.inputs[0] for node in nodes if node.op_type == "Identity"}
         self.bodies: dict[Graph, Plan] = {}
@@ -43,8 +50,11 @@ class Plan:
 
 
 class Runner:
-    def __init__(self, settings: Settings, seed: int | None) -> None:
+    def __init__(self, model: Model, settings: Settings, seed: int | None) -> None:
         self.settings = settings
+        # Those that a run has met.
+        self.host_nodes: dict[Node, None] = {}
+        self._store = SegmentStore(model, settings)
         self._tracing = Lock()
         self._seed = seed
         # One for each node that has a seed, and one for the rest. Made late: numpy.random is slow to import.
@@ -72,7 +82,7 @@ class Runner:
             handler = handler_of(node, environment)
             if handler is not None and handler.kind != "translation":
                 with blaming(node):
-                    self._run_host_step(plan, node, handler, environment, watch)
+                    self._run_host_step(plan, position, node, handler, environment, watch)
                 position = position.next
             else:
                 segment, sizes = self._segment(plan, position, environment)
@@ -84,37 +94,32 @@ class Runner:
 
     def read(self, tensor: Tensor) -> Array:
         """The data on the host, in its ONNX type."""
-        return tensor.type.restored(segments.read(self.settings.context, tensor))
+        return tensor.type.restored(read(self.settings.context, tensor))
 
     def upload(self, tensor: Tensor) -> MLTensor:
         context = self.settings.context
         kept = context.create_tensor(
             data_type=tensor.type.carrier, shape=tensor.data.shape, readable=True, writable=True
         )
-        context.write_tensor(kept, segments.read(context, tensor))
+        context.write_tensor(kept, read(context, tensor))
         return kept
 
     def _segment(self, plan: Plan, position: Position, environment: Environment) -> tuple[Segment, dict[str, int]]:
-        self._bring_to_host(position.by_value, environment)
+        bring_to_host(self.settings.context, position.by_value, environment)
         with self._tracing.held:
             if found := position.find(environment):
                 return found
-            segment = trace(self.settings, position, environment, plan.shared)
+            if segment := self._store.find(position, environment):
+                sizes = segment.pattern.match(environment)
+            else:
+                segment = trace(self.settings, position, environment, plan.shared)
+                sizes = dict(segment.pattern.guards.sizes or {})
+                self._store.keep(position, segment)
             position.remember(segment)
+            self.host_nodes.update(dict.fromkeys(segment.host_nodes))
             if segment.graph is not None:
                 self._graphs.add(segment.graph)
-            return segment, dict(segment.guards.sizes or {})
-
-    def _bring_to_host(self, values: Collection[Value], environment: Environment) -> None:
-        def on_host(tensor: Tensor) -> Tensor:
-            is_on_device = isinstance(tensor.data, MLTensor)
-            return tensor._replace(data=segments.read(self.settings.context, tensor)) if is_on_device else tensor
-
-        for value in values:
-            if isinstance(held := environment.get(value), Tensors):
-                environment[value] = held._replace(items=tuple(map(on_host, held.items)))
-            elif held is not None:
-                environment[value] = on_host(held)
+            return segment, sizes or {}
 
     def _run_segment(
         self,
@@ -133,14 +138,15 @@ class Runner:
                 fetched = {*fetch, *segment.wanted, *segment.end.by_value}
                 on_device = [name for name, value in segment.owners.items() if value not in fetched]
             else:
-                self._bring_to_host({value for value, _ in segment.feeds.values()}, environment)
-            feeds = {name: _feed(segments.tensor_at(environment, slot)) for name, slot in segment.feeds.items()}
+                bring_to_host(self.settings.context, {value for value, _ in segment.feeds.values()}, environment)
+            feeds = {name: _feed(tensor_at(environment, slot)) for name, slot in segment.feeds.items()}
             feeds |= {name: self._random_key(*key) for name, key in segment.random_keys.items()}
             if segment.states:
                 _check_states(segment, feeds)
             watch(segment, feeds, sizes)
             outputs = segment.context.compute(segment.graph, feeds, sizes=sizes, on_device=on_device)
-        environment.update({value: recipe(environment, outputs, sizes) for value, recipe in segment.results.items()})
+        given = Ingredients(self.settings.context, environment, outputs, sizes)
+        environment.update({value: recipe.make(given) for value, recipe in segment.results.items()})
 
     def _random_key(self, node: Node, seed: float | None) -> Array:
         owner, entropy = (None, self._seed) if seed is None else (node, int(np.float64(seed).view(np.uint64)))
@@ -148,17 +154,17 @@ class Runner:
         return generator.integers(2**32, size=2, dtype=np.uint32)
 
     def _run_host_step(
-        self, plan: Plan, node: Node, handler: Handler, environment: Environment, watch: Watcher
+        self, plan: Plan, position: Position, node: Node, handler: Handler, environment: Environment, watch: Watcher
     ) -> None:
         inputs: list[Any] = [None if x is None else environment.get(x, x.constant) for x in node.inputs]
         if handler.kind != "host":
             self._upload_captures(node, environment)
-            run_body = functools.partial(self._run_body, plan, environment, watch, size_names.Iterations())
+            run_body = functools.partial(self._run_body, plan, position, environment, watch, size_names.Iterations())
             control = ControlCall(node, inputs, run_body, self.read)
             results = control.finish(handler.function(control, *inputs))
         else:
             call = OnnxCall(node, inputs)
-            self.settings.host_nodes[node.caller or node] = None
+            self.host_nodes[node.caller or node] = None
             arrays = call.finish(handler.function(call, *(x and self.read(x) for x in inputs)))
             outputs = zip(node.outputs, arrays, call.output_types, strict=False)
             results = [value and _host_result(value, array, element, inputs) for value, array, element in outputs]
@@ -176,6 +182,7 @@ class Runner:
     def _run_body(
         self,
         plan: Plan,
+        position: Position,
         outer: Environment,
         watch: Watcher,
         loop: size_names.Iterations,
@@ -183,7 +190,9 @@ class Runner:
         inputs: Sequence[Concrete],
         fetch: Collection[int],
     ) -> list[Concrete]:
-        body = plan.bodies.get(graph) or plan.bodies.setdefault(graph, Plan(graph, graph.outputs, {}))
+        if (body := plan.bodies.get(graph)) is None:
+            name = position.block.path, position.index, position.block.nodes[position.index].subgraphs.index(graph)
+            body = plan.bodies.setdefault(graph, Plan(graph, graph.outputs, {}, name))
         environment = {value: outer[value] for value in graph.captures if value in outer}
         environment |= {x: size_names.as_declared(x, held) for x, held in zip(graph.inputs, inputs, strict=True)}
         return self.run(body, environment, {graph.outputs[index] for index in fetch}, watch, loop)
@@ -198,7 +207,7 @@ def _check_states(segment: Segment, feeds: Mapping[str, Array | MLTensor]) -> No
 
 
 def _feed(tensor: Tensor) -> Array | MLTensor:
-    return tensor.data if isinstance(tensor.data, MLTensor) else segments.on_host(tensor.data)
+    return tensor.data if isinstance(tensor.data, MLTensor) else on_host(tensor.data)
 
 
 def _host_result(

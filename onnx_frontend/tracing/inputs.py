@@ -12,9 +12,10 @@ import mlgraph
 from mlgraph import Dim, MLContext, MLOperand, Weights
 from onnx_frontend import types
 from onnx_frontend.model import Value
-from onnx_frontend.tracing import segments, size_names
+from onnx_frontend.tracing import size_names
+from onnx_frontend.tracing.environment import Environment, Slot, tensor_at
 from onnx_frontend.tracing.known import MAX_SHAPE_ITEMS, Knowledge
-from onnx_frontend.tracing.segments import Environment, Expectation, Slot
+from onnx_frontend.tracing.patterns import Expectation
 from onnx_frontend.tracing.size_names import Negated
 from onnx_frontend.types import Array
 from onnx_frontend.values import Names, Operands, Symbolic, Tensor, Tensors, Typed
@@ -46,7 +47,7 @@ class Entry:
         self.feeds: dict[str, Slot] = {}
         self.slots: dict[MLOperand, Slot] = {}
         self.constants: dict[MLOperand, Tensor] = {}
-        self.read = read
+        self._read = read
         self._knowledge = knowledge
         self._sizes = sizes
         self._attempt = attempt
@@ -54,7 +55,7 @@ class Entry:
         self._pins: dict[object, tuple[str, int]] = {}
 
     def tensor_at(self, slot: Slot) -> Tensor:
-        return segments.tensor_at(self._environment, slot)
+        return tensor_at(self._environment, slot)
 
     def pinned(self) -> set[tuple[str, int]]:
         """The named sizes that an operator has required to be the number that they are."""
@@ -102,7 +103,7 @@ class Entry:
         return operand
 
     def _by_value(self, slot: Slot, tensor: Tensor) -> MLOperand:
-        array = np.array(self.read(tensor))
+        array = np.array(self._read(tensor))
         items: tuple[Any, ...] = size_names.numbers(array)
         if array.size <= MAX_SHAPE_ITEMS and tensor.type in types.INDICES:
             names = tensor.item_names or tuple(f"{slot[0].name}[{index}]" for index in range(array.size))

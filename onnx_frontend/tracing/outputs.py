@@ -10,10 +10,11 @@ import mlgraph
 from mlgraph import Dim, Expr, MLOperand, Weights
 from onnx_frontend import types
 from onnx_frontend.model import Value
-from onnx_frontend.tracing import segments
+from onnx_frontend.tracing import recipes
 from onnx_frontend.tracing.inputs import Entry
 from onnx_frontend.tracing.known import Knowledge, is_small
-from onnx_frontend.tracing.segments import Position, Recipe
+from onnx_frontend.tracing.recipes import Recipe, TensorRecipe
+from onnx_frontend.tracing.segments import Position
 from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Names, Operands, Pieces, Symbolic, Tensor
 
@@ -31,8 +32,8 @@ class Exit:
         if isinstance(x, Operands):
             if isinstance(x.items, Pieces):
                 return self._pieces(value, x.items, x.type)
-            return segments.sequence([self._recipe(value, item, x.type) for item in x.items], x.type)
-        return segments.fixed(None) if x is None else self._recipe(value, *x)
+            return recipes.Listed(tuple(self._recipe(value, item, x.type) for item in x.items), x.type)
+        return recipes.Fixed(None) if x is None else self._recipe(value, *x)
 
     def possible_shapes(self) -> list[Value]:
         """The outputs that are a few integers, which later nodes are likely to need on the host."""
@@ -48,24 +49,26 @@ class Exit:
             is_fixed = isinstance(lengths, int) and whole.shape[axis] % lengths == 0
         names[axis : axis + 1] = [None if is_fixed else f"{value.name} piece"] if pieces.keeps_axis else []
         recipe = self._recipe(value, whole, element)
-        return segments.cut(recipe, self._entry.read, axis, lengths, pieces.keeps_axis, tuple(names))
+        return recipes.Cut(recipe, axis, lengths, pieces.keeps_axis, tuple(names))
 
-    def _recipe(self, value: Value, operand: MLOperand, element: ElementType) -> Recipe:
+    def _recipe(self, value: Value, operand: MLOperand, element: ElementType) -> TensorRecipe:
         slot, constant = self._entry.slots.get(operand), self._entry.constants.get(operand)
         if slot is not None and self._entry.tensor_at(slot).type is element:
-            return segments.passed(slot)
+            return recipes.Passed(slot)
         if constant is not None and constant.type is element:
-            return segments.fixed(constant)
+            return recipes.Fixed(constant)
         if 0 in operand.shape:
-            return segments.empty(operand.shape, element, self._named(value, operand.shape))
+            return recipes.Empty(operand.shape, element, self._named(value, operand.shape))
         if self._knowledge.builder.ext.is_constant(operand):
-            return segments.fixed(self._constant(value, operand, element))
+            return recipes.Fixed(self._constant(value, operand, element))
         is_shape = is_small(operand) and element in (*types.INDICES, types.BOOL, types.DOUBLE)
         if is_shape and (items := self._knowledge.peek(operand, may_decide=True)) is not None:
-            return segments.from_sizes(items, element, self._named(value, items.flat))
+            return recipes.FromSizes(
+                tuple(items.ravel().tolist()), items.shape, element, self._named(value, items.flat)
+            )
         name = f"{value.name} #{len(self.outputs)}"
         self.outputs[name], self.owners[name] = operand, value
-        return segments.computed(name, element, self._named(value, operand.shape))
+        return recipes.Computed(name, element, self._named(value, operand.shape))
 
     def _named(self, value: Value, sizes: Iterable[Dim]) -> Names:
         """Sizes that are the same expression here get the same name in later segments."""

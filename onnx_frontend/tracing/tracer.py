@@ -16,11 +16,13 @@ from onnx_frontend.errors import Fail, ModelError
 from onnx_frontend.loading.functions import Functions
 from onnx_frontend.model import Node, Value
 from onnx_frontend.registry import handler_of
-from onnx_frontend.tracing import segments, size_names
+from onnx_frontend.tracing import size_names
+from onnx_frontend.tracing.environment import Environment, read
 from onnx_frontend.tracing.inputs import Attempt, Entry
 from onnx_frontend.tracing.known import Knowledge, SparingGuards
 from onnx_frontend.tracing.outputs import Exit
-from onnx_frontend.tracing.segments import Environment, Position, Segment
+from onnx_frontend.tracing.patterns import Pattern
+from onnx_frontend.tracing.segments import Position, Segment
 from onnx_frontend.tracing.translator import Translator, operands_of
 from onnx_frontend.values import Symbolic, Tensor, Typed
 
@@ -37,7 +39,6 @@ class Settings:
     optimize: bool
     # float64 is computed here, whatever `context` is.
     host: MLContext = field(factory=lambda: mlgraph.create_context(accelerated=False))
-    host_nodes: dict[Node, None] = field(factory=dict)
 
 
 class _Again(Exception):
@@ -64,7 +65,6 @@ def trace(settings: Settings, start: Position, environment: Environment, shared:
             return _Tracer(settings, attempt, sizes, start, environment, shared).run()
         except _Again as again:
             attempt = again.attempt
-            start.by_value |= {value for value, _ in attempt.by_value}
         except Fail as failure:
             if not sizes:
                 raise
@@ -97,14 +97,15 @@ class _Tracer(Translator):
         guards = SparingGuards(sizes)
         builder = mlgraph.MLGraphBuilder(attempt.context, extended=True, guards=guards)
         super().__init__(Knowledge(builder, guards), settings.functions, environment)
-        read = functools.partial(segments.read, settings.context)
-        self._entry = Entry(self._knowledge, sizes, attempt, environment, read)
+        reader = functools.partial(read, settings.context)
+        self._entry = Entry(self._knowledge, sizes, attempt, environment, reader)
         self._settings = settings
         self._attempt = attempt
         self._start = start
         self._shared = shared
         self._random_keys: dict[str, tuple[Node, float | None]] = {}
         self._states: list[str] = []
+        self._host_nodes: dict[Node, None] = {}
         self._has_computed = False
 
     def run(self) -> Segment:
@@ -135,7 +136,7 @@ class _Tracer(Translator):
         for condition, complaint in call.checks:
             self.builder.ext.check(condition, f"{call.node}: {complaint}")
         if is_double:
-            self._settings.host_nodes[call.node.caller or call.node] = None
+            self._host_nodes[call.node.caller or call.node] = None
 
     def _obtain(self, operand: MLOperand, node: Node, inputs: Sequence[Symbolic]) -> NoReturn:
         """Have an operand known: by tracing again with its sources taken by value, or else by ending the segment."""
@@ -158,20 +159,21 @@ class _Tracer(Translator):
         except TypeError as error:  # a result is too large
             raise ModelError(str(error).removeprefix("build: ")) from error
         used = graph.inputs if graph else {}
+        entry = self._entry
+        by_value = dict.fromkeys(x.slot[0] for x in entry.expectations if x.slot in self._attempt.by_value)
         return Segment(
-            self._entry.outlines,
-            self._entry.expectations,
-            self._entry.parameters,
-            self.guards,
-            self._attempt.context,
-            graph,
-            {name: slot for name, slot in self._entry.feeds.items() if name in used},
-            self._states,
-            {name: key for name, key in self._random_keys.items() if name in used},
-            results,
-            leaving.owners,
-            frozenset([*wanted, *leaving.possible_shapes()] if wanted else ()),
-            end,
+            end=end,
+            pattern=Pattern(entry.outlines, entry.expectations, entry.parameters, self.guards, tuple(by_value)),
+            context=self._attempt.context,
+            graph=graph,
+            feeds={name: slot for name, slot in entry.feeds.items() if name in used},
+            states=self._states,
+            random_keys={name: key for name, key in self._random_keys.items() if name in used},
+            results=results,
+            owners=leaving.owners,
+            wanted=(*wanted, *leaving.possible_shapes()) if wanted else (),
+            host_nodes=tuple(self._host_nodes),
+            is_custom=self._is_custom,
         )
 
     # What translations ask of a trace

@@ -9,13 +9,12 @@ from typing import Any, NoReturn
 from mlgraph import Guards, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import Inline, NeedsData, NodeCall, Trace, blaming
-from onnx_frontend.errors import ModelError
 from onnx_frontend.loading.functions import Functions, InputType
-from onnx_frontend.model import Node, Value, alias
+from onnx_frontend.model import Node, Value
 from onnx_frontend.registry import handler_of
-from onnx_frontend.tracing import segments
+from onnx_frontend.tracing.environment import Environment
 from onnx_frontend.tracing.known import Knowledge
-from onnx_frontend.tracing.segments import Block, Environment, Position
+from onnx_frontend.tracing.segments import Position
 from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Operands, Pieces, Symbolic, Typed
 
@@ -31,6 +30,7 @@ class Translator(Trace):
         self._environment = environment
         self._entered: dict[Value, Symbolic] = {}
         self._defined: dict[Value, Symbolic] = {}
+        self._is_custom = False
         self._fed: set[Value] = set()
 
     @abc.abstractmethod
@@ -60,12 +60,14 @@ class Translator(Trace):
             self._reach_host_step(position)
         inputs = [None if value is None else self._value(value) for value in node.inputs]
         call = NodeCall(node, inputs, self)
+        self._is_custom |= handler is not None and not handler.is_built_in
         try:
             answer = Inline() if handler is None else handler.function(call, *map(_argument, inputs))
         except NeedsData as need:
             self._obtain(need.operand, node, inputs)
         if isinstance(answer, Inline):
-            return self._expansion(position, node, answer, inputs).at(0)
+            expansion = tuple(map(_input_type, inputs)) if answer.graph is None else node.subgraphs.index(answer.graph)
+            return position.expanded(expansion, self._functions).at(0)
         results = [self._typed(*pair, inputs) for pair in zip(call.finish(answer), call.output_types, strict=False)]
         is_double = call.uses_float64 or any(x and x.type is types.DOUBLE for x in [*inputs, *results])
         new = set(operands_of(results)).difference(operands_of(inputs))
@@ -84,22 +86,6 @@ class Translator(Trace):
         if value not in self._entered:
             self._entered[value] = self._enter(value)
         return self._entered[value]
-
-    def _expansion(self, position: Position, node: Node, answer: Inline, inputs: Sequence[Symbolic]) -> Block:
-        input_types = tuple(map(_input_type, inputs))
-        key = answer.graph or input_types
-        if key not in position.expansions:
-            if answer.graph is None:
-                nodes = self._functions.expand(node, input_types)
-            elif (count := len(answer.graph.outputs)) != len(node.outputs):
-                raise ModelError(f"it has {len(node.outputs)} outputs, but its subgraph has {count}")
-            else:
-                pairs = zip(answer.graph.outputs, node.outputs, strict=True)
-                nodes = [*answer.graph.nodes, *(alias(source, target) for source, target in pairs if target)]
-            if len(position.expansions) >= segments.MAX_VARIANTS:
-                del position.expansions[next(iter(position.expansions))]
-            position.expansions[key] = Block(nodes, (), position.next)
-        return position.expansions[key]
 
     def _typed(self, result: Any, element: ElementType | None, inputs: Sequence[Symbolic]) -> Symbolic:
         if result is None or isinstance(result, Operands):

@@ -10,7 +10,12 @@ import pytest
 
 import mlgraph
 
-PRELUDE = """
+NEGATION = '<ir_version: 10, opset_import: ["": 17]> g (float[N] x) => (float[N] y) { y = Neg(x) }'
+PRELUDE = (
+    f"""
+NEGATION = {NEGATION!r}
+"""
+    + """
 import os, signal, sys, threading, time
 import numpy as np, pytest, mlgraph
 
@@ -34,6 +39,7 @@ context = mlgraph.create_context()
 graph = doubling(context)
 works(context, graph)
 """
+)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's fork, signals and /proc")
 
 
@@ -206,11 +212,94 @@ def test_many_runs_and_many_loads_leave_memory_flat(gpu):
         assert resident_bytes() - host < 8 << 20
 
 
-@on_linux
-def test_opening_a_device_leaves_wgpus_own_instance_unstarted(gpu):
+def test_the_process_is_left_alone(gpu):
     in_a_process("""
-        import sys
+        import gc, onnx.parser, onnx_frontend
 
-        helpers = sys.modules.get("wgpu.backends.wgpu_native._helpers")
-        assert helpers is None or helpers._the_instance is None
+        changes = []
+        sys.addaudithook(lambda event, _: event in ("os.putenv", "os.unsetenv") and changes.append(event))
+        gc.disable = lambda: changes.append("gc")
+        os.environ._data.pop(b"XDG_RUNTIME_DIR", None)
+        onnx_frontend.InferenceSession(onnx.parser.parse_model(NEGATION)).run(None, {"x": [1.0]})
+        assert not changes
+        assert "wgpudawn" in sys.modules or not {"wgpu", "cffi"} & set(sys.modules)
+    """)
+
+
+def test_threads_load_run_and_drop_sessions(gpu):
+    done = subprocess.run([sys.executable, "-m", "tests.device.stress", "4", "5"], capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.endswith("no fault\n"), done.stderr
+
+
+def test_a_thread_that_outlives_the_main_one_loads_compiles_and_runs(gpu):
+    program = """
+        import threading
+
+        def serve():
+            threading.main_thread().join()
+            import numpy as np, onnx.parser, onnx_frontend
+
+            session = onnx_frontend.InferenceSession(onnx.parser.parse_model(NEGATION))
+            (y,) = session.run_async(None, {"x": np.ones(3 << 20, "f")}).result()
+            print(y.max())
+
+        threading.Thread(target=serve).start()
+    """
+    source = f"NEGATION = {NEGATION!r}" + textwrap.dedent(program)
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "-1.0\n", done.stderr
+
+
+@on_linux
+def test_a_forked_child_never_waits_for_its_parents_threads(gpu):
+    in_a_process("""
+        import onnx.parser, onnx_frontend
+
+        model, feeds = onnx.parser.parse_model(NEGATION), {"x": [1.0]}
+        on_device, idle, busy = (
+            onnx_frontend.InferenceSession(model, context=mlgraph.create_context(accelerated=flag))
+            for flag in (True, False, False)
+        )
+        for session in (on_device, idle, busy):
+            session.run_async(None, feeds).result()
+        with busy.context._backend.lock:
+            pending = busy.run_async(None, feeds)
+            time.sleep(0.1)
+            def fork():
+                if not (child := os.fork()):
+                    signal.alarm(20)
+                    assert idle.run_async(None, feeds).result()[0] == -1
+                    for use in (on_device.run_async(None, feeds).result, pending.result, lambda: busy.run(None, feeds)):
+                        with pytest.raises(mlgraph.InvalidStateError, match="fork"):
+                            use()
+                    os._exit(7)
+                statuses.append(os.waitpid(child, 0)[1])
+            statuses = []
+            (thread := threading.Thread(target=fork)).start()
+            thread.join()
+        assert statuses == [7 << 8] and pending.result()[0] == -1
+    """)
+
+
+@on_linux
+def test_a_forked_child_keeps_its_c_output_and_exit_handlers(gpu, tmp_path):
+    in_a_process(f"""
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        libc.fopen.restype = libc.strdup.restype = ctypes.c_void_p
+        def remove_at_exit(path):
+            getattr(libc, "__cxa_atexit")(libc.unlink, ctypes.c_void_p(libc.strdup(path)), None)
+
+        os.chdir({str(tmp_path)!r})
+        open("inherited", "w").close(), open("own", "w").close()
+        remove_at_exit(b"inherited")
+        context.device.create_buffer(size=16, usage="STORAGE")
+        if not (child := os.fork()):
+            remove_at_exit(b"own")
+            libc.fputs(b"hello", ctypes.c_void_p(libc.fopen(b"output", b"w")))
+            sys.exit(3)
+        assert os.waitpid(child, 0)[1] == 3 << 8
+        assert os.listdir() == ["output"] and open("output").read() == "hello"
+        works(context, graph)
     """)
