@@ -43,7 +43,7 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: Any) -> bool:
-        """Whether the model loads. A run may still refuse an attribute."""
+        """Whether the model loads. A run may still refuse a type or a shape."""
         try:
             load(model)
         except (ModelError, UnsupportedError):

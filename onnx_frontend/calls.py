@@ -15,7 +15,7 @@ from onnx_frontend.errors import ModelError, UnsupportedError
 from onnx_frontend.loading import signatures
 from onnx_frontend.loading.parser import plain_attribute
 from onnx_frontend.model import Graph, Node, Value
-from onnx_frontend.registry import schema_of
+from onnx_frontend.registry import handler_of, schema_of
 from onnx_frontend.types import Array, ElementType
 from onnx_frontend.values import Concrete, Operands, Symbolic, Tensor, Tensors, Typed
 
@@ -67,7 +67,8 @@ class OnnxCall:
         self.opset = node.opset
         self.input_types = tuple(x and x.type for x in inputs)
         self._schema = schema_of(node)
-        self._unread = set(node.attributes)
+        # Those with a list of supported values were checked when the model loaded.
+        self._unread = set(node.attributes).difference(handler.only if (handler := handler_of(node)) else ())
         self.output_types: tuple[ElementType | None, ...] = (None,) * len(node.outputs)
         if self._schema is None and not node.domain and self.op_type not in _AHEAD_OF_ONNX:
             self.require(not onnx.defs.has(self.op_type), "ONNX has this operator only in later opsets")

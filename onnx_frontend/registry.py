@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 import onnx
-from attrs import frozen
+from attrs import field, frozen
 
 from onnx_frontend.model import Node
 from onnx_frontend.values import Concrete, Tensors
@@ -17,6 +18,8 @@ _OPS_FOLDER = os.path.join(os.path.dirname(__file__), "ops", "")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kind = Literal["translation", "host", "control", "sequence"]
+# For some attributes, the values that are supported.
+Only = Mapping[str, Container[Any]]
 
 
 @frozen
@@ -25,6 +28,8 @@ class Handler:
     kind: Kind
     since: int
     until: int | None
+    attributes: Collection[str] | None = None
+    only: Only = field(factory=dict)
 
     @property
     def is_built_in(self) -> bool:
@@ -36,7 +41,7 @@ HANDLERS: dict[tuple[str, str], list[Handler]] = {}
 
 
 def _register(
-    kind: Kind, op_types: tuple[str, ...], domain: str, since: int, until: int | None
+    kind: Kind, op_types: tuple[str, ...], domain: str, since: int, until: int | None, **options: Any
 ) -> Callable[[Function], Function]:
     if not op_types or not all(isinstance(op_type, str) for op_type in op_types):
         raise TypeError('the decorator takes the names of operators, as in @translation("Snake", domain="com.example")')
@@ -44,22 +49,31 @@ def _register(
 
     def register(function: Function) -> Function:
         for op_type in op_types:
-            HANDLERS.setdefault((domain, op_type), []).insert(0, Handler(function, kind, since, until))
+            HANDLERS.setdefault((domain, op_type), []).insert(0, Handler(function, kind, since, until, **options))
         return function
 
     return register
 
 
 def translation(
-    *op_types: str, domain: str = "", since: int = 1, until: int | None = None
+    *op_types: str,
+    domain: str = "",
+    since: int = 1,
+    until: int | None = None,
+    attributes: Collection[str] | None = None,
+    only: Only | None = None,
 ) -> Callable[[Function], Function]:
     """Register `function(call, *inputs)` as the builder calls for operators, in opsets `since` to `until`.
 
     It gets a `NodeCall`, then an MLOperand for each input (None for an omitted one, `Operands` for a sequence). It
     returns a result for each output, or a single one: an MLOperand, or `Typed` where ONNX's schema does not
     settle the type. The latest registration wins.
+
+    A model is refused when it loads if a node has an input that the function does not take, an attribute that is not
+    in `attributes` (by default those of ONNX's schema, if there is one), or a value that `only` does not list for its
+    attribute.
     """
-    return _register("translation", op_types, domain, since, until)
+    return _register("translation", op_types, domain, since, until, attributes=attributes, only=only or {})
 
 
 def on_host(
@@ -103,6 +117,35 @@ def listing() -> str:
         for x in own
     )
     return repr(list(rows))
+
+
+def refused_options(node: Node, handler: Handler) -> Iterator[str]:
+    """What the node asks for that its handler does not support."""
+    names = (
+        _attribute_names(node.op_type, node.opset, node.domain) if handler.attributes is None else handler.attributes
+    )
+    for name, value in node.attributes.items():
+        if names is not None and name not in names:
+            yield f"the attribute {name}"
+        elif name in handler.only:
+            items = value if isinstance(value, list) else [value]
+            yield from (f"{name} = {item!r}" for item in items if item not in handler.only[name])
+    if (most := _most_inputs(handler.function)) is not None and (extra := node.inputs[most:]):
+        schema = schema_of(node)
+        if schema is None or len(node.inputs) <= schema.max_input:  # or else the node is invalid
+            yield from (f"the input at position {at}" for at, value in enumerate(extra, most) if value is not None)
+
+
+@functools.cache
+def _most_inputs(function: Callable[..., Any]) -> int | None:
+    kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
+    return None if inspect.Parameter.VAR_POSITIONAL in kinds else len(kinds) - 1
+
+
+@functools.lru_cache(maxsize=1024)
+def _attribute_names(op_type: str, opset: int, domain: str) -> frozenset[str] | None:
+    schema = _schema(op_type, opset, domain)
+    return None if schema is None else frozenset(schema.attributes)
 
 
 def schema_of(node: Node) -> onnx.defs.OpSchema | None:

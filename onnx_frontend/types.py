@@ -70,15 +70,17 @@ ALL = (FLOAT, FLOAT16, BFLOAT16, DOUBLE, BOOL, INT4, UINT4, INT8, UINT8, INT16, 
 INDICES = (INT32, INT64)
 BY_NUMPY = {element.numpy.name: element for element in ALL}
 _BY_CODE = {element.code: element for element in ALL}
+# The names of ONNX's other types.
+REFUSED = {code: name.lower() for name, code in TensorProto.DataType.items() if code and code not in _BY_CODE}
 
 
 def from_code(code: int) -> ElementType:
     """The type of a TensorProto.DataType number."""
     if code in _BY_CODE:
         return _BY_CODE[code]
-    if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
-        raise ModelError(f"{code} is not an ONNX data type")
-    raise UnsupportedError(f"the data type {TensorProto.DataType.Name(code).lower()} is not supported")
+    if code in REFUSED:
+        raise UnsupportedError(f"the data type {REFUSED[code]} is not supported")
+    raise ModelError(f"{code} is not an ONNX data type")
 
 
 def convert(builder: MLGraphBuilder, x: MLOperand, target: ElementType) -> MLOperand:

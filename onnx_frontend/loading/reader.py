@@ -22,7 +22,7 @@ from onnx_frontend.loading.parser import Parser, opsets_of
 from onnx_frontend.loading.storage import Storage
 from onnx_frontend.loading.tensors import TensorReader
 from onnx_frontend.model import Graph, Node
-from onnx_frontend.registry import handler_of
+from onnx_frontend.registry import handler_of, refused_options
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -39,10 +39,11 @@ def load(source: Source) -> Model:
     """A model that can run. Once this returns, nothing that happens to the source affects it."""
     model = read(source)
     refused = collections.defaultdict(list)
-    for node in unsupported(model):
-        refused[f"{node.domain or 'ai.onnx'}.{node.op_type}, opset {node.opset}"].append(node.name)
+    for node in model.graph.all_nodes():
+        if (reason := _refusal(model, node)) is not None:
+            refused[f"{node.domain or 'ai.onnx'}.{node.op_type}, opset {node.opset}", reason].append(node.name)
     if refused:
-        lines = (f"\n  {kind}: {', '.join(map(repr, names))}" for kind, names in refused.items())
+        lines = (f"\n  {kind}: {', '.join(map(repr, names))}{reason}" for (kind, reason), names in refused.items())
         raise UnsupportedError(f"the model has nodes that are not supported:{''.join(lines)}")
     for node in model.graph.all_nodes():
         signatures.check_node(node)
@@ -62,12 +63,17 @@ def read(source: Source) -> Model:
 
 
 def unsupported(model: Model) -> list[Node]:
-    newest = onnx.defs.onnx_opset_version()
-    return [
-        node
-        for node in model.graph.all_nodes()
-        if (not node.domain and node.opset > newest) or (handler_of(node) is None and not model.functions.defines(node))
-    ]
+    return [node for node in model.graph.all_nodes() if _refusal(model, node) is not None]
+
+
+def _refusal(model: Model, node: Node) -> str | None:
+    """None if the node is supported. Otherwise a remark on its options, or "" if the operator itself is at fault."""
+    if not node.domain and node.opset > onnx.defs.onnx_opset_version():
+        return ""
+    if (handler := handler_of(node)) is None:
+        return None if model.functions.defines(node) else ""
+    options = [*refused_options(node, handler), *signatures.refused_types(node)]
+    return "".join(f" ({option} is not supported)" for option in options) or None
 
 
 def _read(source: Source) -> Model:
@@ -99,7 +105,8 @@ def _parsed(proto: onnx.ModelProto, initializers: Iterable[onnx.TensorProto], st
         raise ModelError("this is not an ONNX model, or it is truncated: it has no graph with outputs")
     if not proto.opset_import:
         raise ModelError("the model imports no opset: it may be truncated")
-    parser = Parser(opsets_of(proto.opset_import), TensorReader(storage))
+    # Older optimisers of onnxruntime fused nodes into its domain without importing it.
+    parser = Parser({"com.microsoft": 1} | opsets_of(proto.opset_import), TensorReader(storage))
     functions = Functions(parser, proto.functions)
     graph = parser.graph(proto.graph, {}, initializers)
     functions.inline_local(graph)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 
@@ -22,6 +22,7 @@ _FLAGS = frozenset({
     "periodic", "reverse", "rotary_interleaved", "select_last_index", "sorted", "storage_order", "training_mode",
     "unidirectional",
 })  # fmt: skip
+_TYPE_ATTRIBUTES = frozenset({"dtype", "output_datatype", "output_dtype", "precision", "stash_type", "to"})
 
 
 def check_node(node: Node) -> None:
@@ -44,6 +45,13 @@ def check_node(node: Node) -> None:
             raise ModelError(f"{node}: the input {formal.name} is missing")
     if node.op_type == "If" and any(branch.inputs for branch in node.subgraphs):
         raise ModelError(f"{node}: a branch has inputs, but must have none")
+
+
+def refused_types(node: Node) -> Iterator[str]:
+    """The data types that the node's attributes name, and that are not supported."""
+    for name in () if node.domain else _TYPE_ATTRIBUTES.intersection(node.attributes):
+        if isinstance(code := node.attributes[name], int) and code in types.REFUSED:
+            yield f"the data type {types.REFUSED[code]}"
 
 
 @functools.lru_cache(maxsize=4096)

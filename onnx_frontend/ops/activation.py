@@ -51,6 +51,15 @@ _NAMED = {name.lower(): entry for name, entry in _FUNCTIONS.items()}
 _NAMED["clip"] = MLGraphBuilder.clamp, {"min_value": -math.inf, "max_value": math.inf}
 
 
+class _ActivationNames:
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name.lower() in _NAMED
+
+
+# For operators that use `named_activation`.
+KNOWN_ACTIVATIONS = dict.fromkeys(("activation", "activations"), _ActivationNames())
+
+
 @without_schema(*_EXPERIMENTS, "ThresholdedRelu", until=9)
 @translation(*_FUNCTIONS.keys() - _EXPERIMENTS)
 def activation(call: NodeCall, x: MLOperand) -> MLOperand:
@@ -62,8 +71,6 @@ def activation(call: NodeCall, x: MLOperand) -> MLOperand:
 
 def named_activation(call: NodeCall, name: str, *sources: Iterator[float]) -> Activation:
     """The function that an attribute names. Its first coefficient comes from the first source, and so on."""
-    if name.lower() not in _NAMED:
-        call.refuse(f"the activation {name!r}")
     function, defaults = _NAMED[name.lower()]
     coefficients = {key: next(source, defaults[key]) for key, source in zip(defaults, sources, strict=False)}
     return lambda x: function(call.builder, x, **coefficients)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.ops.contrib import microsoft, refuse_attributes
+from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.convolution import conv
 from onnx_frontend.ops.normalization import normalized_groups
 from onnx_frontend.ops.operands import along, biased_along, channels_first, move_axis, ranked, shaped
@@ -34,11 +34,10 @@ def group_norm(call: NodeCall, x: MLOperand, gamma: MLOperand, beta: MLOperand) 
     return channels_first(call, x, normalized, is_last=call.attribute("channels_last", 1))
 
 
-@microsoft("SkipGroupNorm")
+@microsoft("SkipGroupNorm", only={"channels_last": [1]})
 def skip_group_norm(
     call: NodeCall, x: MLOperand, gamma: MLOperand, beta: MLOperand, skip: MLOperand, bias: MLOperand | None
 ) -> list[MLOperand]:
-    refuse_attributes(call, channels_last=1)
     batch, _, _, channels = ranked(call, "X", x, 4, 4)
     if skip.rank == 2:
         skip = call.builder.reshape(shaped(call, "skip", skip, [batch, channels]), [batch, 1, 1, channels])

@@ -10,13 +10,16 @@ from typing import Any
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.registry import Function, translation
+from onnx_frontend.ops.contrib_attributes import ATTRIBUTES
+from onnx_frontend.registry import Function, Only, translation
 
 
-def without_schema(*op_types: str, domain: str = "", until: int | None = None) -> Callable[[Function], Function]:
-    """Register a translation whose parameters stand in for a schema.
+def without_schema(
+    *op_types: str, domain: str = "", until: int | None = None, only: Only | None = None
+) -> Callable[[Function], Function]:
+    """Register a translation whose parameters, with its line in `ATTRIBUTES`, stand in for a schema.
 
-    An input is required unless it is annotated `MLOperand | None`. Inputs past the last parameter are refused.
+    An input is required unless it is annotated `MLOperand | None`.
     """
 
     def register(function: Function) -> Function:
@@ -31,30 +34,15 @@ def without_schema(*op_types: str, domain: str = "", until: int | None = None) -
             for parameter, x in zip(named, inputs, strict=False):
                 is_optional = parameter.annotation.endswith("| None")
                 call.require(is_optional or x is not None, f"the input {parameter.name} is missing")
-            if named == parameters:
-                for position in range(len(named), len(inputs)):
-                    refuse_inputs(call, **{f"at position {position}": inputs[position]})
-                del inputs[len(named) :]
-            return function(call, *inputs)
+            return function(call, *(inputs[: len(named)] if named == parameters else inputs))
 
-        translation(*op_types, domain=domain, until=until)(checked)
+        for op_type in op_types:
+            attributes = ATTRIBUTES.get(op_type, "").split()
+            translation(op_type, domain=domain, until=until, attributes=attributes, only=only)(checked)
         return function
 
     return register
 
 
-def microsoft(*op_types: str) -> Callable[[Function], Function]:
-    return without_schema(*op_types, domain="com.microsoft")
-
-
-def refuse_inputs(call: NodeCall, **inputs: MLOperand | None) -> None:
-    for name, x in inputs.items():
-        if x is not None:
-            call.refuse(f"the input {name}")
-
-
-def refuse_attributes(call: NodeCall, **defaults: object) -> None:
-    """Refuse each of these attributes unless it has its default value."""
-    for name, default in defaults.items():
-        if (value := call.attribute(name, default)) != default:
-            call.refuse(f"{name} = {value!r}")
+def microsoft(*op_types: str, only: Only | None = None) -> Callable[[Function], Function]:
+    return without_schema(*op_types, domain="com.microsoft", only=only)

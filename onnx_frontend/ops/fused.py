@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.ops.activation import named_activation, tanh_gelu
+from onnx_frontend.ops.activation import KNOWN_ACTIVATIONS, named_activation, tanh_gelu
 from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.convolution import conv
 from onnx_frontend.ops.matrix import gemm, oriented
 from onnx_frontend.ops.operands import as_matrices, biased_along, move_axis, ranked, shaped
 
 
-@microsoft("FusedConv")
+@microsoft("FusedConv", only=KNOWN_ACTIVATIONS)
 def fused_conv(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand | None, z: MLOperand | None) -> MLOperand:
     y = conv(call, x, w, bias)
     y = y if z is None else y + shaped(call, "Z", z, y.shape)
@@ -19,7 +19,7 @@ def fused_conv(call: NodeCall, x: MLOperand, w: MLOperand, bias: MLOperand | Non
     return named_activation(call, call.attribute("activation", "Affine"), coefficients, coefficients)(y)
 
 
-@microsoft("FusedGemm")
+@microsoft("FusedGemm", only=KNOWN_ACTIVATIONS)
 def fused_gemm(call: NodeCall, a: MLOperand, b: MLOperand, c: MLOperand | None) -> MLOperand:
     first, *second = (call.attribute(f"activation_{name}", None) for name in ("alpha", "beta", "gamma"))
     sources = ((value for value in values if value is not None) for values in ([first], second))

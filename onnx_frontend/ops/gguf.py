@@ -81,11 +81,9 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Blocks], MLOperand]]] = {
 }
 
 
-@translation("DequantizePacked")
+@translation("DequantizePacked", only={"format": list(_FORMATS)})
 def dequantize_packed(call: NodeCall, x: MLOperand) -> Typed:
     name, shape = call.attribute("format"), call.attribute("shape")
-    if name not in _FORMATS:
-        call.refuse(f"the format {name!r}")
     weights, length, decode = _FORMATS[name]
     call.require(shape and shape[-1] % weights == 0, f"shape is {shape}, but must end in a multiple of {weights}")
     element = types.from_code(call.attribute("output_dtype"))

@@ -6,7 +6,7 @@ import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.attention import merge_heads, per_batch, softcap, split_heads
-from onnx_frontend.ops.contrib import microsoft, refuse_attributes
+from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.operands import (
     check_range,
     filled,
@@ -22,7 +22,10 @@ from onnx_frontend.ops.operands import (
 from onnx_frontend.ops.rotary import angles_at, rotate
 
 
-@microsoft("GroupQueryAttention")
+@microsoft(
+    "GroupQueryAttention",
+    only={"sliding_window_cache": [0], "qk_output": [0], "k_quant_type": ["NONE"], "v_quant_type": ["NONE"]},
+)
 def group_query_attention(
     call: NodeCall,
     query: MLOperand,
@@ -38,7 +41,6 @@ def group_query_attention(
     attention_bias: MLOperand | None,
     head_sink: MLOperand | None,
 ) -> list[MLOperand]:
-    refuse_attributes(call, sliding_window_cache=0, qk_output=0, k_quant_type="NONE", v_quant_type="NONE")
     # These only qualify inputs and attributes that are refused.
     call.ignore("kv_cache_bit_width", "qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon")
     builder = call.builder

@@ -14,7 +14,7 @@ from onnx_frontend.ops.quantize_linear import (
     quantize_dynamically,
     unless_zero,
 )
-from onnx_frontend.ops.transformers import attend_to_self
+from onnx_frontend.ops.transformers import PLAIN_SELF_ATTENTION, attend_to_self
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 
@@ -108,7 +108,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(call, levels, b, scale, b_scale, zero, b_zero_point, bias)
 
 
-@microsoft("QAttention")
+@microsoft("QAttention", only=PLAIN_SELF_ATTENTION)
 def quantized_attention(
     call: NodeCall,
     x: MLOperand,

@@ -8,7 +8,7 @@ import weakref
 from mlgraph import Dim, MLOperand, Weights
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.model import Value
-from onnx_frontend.ops.contrib import microsoft, refuse_attributes
+from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.indices import positions
 from onnx_frontend.ops.operands import (
     as_matrices,
@@ -52,7 +52,7 @@ def _rows(call: NodeCall, name: str, x: MLOperand, rows: int, length: int) -> ML
     return call.builder.reshape(x, [rows, length])
 
 
-@microsoft("MatMulNBits")
+@microsoft("MatMulNBits", only={"bits": [2, 4, 8], "weight_prepacked": [0]})
 def matmul_n_bits(
     call: NodeCall,
     a: MLOperand,
@@ -62,9 +62,8 @@ def matmul_n_bits(
     g_idx: MLOperand | None,
     bias: MLOperand | None,
 ) -> MLOperand:
-    refuse_attributes(call, weight_prepacked=0)
     call.ignore("accuracy_level")  # the least accuracy allowed; `a` keeps all of its own
-    builder, bits = call.builder, call.choice("bits", (2, 4, 8), 4)
+    builder, bits = call.builder, call.attribute("bits", 4)
     depth, width, block = call.attribute("K"), call.attribute("N"), call.attribute("block_size")
     call.require(block >= 16 and block.bit_count() == 1, f"block_size is {block}, but must be a power of 2 from 16")
     blocks = -(-depth // block)
@@ -87,11 +86,11 @@ def matmul_n_bits(
     return biased_along(call, "bias", bias, y, -1)
 
 
-@microsoft("GatherBlockQuantized")
+@microsoft("GatherBlockQuantized", only={"bits": [2, 4, 8]})
 def gather_block_quantized(
     call: NodeCall, data: MLOperand, indices: MLOperand, scales: MLOperand, zero_points: MLOperand | None
 ) -> MLOperand:
-    builder, rank, bits = call.builder, len(ranked(call, "data", data, 1)), call.choice("bits", (2, 4, 8), 4)
+    builder, rank, bits = call.builder, len(ranked(call, "data", data, 1)), call.attribute("bits", 4)
     axis, blocked = (
         call.axis(call.attribute("gather_axis", 0), rank),
         call.axis(call.attribute("quantize_axis", 1), rank),

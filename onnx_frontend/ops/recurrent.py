@@ -7,7 +7,7 @@ from typing import Any
 
 from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.ops.activation import Activation, named_activation
+from onnx_frontend.ops.activation import KNOWN_ACTIVATIONS, Activation, named_activation
 from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.operands import check_range, masked, move_axis, ranked, replaced, shaped
 from onnx_frontend.registry import translation
@@ -64,7 +64,7 @@ def _layer(
     return [y if y is None or batch_axis == 1 else move_axis(call, y, -2, 0) for y in (sequence, *finals)]
 
 
-@translation("RNN", since=7)
+@translation("RNN", since=7, only=KNOWN_ACTIVATIONS)
 def rnn(
     call: NodeCall,
     x: MLOperand,
@@ -77,7 +77,7 @@ def rnn(
     return _layer(call, call.builder.ext.rnn, ("Tanh",), (x, w, r, bias, lengths), {"initial_hidden_state": initial_h})
 
 
-@translation("GRU", since=7)
+@translation("GRU", since=7, only=KNOWN_ACTIVATIONS)
 def gru(
     call: NodeCall,
     x: MLOperand,
@@ -92,7 +92,7 @@ def gru(
     return _layer(call, call.builder.ext.gru, ("Sigmoid", "Tanh"), inputs, states, reset_after=reset_after)
 
 
-@translation("LSTM", since=7)
+@translation("LSTM", since=7, only=KNOWN_ACTIVATIONS)
 def lstm(
     call: NodeCall,
     x: MLOperand,
@@ -116,7 +116,7 @@ def lstm(
     )
 
 
-@microsoft("DynamicQuantizeLSTM")
+@microsoft("DynamicQuantizeLSTM", only=KNOWN_ACTIVATIONS)
 def dynamic_quantize_lstm(
     call: NodeCall,
     x: MLOperand,

@@ -8,7 +8,7 @@ import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.attention import merge_heads, split_heads
-from onnx_frontend.ops.contrib import microsoft, refuse_attributes
+from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.operands import check_range, narrow, ramp, ranked, shaped
 from onnx_frontend.registry import translation
 
@@ -70,11 +70,10 @@ def rotary_embedding(
     return _embed(call, x, call.attribute("num_heads", 0), cosines, sines)
 
 
-@microsoft("RotaryEmbedding")
+@microsoft("RotaryEmbedding", only={"scale": [1.0]})
 def microsoft_rotary_embedding(
     call: NodeCall, x: MLOperand, position_ids: MLOperand, cos_cache: MLOperand, sin_cache: MLOperand
 ) -> MLOperand:
-    refuse_attributes(call, scale=1.0)
     call.ignore("is_packed_batching")  # it only lifts one of onnxruntime's checks
     *_, tokens, hidden = ranked(call, "input", x, 3, 4)
     if position_ids.rank < 2:  # just the first position

@@ -7,7 +7,7 @@ import math
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.attention import merge_heads, per_batch, split_heads, swap_heads, with_past
-from onnx_frontend.ops.contrib import microsoft, refuse_attributes
+from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.normalization import inverse_rms, statistics
 from onnx_frontend.ops.operands import (
     biased,
@@ -22,6 +22,7 @@ from onnx_frontend.ops.operands import (
 )
 
 _EPSILON = 1e-12
+PLAIN_SELF_ATTENTION = {"do_rotary": [0], "past_present_share_buffer": [0]}
 
 
 def _layer_normalized(call: NodeCall, x: MLOperand, gamma: MLOperand, beta: MLOperand | None) -> MLOperand:
@@ -130,7 +131,6 @@ def attend_to_self(
     call: NodeCall, packed: MLOperand, mask: MLOperand | None, past: MLOperand | None, bias: MLOperand | None
 ) -> list[MLOperand]:
     """The output and the present state, from queries, keys and values that lie side by side."""
-    refuse_attributes(call, do_rotary=0, past_present_share_buffer=0)
     call.ignore("rotary_embedding_dim")
     builder, heads = call.builder, call.attribute("num_heads")
     sizes = call.attribute("qkv_hidden_sizes", None)
@@ -146,7 +146,7 @@ def attend_to_self(
     return [_attend(call, query, key, value, mask, bias), *present]
 
 
-@microsoft("Attention")
+@microsoft("Attention", only=PLAIN_SELF_ATTENTION)
 def self_attention(
     call: NodeCall,
     x: MLOperand,

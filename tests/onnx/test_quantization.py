@@ -243,7 +243,7 @@ def test_gguf_blocks(host, name):
     Case("MatMulInteger", [levels(2, 3), levels(3, 4), None, zeros(3)], error="b_zero_point has shape"),
     Case("ConvInteger", [levels(1, 2, 3), levels(1, 2, 1), zeros(2)], error="single value"),
     Case("com.microsoft.QLinearAdd", quantised(2), error="7 or 8 inputs"),
-    n_bits(3, 32, error="bits is 3"),
+    n_bits(3, 32, error="bits = 3 is not supported"),
     n_bits(4, 64, zeros(5), error="zero_points has shape"),
     Case(
         "com.microsoft.GatherBlockQuantized",

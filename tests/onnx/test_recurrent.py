@@ -83,7 +83,7 @@ PLAIN = [floats(2, 1, 3), floats(1, 4, 3), floats(1, 4, 4)]
 @cases(
     Case("RNN", PLAIN, {"hidden_size": 5}, error="R has shape"),
     Case("RNN", PLAIN, {"direction": "both"}, error="direction"),
-    Case("RNN", PLAIN, {"activations": ["Mish"]}, error="activation 'Mish' is not supported"),
+    Case("RNN", PLAIN, {"activations": ["Mish"]}, error="activations = 'Mish' is not supported"),
     Case("RNN", [*PLAIN, None, np.int32([3])], error="sequence length is out of range"),
     Case("RNN", PLAIN, {"clip": 0.0}, error="clip is 0"),
     Case("GRU", PLAIN, error="weight has shape"),
