@@ -35,7 +35,8 @@ class Traits:
             elif isinstance(node, nodes.Gather) and self.counter.issuperset(node.inputs[1:]):
                 self.slot.add(node)
             continues = any(x in epilogue and len(graph.users[x]) == 1 for x in varying)
-            if isinstance(node, Map) and node.function in _CHEAP and len(varying) <= 1 and not continues:
+            is_cheap = isinstance(node, Map) and node.function in _CHEAP and len(varying) <= 1
+            if (is_cheap and not continues) or self._is_look_up(node):
                 self.light.add(node)
             elif node.inputs and (not isinstance(node, Reindex) or (continues and node.view.inverse is not None)):
                 epilogue.add(node)
@@ -48,3 +49,8 @@ class Traits:
         if not is_scalar and not isinstance(node, Reindex):
             return False
         return node.inputs[0] in self.counter and all(isinstance(x, nodes.Fill) for x in node.inputs[1:])
+
+    def _is_look_up(self, node: Node) -> bool:
+        """Whether the node gathers from a constant no larger than itself, such as a table of codes' values."""
+        is_from_constant = isinstance(node, nodes.Gather) and node.inputs[0] in self.constant
+        return is_from_constant and (node.count >= node.inputs[0].count) is True
