@@ -11,7 +11,9 @@ from attrs import frozen
 from onnx import TensorProto
 
 from mlgraph import MLGraphBuilder, MLOperand
+from onnx_frontend import minifloats
 from onnx_frontend.errors import ModelError, UnsupportedError
+from onnx_frontend.minifloats import with_number
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -32,18 +34,27 @@ class ElementType:
 
     @property
     def is_float(self) -> bool:
+        """Whether it is a floating-point type that operators compute with."""
         return self.carrier.startswith("float")
 
     @property
+    def is_minifloat(self) -> bool:
+        """Whether it is a float of 8 or 4 bits, whose carrier holds those bits rather than its value."""
+        return self.name.startswith("float") and not self.is_float
+
+    @property
     def bits(self) -> int:
-        return 4 if self.name.endswith("int4") else 8 * self.numpy.itemsize
+        return 4 if self.carrier.endswith("int4") else 8 * self.numpy.itemsize
 
     def carried(self, array: Array) -> Array:
         """An array of this type, as its carrier."""
-        return array.astype(getattr(ml_dtypes, self.carrier, self.carrier), copy=False)
+        carrier = getattr(ml_dtypes, self.carrier, self.carrier)
+        if self.is_minifloat:
+            return array.astype(self.numpy, copy=False).view(carrier)
+        return array.astype(carrier, copy=False)
 
     def restored(self, array: Array) -> Array:
-        return array.astype(self.numpy, copy=False)
+        return array.view(self.numpy) if self.is_minifloat else array.astype(self.numpy, copy=False)
 
 
 def _element_type(name: str, numpy: Any, carrier: str = "") -> ElementType:
@@ -65,8 +76,18 @@ INT32 = _element_type("int32", np.int32)
 UINT32 = _element_type("uint32", np.uint32)
 INT64 = _element_type("int64", np.int64)
 UINT64 = _element_type("uint64", np.uint64)
+FLOAT8E4M3FN = _element_type("float8e4m3fn", ml_dtypes.float8_e4m3fn, "uint8")
+MINIFLOATS = (
+    FLOAT8E4M3FN,
+    _element_type("float8e4m3fnuz", ml_dtypes.float8_e4m3fnuz, "uint8"),
+    _element_type("float8e5m2", ml_dtypes.float8_e5m2, "uint8"),
+    _element_type("float8e5m2fnuz", ml_dtypes.float8_e5m2fnuz, "uint8"),
+    _element_type("float8e8m0", ml_dtypes.float8_e8m0fnu, "uint8"),
+    _element_type("float4e2m1", ml_dtypes.float4_e2m1fn, "uint4"),
+)
 
-ALL = (FLOAT, FLOAT16, BFLOAT16, DOUBLE, BOOL, INT4, UINT4, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)
+_INTEGERS = (INT4, UINT4, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)
+ALL = (FLOAT, FLOAT16, BFLOAT16, DOUBLE, BOOL, *_INTEGERS, *MINIFLOATS)
 INDICES = (INT32, INT64)
 BY_NUMPY = {element.numpy.name: element for element in ALL}
 _BY_CODE = {element.code: element for element in ALL}
@@ -83,8 +104,15 @@ def from_code(code: int) -> ElementType:
     raise ModelError(f"{code} is not an ONNX data type")
 
 
+def as_numbers(builder: MLGraphBuilder, x: MLOperand, element: ElementType | None) -> MLOperand:
+    """An operand of type `element` on a carrier that holds its values: float32, if it is a minifloat."""
+    return minifloats.decode(builder, x, element.numpy) if element and element.is_minifloat else x
+
+
 def convert(builder: MLGraphBuilder, x: MLOperand, target: ElementType) -> MLOperand:
-    """ONNX's Cast, from any carrier: the result holds only values of `target`."""
+    """ONNX's Cast, from numbers on any carrier: the result holds only values of `target`."""
+    if target.is_minifloat:
+        return minifloats.encode(builder, x, target.numpy)
     if target is BOOL:
         x = builder.cast(x, "int32") if x.data_type.endswith("int4") else x
         return builder.not_equal(x, builder.constant(x.data_type, 0))
@@ -94,13 +122,13 @@ def convert(builder: MLGraphBuilder, x: MLOperand, target: ElementType) -> MLOpe
     if x.data_type != target.carrier:
         x = builder.cast(x, target.carrier)
     if target is UINT16:
-        return _bits(builder, "bit_and", x, 0xFFFF)
+        return with_number(builder, "bit_and", x, 0xFFFF)
     if target is INT16:
-        return _bits(builder, "shift_right", _bits(builder, "shift_left", x, 16), 16)
+        return with_number(builder, "shift_right", with_number(builder, "shift_left", x, 16), 16)
     if target is BFLOAT16:
         bits = builder.ext.bitcast(x, "uint32")
-        to_even = _bits(builder, "bit_and", _bits(builder, "shift_right", bits, 16), 1)
-        rounded = _bits(builder, "bit_and", bits + to_even + 0x7FFF, 0xFFFF0000)
+        to_even = with_number(builder, "bit_and", with_number(builder, "shift_right", bits, 16), 1)
+        rounded = with_number(builder, "bit_and", bits + to_even + 0x7FFF, 0xFFFF0000)
         return builder.where(builder.is_nan(x), x, builder.ext.bitcast(rounded, "float32"))
     return x
 
@@ -109,7 +137,3 @@ def reconcile(builder: MLGraphBuilder, x: MLOperand, target: ElementType) -> MLO
     """A translation's result as a value of its ONNX type: on the right carrier, wrapped or rounded to fit."""
     is_exact = x.data_type == target.carrier and target not in (INT16, UINT16, BFLOAT16)
     return x if is_exact else convert(builder, x, target)
-
-
-def _bits(builder: MLGraphBuilder, function: str, x: MLOperand, number: int) -> MLOperand:
-    return builder.ext.apply(function, x, builder.constant(x.data_type, number))

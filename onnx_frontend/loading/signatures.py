@@ -19,8 +19,8 @@ _FLAGS = frozenset({
     "align_corners", "allowzero", "antialias", "causal", "ceil_mode", "center_point_box", "channels_last",
     "count_include_pad", "detect_negative", "detect_positive", "do_rotary", "exclude_outside", "exclusive", "fmod",
     "interleaved", "inverse", "is_causal", "keepdims", "largest", "new_axis", "noop_with_empty_axes", "onesided",
-    "periodic", "reverse", "rotary_interleaved", "select_last_index", "sorted", "storage_order", "training_mode",
-    "unidirectional",
+    "periodic", "reverse", "rotary_interleaved", "saturate", "select_last_index", "sliding_window_cache", "sorted",
+    "storage_order", "training_mode", "unidirectional",
 })  # fmt: skip
 _TYPE_ATTRIBUTES = frozenset({"dtype", "output_datatype", "output_dtype", "precision", "stash_type", "to"})
 

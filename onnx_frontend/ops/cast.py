@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mlgraph import MLOperand
-from onnx_frontend import types
+from onnx_frontend import minifloats, types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.registry import translation
 from onnx_frontend.types import ElementType
@@ -12,9 +12,14 @@ from onnx_frontend.values import Typed
 
 @translation("Cast", "CastLike")
 def cast(call: NodeCall, x: MLOperand, like: MLOperand | None = None) -> MLOperand | Typed:
-    call.ignore("saturate", "round_mode")  # they are for float8 types
+    saturate, round_mode = call.attribute("saturate", 1), call.choice("round_mode", ("up", "down", "nearest"), "up")
     target = call.output_types[0] or types.from_code(call.attribute("to"))
-    return x if target is call.input_types[0] else Typed(types.convert(call.builder, x, target), target)
+    if target is call.input_types[0]:
+        return x
+    x = types.as_numbers(call.builder, x, call.input_types[0])
+    if target.is_minifloat:
+        return Typed(minifloats.encode(call.builder, x, target.numpy, saturate=saturate, round_mode=round_mode), target)
+    return Typed(types.convert(call.builder, x, target), target)
 
 
 @translation("BitCast")

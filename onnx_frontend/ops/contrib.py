@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.contrib_attributes import ATTRIBUTES
+from onnx_frontend.ops.operands import refuse_minifloats
 from onnx_frontend.registry import Function, Only, translation
 
 
 def without_schema(
-    *op_types: str, domain: str = "", until: int | None = None, only: Only | None = None
+    *op_types: str,
+    domain: str = "",
+    until: int | None = None,
+    only: Only | None = None,
+    minifloats: Container[int] = (),
 ) -> Callable[[Function], Function]:
     """Register a translation whose parameters, with its line in `ATTRIBUTES`, stand in for a schema.
 
-    An input is required unless it is annotated `MLOperand | None`.
+    An input is required unless it is annotated `MLOperand | None`. Only those at the positions `minifloats` may be
+    floats of 8 or 4 bits.
     """
 
     def register(function: Function) -> Function:
@@ -30,6 +36,7 @@ def without_schema(
         def checked(call: NodeCall, *given: MLOperand | None) -> Any:
             if types.BFLOAT16 in call.input_types:
                 call.refuse("bfloat16")
+            refuse_minifloats(call, but=minifloats)
             inputs = [*given, *[None] * (len(named) - len(given))]
             for parameter, x in zip(named, inputs, strict=False):
                 is_optional = parameter.annotation.endswith("| None")
@@ -44,5 +51,7 @@ def without_schema(
     return register
 
 
-def microsoft(*op_types: str, only: Only | None = None) -> Callable[[Function], Function]:
-    return without_schema(*op_types, domain="com.microsoft", only=only)
+def microsoft(
+    *op_types: str, only: Only | None = None, minifloats: Container[int] = ()
+) -> Callable[[Function], Function]:
+    return without_schema(*op_types, domain="com.microsoft", only=only, minifloats=minifloats)

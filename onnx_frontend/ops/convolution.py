@@ -9,9 +9,16 @@ import attrs
 
 from mlgraph import Dim, MLOperand, Sliding
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.ops.operands import biased_along, filled, narrow, ranked, shaped
+from onnx_frontend.ops.contrib import microsoft
+from onnx_frontend.ops.operands import biased_along, filled, move_axis, narrow, ranked, shaped
 from onnx_frontend.ops.windows import leading_share, padding, per_axis, slidings, steps
 from onnx_frontend.registry import translation
+
+# The values that onnxruntime's CPU kernel of CausalConvWithState takes.
+_CPU_OPTIONS = {"ndim": [1], "state_channels_last": [-1]} | {
+    name: [0]
+    for name in ("input_channel_offset", "input_channels", "state_length", "state_update_capacity", "state_window")
+}
 
 
 def filter_window(call: NodeCall, x: MLOperand, w: MLOperand) -> Sequence[Dim]:
@@ -67,8 +74,26 @@ def causal_conv_with_state(
     x, w = builder.concat([past, x], 2), shaped(call, "weight", w, [channels, 1, window])
     y = builder.ext.conv(x, w, [Sliding(window, length, 1, dilation, 0)], groups=call.guards.fix(channels))
     y = with_bias(call, y, bias)
-    is_gated = call.choice("activation", ("none", "silu", "swish")) != "none"
+    is_gated = call.choice("activation", ("none", "silu", "swish"), "none") != "none"
     return [y * builder.sigmoid(y) if is_gated else y, narrow(call, x, 2, length, state[2])]
+
+
+@microsoft("CausalConvWithState", only=_CPU_OPTIONS)
+def microsoft_causal_conv_with_state(
+    call: NodeCall, x: MLOperand, weight: MLOperand, bias: MLOperand | None, past_state: MLOperand | None
+) -> list[MLOperand]:
+    if not call.attribute("channels_last", 0):
+        return causal_conv_with_state(call, x, weight, bias, past_state)
+    builder, (batch, _, *channels) = call.builder, ranked(call, "input", x, 3)
+
+    def channels_first(name: str, x: MLOperand) -> MLOperand:
+        length = ranked(call, name, x, 3)[1]
+        x = builder.reshape(shaped(call, name, x, [batch, length, *channels]), [batch, length, math.prod(channels)])
+        return move_axis(call, x, 2, 1)
+
+    past_state = None if past_state is None else channels_first("past_state", past_state)
+    results = causal_conv_with_state(call, channels_first("input", x), weight, bias, past_state)
+    return [builder.reshape(move_axis(call, y, 1, 2), [batch, y.shape[2], *channels]) for y in results]
 
 
 @translation("Col2Im")

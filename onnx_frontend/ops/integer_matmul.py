@@ -6,7 +6,8 @@ from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.matrix import oriented
-from onnx_frontend.ops.operands import along, as_matrices, biased, filled, ranked, shaped, widened
+from onnx_frontend.ops.multi_head import PLAIN_SELF_ATTENTION, attend_to_self
+from onnx_frontend.ops.operands import along, as_matrices, biased, filled, ranked, refuse_minifloats, shaped, widened
 from onnx_frontend.ops.quantize_linear import (
     is_single,
     output_levels,
@@ -14,7 +15,6 @@ from onnx_frontend.ops.quantize_linear import (
     quantize_dynamically,
     unless_zero,
 )
-from onnx_frontend.ops.transformers import PLAIN_SELF_ATTENTION, attend_to_self
 from onnx_frontend.registry import translation
 from onnx_frontend.values import Typed
 
@@ -68,6 +68,7 @@ def matmul_integer(
 
 @translation("QLinearMatMul")
 def qlinear_matmul(call: NodeCall, *inputs: MLOperand) -> Typed:
+    refuse_minifloats(call)
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
 
     def steps(a: MLOperand, b: MLOperand) -> MLOperand:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import mlgraph
 from mlgraph import Dim, MLOperand
@@ -64,6 +64,13 @@ def channels_first(
 
 def is_float(x: MLOperand) -> bool:
     return x.data_type.startswith("float")
+
+
+def refuse_minifloats(call: NodeCall, *, but: Container[int] = ()) -> None:
+    """For a translation that would take their bits for integers, except in the inputs at the positions `but`."""
+    for position, element in enumerate(call.input_types):
+        if element is not None and element.is_minifloat and position not in but:
+            call.refuse(f"the data type {element}")
 
 
 def fractional(call: NodeCall, x: MLOperand) -> MLOperand:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Callable
+
+import numpy as np
 
 from mlgraph import Dim, MLOperand, Weights
+from onnx_frontend import minifloats
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.model import Value
 from onnx_frontend.ops.contrib import microsoft
@@ -22,27 +26,42 @@ from onnx_frontend.ops.operands import (
 )
 from onnx_frontend.ops.quantize_linear import in_blocks
 
+# What bitsandbytes' codes stand for: FP4, and NF4, whose values are quantiles of a normal distribution.
+_BNB4_VALUES = (
+    [sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)],
+    [
+        -1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0,
+        0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
+    ],
+)  # fmt: skip
 # Graphs share an upload only if they use the same Weights object, so every trace must get the same one.
 _NIBBLES: weakref.WeakKeyDictionary[Value, Weights] = weakref.WeakKeyDictionary()
 
 
-def _unpacked(call: NodeCall, position: int, packed: MLOperand, bits: int) -> MLOperand:
+def unpacked(call: NodeCall, position: int, packed: MLOperand, bits: int) -> MLOperand:
     """The input at `position` with each byte split into fields of `bits`, lowest first, along its last axis."""
-    builder, per_byte = call.builder, 8 // bits
+    builder = call.builder
     call.require(packed.data_type == "uint8", f"input {position} is {packed.data_type}, but must be uint8")
     if bits == 8:
         return packed
-    shape = replaced(packed.shape, -1, packed.shape[-1] * per_byte)
     if bits == 4 and builder.ext.is_constant(packed) and (value := call.node.inputs[position]) is not None:
         data = builder.ext.evaluate(packed)
         kept = _NIBBLES.get(value)
         if kept is None or (kept.bytes().ctypes.data, kept.bytes().size) != (data.ctypes.data, data.size):
             kept = _NIBBLES[value] = Weights(data, "uint4", [*data.shape[:-1], 2 * data.shape[-1]])
-        return builder.reshape(builder.ext.weights(kept), shape)
+        return builder.reshape(builder.ext.weights(kept), replaced(packed.shape, -1, 2 * packed.shape[-1]))
+    return fields(call, packed, bits)
+
+
+def fields(call: NodeCall, packed: MLOperand, bits: int) -> MLOperand:
+    """`unpacked` for bytes that a kernel takes apart."""
+    builder, per_byte = call.builder, 8 // bits
+    shape = replaced(packed.shape, -1, packed.shape[-1] * per_byte)
     holders = builder.ext.reindex(packed, shape, lambda *index: (*index[:-1], index[-1] // per_byte))
     shifts = builder.cast(builder.ext.iota(shape[-1:], lambda field: field % per_byte * bits), "uint8")
-    fields = builder.ext.apply("shift_right", holders, shifts)
-    return builder.ext.apply("bit_and", fields, filled(call, 2**bits - 1, fields))
+    return builder.ext.apply(
+        "bit_and", builder.ext.apply("shift_right", holders, shifts), filled(call, 2**bits - 1, packed)
+    )
 
 
 def _rows(call: NodeCall, name: str, x: MLOperand, rows: int, length: int) -> MLOperand:
@@ -50,6 +69,12 @@ def _rows(call: NodeCall, name: str, x: MLOperand, rows: int, length: int) -> ML
     complaint = f"{name} has shape {list(x.shape)}, but must have {rows} rows of {length}"
     call.require(call.guards.equal(math.prod(x.shape), rows * length), complaint)
     return call.builder.reshape(x, [rows, length])
+
+
+def _sizes(call: NodeCall) -> tuple[int, int, int]:
+    depth, width, block = call.attribute("K"), call.attribute("N"), call.attribute("block_size")
+    call.require(block >= 16 and block.bit_count() == 1, f"block_size is {block}, but must be a power of 2 from 16")
+    return depth, width, block
 
 
 @microsoft("MatMulNBits", only={"bits": [2, 4, 8], "weight_prepacked": [0]})
@@ -64,11 +89,10 @@ def matmul_n_bits(
 ) -> MLOperand:
     call.ignore("accuracy_level")  # the least accuracy allowed; `a` keeps all of its own
     builder, bits = call.builder, call.attribute("bits", 4)
-    depth, width, block = call.attribute("K"), call.attribute("N"), call.attribute("block_size")
-    call.require(block >= 16 and block.bit_count() == 1, f"block_size is {block}, but must be a power of 2 from 16")
+    depth, width, block = _sizes(call)
     blocks = -(-depth // block)
     packed = _rows(call, "B", b, width, blocks * block * bits // 8)
-    levels = builder.transpose(narrow(call, _unpacked(call, 1, packed, bits), 1, 0, depth))
+    levels = builder.transpose(narrow(call, unpacked(call, 1, packed, bits), 1, 0, depth))
 
     def spread(name: str, table: MLOperand) -> MLOperand:
         table = builder.transpose(_rows(call, name, table, width, blocks))
@@ -79,11 +103,28 @@ def matmul_n_bits(
 
     if zero_points is not None and zero_points.data_type == "uint8":
         packed = _rows(call, "zero_points", zero_points, width, -(-blocks * bits // 8))
-        zero_points = narrow(call, _unpacked(call, 3, packed, bits), 1, 0, blocks)
+        zero_points = narrow(call, unpacked(call, 3, packed, bits), 1, 0, blocks)
     zero = filled(call, 2 ** (bits - 1), scales) if zero_points is None else spread("zero_points", zero_points)
     weights = builder.ext.dequantize(levels, spread("scales", scales), zero_point=zero)
     y = as_matrices(call, a, weights, builder.matmul)
     return biased_along(call, "bias", bias, y, -1)
+
+
+@microsoft("MatMulBnb4", only={"quant_type": range(len(_BNB4_VALUES))})
+def matmul_bnb4(call: NodeCall, a: MLOperand, b: MLOperand, absmax: MLOperand) -> MLOperand:
+    """B is [N, K], flattened before it is cut into blocks, and the high half of each byte comes first."""
+    call.ignore("training_mode")  # it only concerns gradients
+    builder, (depth, width, block) = call.builder, _sizes(call)
+
+    def matrix(x: MLOperand, locate: Callable[[Dim], tuple[Dim, Dim]]) -> MLOperand:
+        return builder.ext.reindex(x, [depth, width], lambda k, n: locate(n * depth + k))
+
+    pairs = unpacked(call, 1, _rows(call, "B", b, 1, count := -(-width * depth // 2)), 4)
+    codes = matrix(builder.reshape(pairs, [count, 2]), lambda at: (at // 2, 1 - at % 2))
+    scales = matrix(_rows(call, "absmax", absmax, 1, -(-width * depth // block)), lambda at: (0, at // block))
+    values = call.constant(np.array(_BNB4_VALUES[call.attribute("quant_type")], absmax.data_type))
+    weights = minifloats.look_up(builder, values, codes) * scales
+    return as_matrices(call, a, weights if call.attribute("transB", 1) else builder.transpose(weights), builder.matmul)
 
 
 @microsoft("GatherBlockQuantized", only={"bits": [2, 4, 8]})
@@ -98,9 +139,9 @@ def gather_block_quantized(
     block, zero = call.attribute("block_size", 128), None
     call.require(block > 0, f"block_size is {block}, but must be positive")
     if data.data_type == "uint8":
-        data, zero = _unpacked(call, 0, data, bits), filled(call, 2 ** (bits - 1), scales)
+        data, zero = unpacked(call, 0, data, bits), filled(call, 2 ** (bits - 1), scales)
         if zero_points is not None:
-            zero_points = narrow(call, _unpacked(call, 3, zero_points, bits), -1, 0, scales.shape[-1])
+            zero_points = narrow(call, unpacked(call, 3, zero_points, bits), -1, 0, scales.shape[-1])
     shape = replaced(data.shape, axis, *indices.shape)
     indices = builder.reshape(positions(call, indices, data.shape[axis]), [*indices.shape, *[1] * (rank - 1 - axis)])
 

@@ -7,7 +7,7 @@ import math
 import ml_dtypes
 
 from mlgraph import MLOperand
-from onnx_frontend import types
+from onnx_frontend import minifloats, types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.operands import along, filled, masked, replaced, shaped, widened
@@ -18,6 +18,11 @@ from onnx_frontend.values import Typed
 
 def to_levels(call: NodeCall, steps: MLOperand, zero: MLOperand | None, element: ElementType) -> Typed:
     """The level of type `element` that is nearest to each number of steps from the zero point."""
+    saturate = call.attribute("saturate", 1)
+    if element.is_minifloat:
+        if (zero := unless_zero(call, zero)) is not None:
+            steps += call.builder.cast(types.as_numbers(call.builder, zero, element), steps.data_type)
+        return Typed(minifloats.encode(call.builder, steps, element.numpy, saturate=saturate), element)
     info = ml_dtypes.iinfo(element.numpy)
     levels = call.builder.ext.quantize(steps, element.carrier, zero_point=zero, limits=(info.min, info.max))
     return Typed(levels, element)
@@ -80,11 +85,12 @@ def _chosen_type(call: NodeCall, attribute: str) -> ElementType | None:
 @translation("QuantizeLinear")
 @microsoft("QuantizeLinear")
 def quantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOperand | None = None) -> Typed:
-    call.ignore("saturate")  # it is for float8
     builder, chosen, precision = call.builder, _chosen_type(call, "output_dtype"), _chosen_type(call, "precision")
     element = (None if zero is None else call.input_types[2]) or chosen or types.UINT8
     call.require(chosen in (None, element), f"output_dtype is {chosen}, but the zero point is {element}")
-    call.require("int" in element.name and element.bits <= 16, f"nothing can be quantised to {element}")
+    is_small = element.is_minifloat or ("int" in element.name and element.bits <= 16)
+    call.require(is_small, f"nothing can be quantised to {element}")
+    scale = types.as_numbers(builder, scale, call.input_types[1])
 
     def rounded(value: MLOperand) -> MLOperand:
         if precision is types.DOUBLE:
@@ -100,12 +106,19 @@ def quantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOper
 def dequantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOperand | None = None) -> Typed:
     element = _chosen_type(call, "output_dtype") or call.input_types[1] or types.FLOAT
     call.require(element.is_float, f"the output would be {element}, but must be a floating-point type")
+    builder, source = call.builder, call.input_types[0]
+    scale = types.as_numbers(builder, scale, call.input_types[1])
+    if source in types.MINIFLOATS:
+        steps = types.as_numbers(builder, x, source)
+        if (zero := unless_zero(call, zero)) is not None:
+            steps -= _spread(call, "x_zero_point", types.as_numbers(builder, zero, source), x)
+        return Typed(steps * _spread(call, "x_scale", widened(call, scale), x), element)
     if element.carrier != scale.data_type:
         scale = widened(call, scale)
     if x.data_type == "int32":  # a bias, whose zero point is nearly always 0
         zero = unless_zero(call, zero)
     zero = None if zero is None else _spread(call, "x_zero_point", zero, x)
-    if zero is not None and call.input_types[0] in (types.INT16, types.UINT16):
+    if zero is not None and source in (types.INT16, types.UINT16):
         zero = call.builder.cast(zero, "float32")  # exact for these, and cheaper than their carrier's difference
     return Typed(call.builder.ext.dequantize(x, _spread(call, "x_scale", scale, x), zero_point=zero), element)
 

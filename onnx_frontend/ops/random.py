@@ -9,7 +9,7 @@ from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.generators import chosen_type
-from onnx_frontend.ops.operands import narrow, ranked, scalar_input, widened
+from onnx_frontend.ops.operands import narrow, ranked, refuse_minifloats, scalar_input, widened
 from onnx_frontend.registry import translation
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Typed
@@ -87,6 +87,7 @@ def dropout(
     if training is None or not call.only("training_mode", call.integers(training)):
         call.ignore("ratio", "seed")
         return [x, builder.expand(call.scalar(1, "uint8"), x.shape)] if call.wants(1) else [x]
+    refuse_minifloats(call)
     x = widened(call, x)
     ratio = builder.cast(
         call.scalar(0.5, "float32") if ratio is None else scalar_input(call, "ratio", ratio), x.data_type

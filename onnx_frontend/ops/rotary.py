@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
@@ -80,3 +82,31 @@ def microsoft_rotary_embedding(
         position_ids = call.builder.reshape(position_ids, []) + ramp(call, tokens, 1, 2, position_ids.data_type)
     cosines, sines = angles_at(call, position_ids, cos_cache, sin_cache)
     return _embed(call, x, call.attribute("num_heads", 0) or hidden // (2 * cos_cache.shape[1]), cosines, sines)
+
+
+@microsoft("MRotaryEmbedding", only={"mrope_layout": [0, 1]})
+def multimodal_rotary_embedding(
+    call: NodeCall, x: MLOperand, position_ids: MLOperand, cos_cache: MLOperand, sin_cache: MLOperand
+) -> MLOperand:
+    """Each token has a time, a row and a column, and each of those turns a section of the pairs."""
+    call.ignore("is_packed_batching")  # it only lifts one of onnxruntime's checks
+    builder, (batch, *_, tokens, hidden) = call.builder, ranked(call, "input", x, 3, 4)
+    length, pairs = ranked(call, "cos_cache", cos_cache, 2, 2)
+    sections = call.attribute("mrope_section")
+    fits = len(sections) == 3 and min(sections) >= 0 and call.guards.equal(sum(sections), pairs)
+    call.require(fits, f"mrope_section is {sections}, but must be three sizes that add up to {pairs}")
+    if call.attribute("mrope_layout", 0):  # they take turns, and time has what is left over
+        sources = [pair % 3 if pair // 3 < sections[pair % 3] else 0 for pair in range(sum(sections))]
+    else:
+        sources = [source for source, size in enumerate(sections) for _ in range(size)]
+    position_ids = shaped(call, "position_ids", position_ids, [3, batch, tokens])
+    check_range(call, position_ids, 0, length - 1, "a position in cos_cache")
+    source, shape = call.constant(np.array(sources, np.int32)), [batch, tokens, pairs]
+    rows = builder.ext.gather(position_ids, shape, lambda item, token, _: (source, item, token))
+    cosines, sines = (
+        builder.linear(
+            builder.ext.gather(table, shape, lambda *index: (rows, index[2])), alpha=call.attribute("scale", 1.0)
+        )
+        for table in (cos_cache, shaped(call, "sin_cache", sin_cache, [length, pairs]))
+    )
+    return _embed(call, x, call.attribute("num_heads", 0) or hidden // (2 * pairs), cosines, sines)

@@ -74,7 +74,7 @@ def _from_numbers(what: str, feed: Any, array: Array, element: ElementType) -> A
     if array.dtype.kind not in "biuf" and array.dtype.name not in types.BY_NUMPY:
         raise InvalidArgument(f"{what} has values that {element} cannot hold")
     with np.errstate(all="ignore"), contextlib.suppress(OverflowError, ValueError):
-        if element.is_float:
+        if element.is_float or element.is_minifloat:
             return array.astype(element.numpy)
         # numpy reads a mixture of small and very large integers as floats, which rounds them.
         exact = np.array(feed, object) if array.dtype.kind == "f" else array

@@ -202,9 +202,9 @@ def test_fused_layers(context, case):
     Case("com.microsoft.MultiHeadAttention", merged(1, 2, 2), {"num_heads": 3}, error="3 heads do not divide"),
     Case(
         "com.microsoft.MultiHeadAttention",
-        [*merged(1, 2, 2), *[None] * 5, np.int32([1])],
+        [*merged(1, 2, 2), *[None] * 7, np.int32([1])],
         {"num_heads": 2},
-        error="input at position 8 is not supported",
+        error="input at position 10 is not supported",
     ),
 )
 def test_bad_input(host, case):

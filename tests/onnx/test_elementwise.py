@@ -125,7 +125,7 @@ def test_casts(context, case):
     Case("PRelu", [floats(3), floats(2, 3)], error="slope"),
     Case("Clip", [floats(3), floats(3)], error="min has shape"),
     Case("Cast", [floats(2)], {"to": TensorProto.STRING}, error="string is not supported"),
-    Case("Cast", [floats(2)], {"to": TensorProto.FLOAT8E4M3FN}, error="float8e4m3fn is not supported"),
+    Case("Cast", [floats(2)], {"to": TensorProto.COMPLEX64}, error="complex64 is not supported"),
     Case("BitCast", [floats(2)], {"to": TensorProto.INT64}, opset=26, error="differ in width"),
     Case("BitCast", [np.float16([1])], {"to": TensorProto.INT16}, opset=26, error="from float16 is not supported"),
 )

@@ -119,7 +119,7 @@ def test_a_cache_updated_in_place_must_be_a_tensor_of_its_own(host):
     Case(GQA, [*step(1, 3)[:5], np.int32([5]), np.array(6, np.int32)], HEADS, error="cache is too short"),
     Case(GQA, step(1, 3), HEADS | {"do_rotary": 1}, error="needs cos_cache"),
     Case(GQA, rotary(1, 32), HEADS | {"do_rotary": 1}, error="position in cos_cache"),
-    Case(GQA, step(1, 3), HEADS | {"sliding_window_cache": 1}, error="sliding_window_cache = 1 is not supported"),
+    Case(GQA, step(1, 3), HEADS | {"sliding_window_cache": 1}, error="needs local_window_size"),
 )
 def test_bad_input(host, case):
     check(host, case)

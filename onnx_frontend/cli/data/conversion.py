@@ -35,7 +35,7 @@ def _unfit(array: Array, element: ElementType) -> Any:
     """Where `array` has a value that `element` cannot hold."""
     # numpy would convert the limits to these types, in which they overflow.
     array = array.astype({"bool": np.uint8, "float16": np.float32}.get(array.dtype.name, array.dtype), copy=False)
-    if element.is_float:
+    if element.is_float or element.is_minifloat:
         limit = np.float64(ml_dtypes.finfo(element.numpy).max)
         return ((array < -limit) | (array > limit)) & (abs(array) != math.inf)
     limits = ml_dtypes.iinfo(types.UINT8.numpy if element is types.BOOL else element.numpy)

@@ -180,7 +180,7 @@ class _Gatherer:
         # Seeded by position too, so that an input keeps its values whichever others are given.
         generator = np.random.default_rng([self._options.seed, self._required.index(value)])
         element = declared.element
-        if element.is_float:
+        if element.is_float or element.is_minifloat:
             array = generator.standard_normal(shape, np.float32)
         elif element in (types.INT8, types.UINT8):
             limits = np.iinfo(element.numpy)
