@@ -1,4 +1,4 @@
-"""The image operators with channels last that onnxruntime's optimisers write, most of them for diffusion models."""
+"""onnxruntime's operators on channels-last images. Its optimisers write them, mostly into diffusion models."""
 
 from __future__ import annotations
 

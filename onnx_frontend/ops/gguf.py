@@ -19,14 +19,17 @@ _FLOAT4 = (0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6)
 
 
 class _Blocks:
-    """Reads the fields of [blocks, bytes]. Each method takes a byte offset, and gives float32 [blocks, values]."""
+    """Decodes a uint8 tensor that has a row for each block into float32 [blocks, values]. `start` counts bytes."""
 
     def __init__(self, call: NodeCall, data: MLOperand) -> None:
         self._call = call
         self._data = data
 
     def fields(self, start: int, count: int, bits: int, run: int, repeat: int = 1) -> MLOperand:
-        """`count` values. The lowest `bits` of `run` bytes come first, then their next bits, and so on."""
+        """`count` unsigned fields of `bits` each, every one given `repeat` times.
+
+        They are packed in runs of `run` bytes: first the lowest field of each byte in a run, then the next, and so on.
+        """
         builder, per_run = self._call.builder, run * 8 // bits
         shape = [self._data.shape[0], count * repeat]
         holders = builder.ext.reindex(

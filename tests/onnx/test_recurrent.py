@@ -55,6 +55,13 @@ def test_attributes(host, case):
     check(host, case)
 
 
+def test_no_steps_or_no_sequences(context):
+    def zeros(x, *_):
+        return [np.zeros((len(x), 2, x.shape[1], HIDDEN), "f"), *[np.zeros((2, x.shape[1], HIDDEN), "f")] * 2]
+
+    check(context, layer("LSTM", whole=False)._replace(sizes=[(0, 2), (3, 0)], expected=zeros))
+
+
 def test_batch_first_layout(host):
     case = layer("LSTM")
     feeds = {f"x{i}": x.array if type(x) is Const else x for i, x in enumerate(case.inputs(5, 3))}

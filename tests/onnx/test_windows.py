@@ -49,6 +49,7 @@ def causal(x, w, bias, past):
         [floats(2, 12, 12), Const(i64([6, 5])), Const(i64([2, 3]))],
         {"strides": [2, 1], "dilations": [2, 1], "pads": [1, 0, 0, 1]},
     ),
+    Case("Col2Im", [floats(2, 400, 6), Const(i64([1300])), Const(i64([400]))], {"strides": [160], "pads": [0, 20]}),
     Case(
         "com.microsoft.NhwcConv",
         [floats(1, 5, 4, 2), weights(3, 1, 2, 2), weights(3)],
@@ -124,6 +125,7 @@ OVERHANGING = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 1, 1, 0], 
     Case("GlobalAveragePool", images(4), sizes=IMAGES, graphs=2),
     Case("GlobalMaxPool", [floats(2, 3, 5, dtype="f2")]),
     Case("GlobalLpPool", [floats(2, 3, 2, 3, 4)], {"p": 1}),
+    Case("GlobalLpPool", images(3), {"p": 3}, sizes=[(2, 3, 4), (0, 2, 2), (3, 700, 2)]),
     Case("MaxUnpool", [floats(1, 2, 2), i64([[[1, 2], [4, 7]]])], {"kernel_shape": [2], "strides": [2]}),
 )
 def test_pools(context, case):
