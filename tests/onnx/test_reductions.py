@@ -111,7 +111,7 @@ def test_products(context, case):
     Case("CumSum", [floats(2), i64([0, 0])], error="axis has 2 elements"),
     Case("MatMul", [floats(2, 3), floats(2, 3)], error="columns must match"),
     Case("MatMul", [f32(1), floats(2)], error="rank must be at least 1"),
-    Case("Gemm", [floats(1, 2), floats(2, 2), floats(3, 2)], error="broadcast with C"),
+    Case("Gemm", [floats(1, 2), floats(2, 2), floats(3, 2)], error="c has shape .* does not broadcast"),
     Case("Einsum", [floats(2, 3)], {"equation": "i->i"}, error="does not fit"),
     Case("Einsum", [floats(2, 3)], {"equation": "ij->k"}, error="only labels of the inputs"),
     Case("Einsum", [floats(2)], {"equation": "1"}, error="a term is letters"),

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from tests.kernels.test_plans import kinds, planned
+from tests.kernels.test_programs import compiled, kinds
 
 from mlgraph import MLGraphBuilder
 
@@ -74,7 +74,7 @@ def heads(builder, name, count, tokens, width=WIDTH):
 def test_more_scores_than_an_index_can_count_are_one_kernel(host):
     builder = MLGraphBuilder(host)
     query, key, value = (heads(builder, *each, 64) for each in [("q", 256, 4000), ("k", 8, 4000), ("v", 8, 4000)])
-    assert kinds(planned(builder.ext.attention(query, key, value, window=(None, 0), softcap=30))) == ["attention"]
+    assert kinds(compiled(builder.ext.attention(query, key, value, window=(None, 0), softcap=30))) == ["attention"]
 
 
 MISTAKES = {

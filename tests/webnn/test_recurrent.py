@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tests.kernels.test_plans import planned
+from tests.kernels.test_programs import compiled, working_bytes
 
 from mlgraph import MLGraphBuilder
 
@@ -71,7 +71,7 @@ def test_mistakes(host, options, message):
 def test_a_step_of_both_directions_takes_few_dispatches_and_keeps_no_history(host, method, most):
     builder, steps = MLGraphBuilder(host), 1000
     x = builder.input("x", data_type="float32", shape=[steps, 8, FEATURES])
-    plan = planned(getattr(builder.ext, method)(x, *weights(builder, method, 2), direction="both")[0])
-    assert sum(dispatch.loop is not None for dispatch in plan.dispatches) <= most
+    program = compiled(getattr(builder.ext, method)(x, *weights(builder, method, 2), direction="both")[0])
+    assert sum(dispatch.loop is not None for dispatch in program.dispatches) <= most
     projection = steps * 8 * 2 * GATES[method] * HIDDEN * 4
-    assert sum(plan.working_bytes({})) < 1.1 * projection + steps * 8 * FEATURES * 4
+    assert working_bytes(program) < 1.1 * projection + steps * 8 * FEATURES * 4
