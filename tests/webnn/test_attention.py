@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from tests.kernels.test_programs import compiled, kinds
 
 from mlgraph import MLGraphBuilder
+from tests.kernels.test_programs import compiled, kinds
 
 BATCH, HEADS, GROUPS, QUERIES, KEYS, WIDTH = 2, 4, 2, 3, 7, 8
 

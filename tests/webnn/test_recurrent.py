@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from tests.kernels.test_programs import compiled, working_bytes
 
 from mlgraph import MLGraphBuilder
+from tests.kernels.test_programs import compiled, working_bytes
 
 GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 STEPS, FEATURES, HIDDEN = 5, 3, 4
