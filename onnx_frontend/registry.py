@@ -113,7 +113,7 @@ def listing() -> str:
     """A text that changes with every registration."""
     rows = (
         (key, x.kind, x.since, x.until, x.is_built_in and x.function.__name__)
-        for key, own in HANDLERS.items()
+        for key, own in sorted(HANDLERS.items())
         for x in own
     )
     return repr(list(rows))

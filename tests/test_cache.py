@@ -106,8 +106,10 @@ def test_a_built_graph_is_cached_too(gpu, folder, work):
 
 SCRIPT = """
 import sys, numpy as np, onnx_frontend
+built, build = [], onnx_frontend.session.runner.trace
+onnx_frontend.session.runner.trace = lambda *x: built.append(x) or build(*x)
 (y,) = onnx_frontend.InferenceSession(sys.argv[1]).run(None, {"x": np.ones((5, 40), "f")})
-print(y.tobytes().hex(), "mlgraph.compiler" in sys.modules)
+print(y.tobytes().hex(), len(built), "mlgraph.compiler" in sys.modules)
 """
 
 
@@ -121,13 +123,13 @@ def test_processes_share_the_cache_until_the_code_is_edited(folder, tmp_path):
         shutil.copytree(package.__path__[0], tmp_path / package.__name__)
     onnx.save(made("fixed"), path := tmp_path / "model.onnx")
     with ThreadPoolExecutor(2) as pool:
-        (bits, _), (same, _) = pool.map(in_a_process, [path] * 2, [tmp_path] * 2)
-    assert bits == same and in_a_process(path, tmp_path) == [bits, "False"]
+        (bits, *_), (same, *_) = pool.map(in_a_process, [path] * 2, [tmp_path] * 2)
+    assert bits == same and in_a_process(path, tmp_path) == [bits, "0", "False"]
     source = next((tmp_path / "mlgraph").rglob("exponential.wgsl"))
     times = source.stat()
     source.write_text(source.read_text().replace("// ", "//~", 1))
     os.utime(source, ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert in_a_process(path, tmp_path) == [bits, "True"]
+    assert in_a_process(path, tmp_path) == [bits, "1", "True"]
 
 
 @pytest.mark.parametrize("form", ["proto", "file", "external"])
