@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from typing import Any, Self
 
 import numpy as np
+import onnx
 
 import mlgraph
 from mlgraph import InvalidStateError, KernelReport, MLContext
@@ -131,6 +132,11 @@ class InferenceSession:
 
     def get_session_options(self) -> SessionOptions:
         return copy.deepcopy(self._options)
+
+    @property
+    def proto(self) -> onnx.ModelProto:
+        """The model's structure, to be read and not changed. Its weights may be missing."""
+        return self._live().model.proto
 
     @property
     def host_nodes(self) -> list[str]:
