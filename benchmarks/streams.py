@@ -116,7 +116,7 @@ def _download(repository: str, file: str) -> Callable[[Path], None]:
 def _quantised_smollm2(path: Path) -> None:
     import onnx
 
-    from examples.chat import built
+    from examples.export_smollm2 import built
 
     onnx.save(onnx.load(built("int4") / "model.onnx"), path)
 

@@ -1,40 +1,23 @@
-"""What tests of decoders share: onnxruntime's greedy decoding, and a record of what crosses to and from the device."""
+"""What tests of decoders share: a check of steady decoding, and a record of what crosses to and from the device."""
 
 import contextlib
 
 import numpy as np
 import pytest
 
-from tests.models.references import onnxruntime_session
+from tests.onnx.models import graphs_built
 
 
-class ReferenceDecoder:
-    """The interface of the chat example's decoder, on onnxruntime, with the cache on the host."""
-
-    def __init__(self, model, heads, width):
-        self.session, self.length = onnxruntime_session(model), 0
-        self.inputs = [x.name for x in self.session.get_inputs()]
-        self.cache = {name: np.zeros((1, heads, 0, width), np.float32) for name in self.inputs if "past" in name}
-
-    def next_token(self, ids):
-        start, self.length = self.length, self.length + len(ids)
-        known = self.cache | {
-            "input_ids": np.array([ids], np.int64),
-            "attention_mask": np.ones((1, self.length), np.int64),
-            "position_ids": np.arange(start, self.length)[None],
-            "use_cache_branch": np.array([start > 0]),
-        }
-        presents = [name.replace("past_key_values", "present") for name in self.cache]
-        logits, *cache = self.session.run(["logits", *presents], {name: known[name] for name in self.inputs})
-        self.cache = dict(zip(self.cache, cache, strict=True))
-        return int(logits[0, -1].argmax())
-
-
-def greedy(decoder, ids, count):
-    tokens = [decoder.next_token(ids)]
-    while len(tokens) < count:
-        tokens.append(decoder.next_token(tokens[-1:]))
-    return tokens
+def assert_decodes_steadily(context, generator, reference, prompt):
+    """Tokens are onnxruntime's. After the first few, nothing compiles and no logits or caches move."""
+    expected = reference.greedy(generator.tokens + prompt, 9)
+    tokens = generator.generate(prompt, max_tokens=9, temperature=0)
+    assert [next(tokens) for _ in range(3)] == expected[:3]
+    before = context.usage["shaders"]
+    with graphs_built() as built, transfers(context) as moved:
+        assert list(tokens) == expected[3:]
+    assert not built and context.usage["shaders"] == before
+    assert all(np.prod(shape) <= generator.capacity for shape in moved)
 
 
 @contextlib.contextmanager

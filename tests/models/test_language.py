@@ -1,37 +1,18 @@
-"""Language models in the forms in which they are published, driven by the chat example."""
+"""Language models in the forms in which they are published, driven by Generator and Chat."""
 
 import onnx
 import pytest
 from onnx import helper
 
-from onnx_frontend import InferenceSession, ModelError
+from onnx_frontend import InferenceSession
+from onnx_frontend.generation import Chat, ContextFullError, Generator
+from tests.generation.models import Reference
 from tests.models.checks import prepared
-from tests.models.decoders import ReferenceDecoder, greedy, transfers
-from tests.onnx.models import graphs_built
+from tests.models.decoders import assert_decodes_steadily
 
 pytestmark = pytest.mark.integration
 
 PROMPT = [5, 90, 17, 200, 31, 8]
-
-
-@pytest.fixture(scope="module")
-def example():
-    from examples import chat
-
-    return chat
-
-
-def assert_decodes_steadily(decoder, expected, prompt, vocabulary):
-    """After a prompt and a first step, tokens are onnxruntime's, nothing compiles and little moves."""
-    context, (*_, last) = decoder.session.context, (start := greedy(decoder, prompt, 2))
-    assert start == greedy(expected, prompt, 2)
-    before, length = context.usage["shaders"], decoder.length
-    with graphs_built() as built, transfers(context) as moved:
-        tokens = greedy(decoder, [last], 6)
-    assert tokens == greedy(expected, [last], 6)
-    assert not built and context.usage["shaders"] == before
-    ids_and_masks = {(1, 1), *((1, length + step) for step in range(1, 7))}
-    assert set(moved) == ids_and_masks | {(1, 1, vocabulary)}
 
 
 def exactly(path):
@@ -43,22 +24,23 @@ def exactly(path):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int4"])
-def test_smollm2_chats_as_on_onnxruntime(gpu, example, precision):
-    from tokenizers import Tokenizer
+def test_smollm2_chats_as_on_onnxruntime(gpu, precision):
+    from transformers import AutoTokenizer
 
-    folder = example.built(precision)
-    decoder = example.Decoder(InferenceSession(folder / "model.onnx", context=gpu), capacity=80)
-    expected = ReferenceDecoder(exactly(folder / "model.onnx"), heads=3, width=64)
-    caches, tokenizer = list(decoder.cache.values()), Tokenizer.from_file(str(folder / "tokenizer.json"))
-    chat, reference = (example.Chat(each, tokenizer) for each in (decoder, expected))
-    pieces = list(chat.reply("What is the capital of France?", 12))
-    assert pieces == list(reference.reply("What is the capital of France?", 12))
-    assert "Paris" in "".join(pieces)
+    from examples.export_smollm2 import built
 
-    with pytest.raises(ModelError, match="the cache is full: it holds 80 tokens"):
-        decoder.next_token([100] * 80)
-    assert_decodes_steadily(decoder, expected, tokenizer.encode(" It lies on the river").ids, 49152)
-    assert list(decoder.cache.values()) == caches
+    folder = built(precision)
+    chat, reference = Chat(folder, capacity=80, context=gpu), Reference(exactly(folder / "model.onnx"), head_size=64)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    answer = "".join(chat.reply("What is the capital of France?", max_tokens=12))
+    prompt = tokenizer.apply_chat_template(chat.messages[:1], add_generation_prompt=True)["input_ids"]
+    *expected, end = reference.greedy(prompt, chat.statistics.tokens + 1)
+    assert chat.generator.tokens == prompt + expected and end == tokenizer.eos_token_id
+    assert answer == tokenizer.decode(expected) and "Paris" in answer
+
+    with pytest.raises(ContextFullError, match="capacity of 80"):
+        chat.reply("again " * 40)
+    assert_decodes_steadily(gpu, chat.generator, reference, tokenizer.encode(" It lies on the river"))
 
 
 @pytest.fixture(scope="module")
@@ -66,9 +48,8 @@ def plain(tmp_path_factory):
     return prepared("llama-small", "torchscript", tmp_path_factory.mktemp("llama"), offline=False).path
 
 
-def test_a_plain_export_keeps_its_growing_cache_on_the_device(gpu, example, plain):
-    decoder = example.Decoder(InferenceSession(plain, context=gpu))
-    assert_decodes_steadily(decoder, ReferenceDecoder(plain, heads=2, width=16), PROMPT, 256)
+def test_a_plain_export_keeps_its_growing_cache_on_the_device(gpu, plain):
+    assert_decodes_steadily(gpu, Generator(InferenceSession(plain, context=gpu), 32), Reference(plain), PROMPT)
 
 
 def merged(path):
@@ -91,19 +72,17 @@ def merged(path):
     return model.SerializeToString()
 
 
-def test_a_merged_decoder_takes_its_branch_without_a_round_trip(gpu, example, plain):
+def test_a_merged_decoder_takes_its_branch_without_a_round_trip(gpu, plain):
     model = merged(plain)
-    decoder = example.Decoder(InferenceSession(model, context=gpu))
-    assert_decodes_steadily(decoder, ReferenceDecoder(model, heads=2, width=16), PROMPT, 256)
+    assert_decodes_steadily(gpu, Generator(InferenceSession(model, context=gpu), 32), Reference(model), PROMPT)
 
 
 @pytest.mark.parametrize("bits", [4, 8])
-def test_a_plain_export_quantised_by_onnxruntime(gpu, example, plain, bits):
+def test_a_plain_export_quantised_by_onnxruntime(gpu, plain, bits):
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     quantizer = MatMulNBitsQuantizer(onnx.load(plain), bits=bits, block_size=32)
     quantizer.process()
     assert any(node.op_type == "MatMulNBits" for node in quantizer.model.model.graph.node)
     model = quantizer.model.model.SerializeToString()
-    decoder = example.Decoder(InferenceSession(model, context=gpu))
-    assert_decodes_steadily(decoder, ReferenceDecoder(model, heads=2, width=16), PROMPT, 256)
+    assert_decodes_steadily(gpu, Generator(InferenceSession(model, context=gpu), 32), Reference(model), PROMPT)
