@@ -6,7 +6,7 @@ from onnx import numpy_helper
 
 from tests.models.references import onnxruntime_session
 
-VOCABULARY, WINDOW = 272, 4
+VOCABULARY = 272
 
 _GROUP_QUERY = """
     sums = ReduceSum<keepdims=0>(attention_mask, one)  last = Sub(sums, one)  lengths = Cast<to=6>(last)
@@ -49,6 +49,7 @@ def _merged():
 FORMS = {
     "group query": (_GROUP_QUERY.format(""), ""),
     "last logits": (_GROUP_QUERY.format(""), ""),
+    "sliding": (_GROUP_QUERY.format(", local_window_size=4, sliding_window_cache=1"), ""),
     "scatter": (_SCATTER, ", int64[batch] write_indices"),
     "concat": (_GROWING, ""),
     "merged": (_merged(), ", bool[1] use_cache_branch"),
@@ -60,9 +61,10 @@ def decoder(form):
     """One layer with random weights, whose choice depends on every earlier token and its position."""
     body, inputs = FORMS[form]
     head = "head" if "GroupQuery" in body else 16
+    lengths = ["sliding"] * 2 if form == "sliding" else ["past", "total"]
     past, present = (
         ", ".join(f"float[batch, 1, {length}, {head}] {time}_{name}" for name in ("key", "value"))
-        for time, length in (("past", "past"), ("present", "total"))
+        for time, length in zip(("past", "present"), lengths, strict=True)
     )
     is_hybrid, is_pruned = form == "hybrid", form == "last logits"
     model = onnx.parser.parse_model(f"""
@@ -105,7 +107,7 @@ class Reference:
             sizes = {"batch": 1, "sliding": len(ids) + 64, "head": self._head_size, "dim": self._head_size}
             sizes[""] = len(ids) if name in known else room
             shape = [n if isinstance(n, int) else next(sizes[word] for word in sizes if word in n) for n in x.shape]
-            feeds[name] = np.full(shape, known.get(name, 0), x.type[7:-1].replace("float", "float32"))
+            feeds[name] = np.full(shape, known.get(name, 0), x.type.replace("float)", "float32)")[7:-1])
         return self._session.run(["logits"], feeds)[0][0, -1]
 
     def greedy(self, ids, count):
