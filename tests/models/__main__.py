@@ -1,6 +1,7 @@
 """Check real models against onnxruntime: python -m tests.models [names]"""
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import sys
@@ -30,7 +31,7 @@ def main():
     if options.offline and published:
         print(f"Left out, as they must be downloaded: {', '.join(published)}", flush=True)
     tasks = [(name, "published", "named") for name in published if not options.offline]
-    tasks += [(name, exporter, axes) for name in exported for exporter in options.exporters for axes in options.axes]
+    tasks += [x for x in itertools.product(exported, options.exporters, options.axes) if x[1] in MODELS[x[0]].exporters]
 
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OMP_NUM_THREADS", str(max(os.cpu_count() // options.jobs, 1)))

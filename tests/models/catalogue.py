@@ -128,6 +128,7 @@ MODELS = {
         {"input_values": normal("batch", 1, "samples")},
         ["audio_codes", "audio_values"],
         _recordings((2, 3000), (1, 7001)),
+        exporters=["torchscript"],  # its padding is computed in tensors, which torch.export cannot branch on
     ),
     "whisper": Export(
         networks.whisper,

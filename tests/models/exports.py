@@ -28,6 +28,7 @@ class Export:
     # What the network must be told in order to take any size.
     named_options: Mapping[str, object] = field(factory=dict)
     is_half: bool = False
+    exporters: Sequence[str] = EXPORTERS
 
     def prepare(self, stem, source, axes, offline):
         import torch
