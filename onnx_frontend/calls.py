@@ -27,7 +27,7 @@ Item = TypeVar("Item")
 
 
 class Inline(NamedTuple):
-    """A translation's answer that its node is one of its subgraphs, or (None) ONNX's function body for it."""
+    """A translation's answer that its node is one of its subgraphs, or (None) its function body."""
 
     graph: Graph | None = None
 

@@ -38,6 +38,8 @@ class Handler:
 
 
 HANDLERS: dict[tuple[str, str], list[Handler]] = {}
+# Function bodies of our own, by operator, for those that ONNX gives none. Each makes the nodes that stand for one.
+BODIES: dict[str, Callable[[Node], list[Node]]] = {}
 
 
 def _register(

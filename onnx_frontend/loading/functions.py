@@ -13,7 +13,7 @@ from onnx_frontend.loading.parser import Parser, domain_of, opsets_of
 from onnx_frontend.loading.topology import names_defined, names_used
 from onnx_frontend.loading.wire import text
 from onnx_frontend.model import Graph, Node, alias
-from onnx_frontend.registry import handler_of, schema_of
+from onnx_frontend.registry import BODIES, handler_of, schema_of
 from onnx_frontend.types import ElementType
 
 # Some of ONNX's functions depend on these: a tensor's type and shape, with None for a named size, or a sequence's type.
@@ -48,7 +48,9 @@ class Functions:
         self._inline(graph)
 
     def expand(self, node: Node, inputs: Sequence[InputType]) -> list[Node]:
-        """ONNX's definition of a node: nodes that read its inputs and define its outputs."""
+        """A node's function body: nodes that read its inputs and define its outputs."""
+        if node.op_type in BODIES:
+            return BODIES[node.op_type](node)
         return self._body(node, *_standard_function(node, inputs), node.caller or node, None)
 
     def _is_call(self, node: Node) -> bool:

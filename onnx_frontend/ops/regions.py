@@ -9,33 +9,31 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import weakref
 from collections.abc import Sequence
 
 import attrs
 
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import Inline, NodeCall
-from onnx_frontend.model import Graph, Node, Value
+from onnx_frontend.model import Node, Value
 from onnx_frontend.ops.operands import check_range, filled, masked, narrow, ramp, ranked, shaped, widened
 from onnx_frontend.ops.sampling import taps, weighted_corners
 from onnx_frontend.ops.windows import per_axis
-from onnx_frontend.registry import translation
+from onnx_frontend.registry import BODIES, translation
 from onnx_frontend.values import Typed
 
 _OWN = "mlgraph.internal"
 # Work is laid out as [regions, channels, bin row, bin column, row in the bin, column in the bin].
 _RANK = 6
-_HALVES: weakref.WeakKeyDictionary[Node, Graph] = weakref.WeakKeyDictionary()
 
 
-def _in_two_halves(node: Node) -> Inline:
-    if node not in _HALVES:
-        extents, result = Value(f"{node.name}/extents"), Value(f"{node.name}/result")
-        measure = attrs.evolve(node, domain=_OWN, outputs=[extents])
-        pool = attrs.evolve(node, domain=_OWN, inputs=[*node.inputs, extents], outputs=[result])
-        _HALVES[node] = Graph([], [result], [measure, pool])
-    return Inline(_HALVES[node])
+def _halves(node: Node) -> list[Node]:
+    extents = Value(f"{node.name}/extents")
+    measure = attrs.evolve(node, domain=_OWN, outputs=[extents])
+    return [measure, attrs.evolve(node, domain=_OWN, inputs=[*node.inputs, extents])]
+
+
+BODIES.update(RoiAlign=_halves, MaxRoiPool=_halves)
 
 
 def _greatest(call: NodeCall, extents: Sequence[MLOperand]) -> MLOperand:
@@ -69,7 +67,7 @@ def roi_align(
     builder, ratio = call.builder, call.attribute("sampling_ratio", 0)
     call.require(ratio >= 0, f"sampling_ratio is {ratio}, but may not be negative")
     if not ratio and call.node.domain != _OWN:
-        return _in_two_halves(call.node)
+        return Inline()
     is_average, scale = call.choice("mode", ("avg", "max"), "avg") == "avg", call.attribute("spatial_scale", 1.0)
     transforms = ("half_pixel", "output_half_pixel")
     is_shifted = call.choice("coordinate_transformation_mode", transforms, transforms[call.opset < 16]) == transforms[0]
@@ -114,7 +112,7 @@ def max_roi_pool(
     call: NodeCall, x: MLOperand, rois: MLOperand, extents: MLOperand | None = None
 ) -> Typed | MLOperand | Inline:
     if call.node.domain != _OWN:
-        return _in_two_halves(call.node)
+        return Inline()
     builder, bins, scale = (
         call.builder,
         per_axis(call, "pooled_shape", 2, None, 1),
