@@ -60,9 +60,12 @@ def mixture_of_experts(
     fc3_weights: MLOperand | None,
     fc3_bias: MLOperand | None,
 ) -> MLOperand:
-    matrices = _oriented(call, x, router_probs, [fc1_weights, fc2_weights, fc3_weights])
-    given = zip(matrices, (fc1_bias, fc2_bias, fc3_bias), strict=False)
-    layers = [_Layer(f"fc{n}", weights, bias) for n, (weights, bias) in enumerate(given, 1)]
+    given = {"fc1": (fc1_weights, fc1_bias), "fc2": (fc2_weights, fc2_bias), "fc3": (fc3_weights, fc3_bias)}
+    layers = [
+        _Layer(name, _oriented(call, name, weights, x, router_probs), bias)
+        for name, (weights, bias) in given.items()
+        if weights is not None
+    ]
     return _mixture(call, x, router_probs, layers, None, normalize=call.choice("normalize_routing_weights", (0, 1), 0))
 
 
@@ -86,38 +89,40 @@ def quantized_mixture_of_experts(
     router_weights: MLOperand | None,
 ) -> MLOperand:
     call.ignore("accuracy_level")  # the least accuracy allowed; `x` keeps all of its own
-    bits = [call.attribute(f"fc{n}_expert_weight_bits", call.attribute("expert_weight_bits", 4)) for n in (1, 2, 3)]
-    levels = [
-        None if weights is None else unpacked(call, 2 + 3 * n, weights, bits[n])
-        for n, weights in enumerate((fc1_weights, fc2_weights, fc3_weights))
-    ]
-    layers = []
-    for n, matrices in enumerate(_oriented(call, x, router_probs, levels)):
-        scales, zeros = (fc1_scales, fc2_scales, fc3_scales)[n], (fc1_zero_points, fc2_zero_points, fc3_zero_points)[n]
+    given = {
+        "fc1": (fc1_weights, fc1_scales, fc1_zero_points, fc1_bias),
+        "fc2": (fc2_weights, fc2_scales, fc2_zero_points, fc2_bias),
+        "fc3": (fc3_weights, fc3_scales, fc3_zero_points, fc3_bias),
+    }
+    bits, layers = call.attribute("expert_weight_bits", 4), []
+    for name, (weights, scales, zeros, bias) in given.items():
+        if weights is None:
+            continue
         if scales is None:
-            call.fail(f"the input fc{n + 1}_scales is missing")
-        zeros = filled(call, 2 ** (bits[n] - 1), scales) if zeros is None else unpacked(call, 11 + n, zeros, bits[n])
-        weights = call.builder.cast(_dequantized(call, f"fc{n + 1}", matrices, scales, zeros), x.data_type)
-        layers.append(_Layer(f"fc{n + 1}", weights, (fc1_bias, fc2_bias, fc3_bias)[n]))
+            call.fail(f"the input {name}_scales is missing")
+        own = call.attribute(f"{name}_expert_weight_bits", bits)
+        levels = _oriented(call, name, unpacked(call, f"{name}_experts_weights", weights, own), x, router_probs)
+        layers.append(
+            _Layer(name, call.builder.cast(_dequantized(call, name, levels, own, scales, zeros), x.data_type), bias)
+        )
     # Without router_weights, onnxruntime's CPU kernel normalises whatever the attribute says.
     normalize = call.choice("normalize_routing_weights", (0, 1), 0) or router_weights is None
     return _mixture(call, x, router_probs, layers, router_weights, normalize=normalize)
 
 
-def _oriented(call: NodeCall, x: MLOperand, logits: MLOperand, given: Sequence[MLOperand | None]) -> list[MLOperand]:
-    """Each layer's [experts, outputs, inputs]. Older files hold the same values but swap the last two sizes."""
+def _oriented(call: NodeCall, layer: str, weights: MLOperand, x: MLOperand, logits: MLOperand) -> MLOperand:
+    """A layer's [experts, outputs, inputs]. Older files hold the same values but swap the last two sizes."""
     hidden, count = ranked(call, "input", x, 2, 3)[-1], ranked(call, "router_probs", logits, 2, 2)[1]
-    matrices = []
-    for n, weights in enumerate(given, 1):
-        if weights is not None:
-            _, *sizes = ranked(call, name := f"fc{n}_experts_weights", weights, 3, 3)
-            if not call.guards.equal(sizes[0 if n == 2 else 1], hidden):
-                weights = call.builder.reshape(weights, [weights.shape[0], *(sizes := sizes[::-1])])
-            matrices.append(shaped(call, name, weights, [count, *replaced(sizes, 0 if n == 2 else 1, hidden)]))
-    return matrices
+    name, axis = f"{layer}_experts_weights", 1 if layer == "fc2" else 2
+    given, outputs, inputs = ranked(call, name, weights, 3, 3)
+    if not call.guards.equal(weights.shape[axis], hidden) and call.guards.equal(weights.shape[3 - axis], hidden):
+        weights = call.builder.reshape(weights, [given, inputs, outputs])
+    return shaped(call, name, weights, replaced([count, *weights.shape[1:]], axis, hidden))
 
 
-def _dequantized(call: NodeCall, layer: str, levels: MLOperand, scales: MLOperand, zeros: MLOperand) -> MLOperand:
+def _dequantized(
+    call: NodeCall, layer: str, levels: MLOperand, bits: int, scales: MLOperand, zeros: MLOperand | None
+) -> MLOperand:
     """The scales and zero points are those of whole rows, or with a third axis, of blocks in a row."""
     block = call.attribute("block_size", 0)
 
@@ -126,8 +131,11 @@ def _dequantized(call: NodeCall, layer: str, levels: MLOperand, scales: MLOperan
             return in_blocks(call, name, table, levels, 2, block)
         return call.builder.reshape(shaped(call, name, table, levels.shape[:2]), [*levels.shape[:2], 1])
 
-    if zeros.rank:  # their last byte may have fields to spare
-        zeros = spread(f"{layer}_zero_points", narrow(call, zeros, -1, 0, scales.shape[-1]))
+    if zeros is None:
+        zeros = filled(call, 2 ** (bits - 1), scales)
+    else:  # their last byte may have fields to spare
+        name = f"{layer}_zero_points"
+        zeros = spread(name, narrow(call, unpacked(call, name, zeros, bits), -1, 0, scales.shape[-1]))
     return call.builder.ext.dequantize(levels, spread(f"{layer}_scales", scales), zero_point=zeros)
 
 

@@ -11,7 +11,7 @@ from mlgraph import Dim, MLOperand
 from onnx_frontend import minifloats, types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.operands import filled, masked, ramp, ranked, replaced, resized, shaped, widened
-from onnx_frontend.ops.packed_weights import fields
+from onnx_frontend.ops.packed_weights import unpacked
 from onnx_frontend.types import ElementType
 
 QUANTIZATIONS = ("NONE", "PER_TENSOR", "PER_CHANNEL")
@@ -48,7 +48,7 @@ class Encoding:
             return x
         builder = call.builder
         if self.element is types.UINT8:
-            steps = builder.cast(fields(call, x, 4), "float32") - 8
+            steps = builder.cast(unpacked(call, "the cache", x, 4), "float32") - 8
         else:
             steps = builder.cast(types.as_numbers(builder, x, self.element), "float32")
         return builder.cast(steps * self.scale, data_type)
@@ -107,7 +107,8 @@ def joined(
     rows = rows if dropped is None else rows + dropped
     old = resized(call, past, 2, length) if dropped is None else taken(past, rows)
     steps = rows - cached
-    return builder.where(steps < 0, old, masked(call, steps < added, taken(new, steps)))
+    rest = filled(call, 0, old) if new.shape[2] == 0 else masked(call, steps < added, taken(new, steps))
+    return builder.where(steps < 0, old, rest)
 
 
 def evicted(call: NodeCall, tokens: MLOperand, room: Dim, window: int) -> MLOperand:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Callable
 
 import numpy as np
 
-from mlgraph import Dim, MLOperand, Weights
-from onnx_frontend import minifloats
+from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
-from onnx_frontend.model import Value
 from onnx_frontend.ops.contrib import microsoft
 from onnx_frontend.ops.indices import positions
 from onnx_frontend.ops.operands import (
@@ -34,29 +31,20 @@ _BNB4_VALUES = (
         0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
     ],
 )  # fmt: skip
-# Graphs share an upload only if they use the same Weights object, so every trace must get the same one.
-_NIBBLES: weakref.WeakKeyDictionary[Value, Weights] = weakref.WeakKeyDictionary()
 
 
-def unpacked(call: NodeCall, position: int, packed: MLOperand, bits: int) -> MLOperand:
-    """The input at `position` with each byte split into fields of `bits`, lowest first, along its last axis."""
+def unpacked(call: NodeCall, name: str, packed: MLOperand, bits: int) -> MLOperand:
+    """An input with each byte split into fields of `bits`, lowest first, along its last axis."""
     builder = call.builder
-    call.require(packed.data_type == "uint8", f"input {position} is {packed.data_type}, but must be uint8")
+    call.require(packed.data_type == "uint8", f"{name} is {packed.data_type}, but must be uint8")
     if bits == 8:
         return packed
-    if bits == 4 and builder.ext.is_constant(packed) and (value := call.node.inputs[position]) is not None:
-        data = builder.ext.evaluate(packed)
-        kept = _NIBBLES.get(value)
-        if kept is None or (kept.bytes().ctypes.data, kept.bytes().size) != (data.ctypes.data, data.size):
-            kept = _NIBBLES[value] = Weights(data, "uint4", [*data.shape[:-1], 2 * data.shape[-1]])
-        return builder.reshape(builder.ext.weights(kept), replaced(packed.shape, -1, 2 * packed.shape[-1]))
-    return fields(call, packed, bits)
-
-
-def fields(call: NodeCall, packed: MLOperand, bits: int) -> MLOperand:
-    """`unpacked` for bytes that a kernel takes apart."""
-    builder, per_byte = call.builder, 8 // bits
-    shape = replaced(packed.shape, -1, packed.shape[-1] * per_byte)
+    shape = replaced(packed.shape, -1, packed.shape[-1] * (per_byte := 8 // bits))
+    if bits == 4 and (weights := builder.ext.weights_of(packed)) is not None:
+        # Flat, so that an embedding table that is also the output projection is uploaded once.
+        return builder.reshape(
+            builder.ext.weights(weights.reinterpreted("uint4", [2 * math.prod(weights.shape)])), shape
+        )
     holders = builder.ext.reindex(packed, shape, lambda *index: (*index[:-1], index[-1] // per_byte))
     shifts = builder.cast(builder.ext.iota(shape[-1:], lambda field: field % per_byte * bits), "uint8")
     return builder.ext.apply(
@@ -92,7 +80,7 @@ def matmul_n_bits(
     depth, width, block = _sizes(call)
     blocks = -(-depth // block)
     packed = _rows(call, "B", b, width, blocks * block * bits // 8)
-    levels = builder.transpose(narrow(call, unpacked(call, 1, packed, bits), 1, 0, depth))
+    levels = builder.transpose(narrow(call, unpacked(call, "B", packed, bits), 1, 0, depth))
 
     def spread(name: str, table: MLOperand) -> MLOperand:
         table = builder.transpose(_rows(call, name, table, width, blocks))
@@ -103,7 +91,7 @@ def matmul_n_bits(
 
     if zero_points is not None and zero_points.data_type == "uint8":
         packed = _rows(call, "zero_points", zero_points, width, -(-blocks * bits // 8))
-        zero_points = narrow(call, unpacked(call, 3, packed, bits), 1, 0, blocks)
+        zero_points = narrow(call, unpacked(call, "zero_points", packed, bits), 1, 0, blocks)
     zero = filled(call, 2 ** (bits - 1), scales) if zero_points is None else spread("zero_points", zero_points)
     weights = builder.ext.dequantize(levels, spread("scales", scales), zero_point=zero)
     y = as_matrices(call, a, weights, builder.matmul)
@@ -119,11 +107,11 @@ def matmul_bnb4(call: NodeCall, a: MLOperand, b: MLOperand, absmax: MLOperand) -
     def matrix(x: MLOperand, locate: Callable[[Dim], tuple[Dim, Dim]]) -> MLOperand:
         return builder.ext.reindex(x, [depth, width], lambda k, n: locate(n * depth + k))
 
-    pairs = unpacked(call, 1, _rows(call, "B", b, 1, count := -(-width * depth // 2)), 4)
+    pairs = unpacked(call, "B", _rows(call, "B", b, 1, count := -(-width * depth // 2)), 4)
     codes = matrix(builder.reshape(pairs, [count, 2]), lambda at: (at // 2, 1 - at % 2))
     scales = matrix(_rows(call, "absmax", absmax, 1, -(-width * depth // block)), lambda at: (0, at // block))
     values = call.constant(np.array(_BNB4_VALUES[call.attribute("quant_type")], absmax.data_type))
-    weights = minifloats.look_up(builder, values, codes) * scales
+    weights = builder.ext.gather(values, codes.shape, lambda *_: [builder.cast(codes, "int32")]) * scales
     return as_matrices(call, a, weights if call.attribute("transB", 1) else builder.transpose(weights), builder.matmul)
 
 
@@ -139,9 +127,9 @@ def gather_block_quantized(
     block, zero = call.attribute("block_size", 128), None
     call.require(block > 0, f"block_size is {block}, but must be positive")
     if data.data_type == "uint8":
-        data, zero = unpacked(call, 0, data, bits), filled(call, 2 ** (bits - 1), scales)
+        data, zero = unpacked(call, "data", data, bits), filled(call, 2 ** (bits - 1), scales)
         if zero_points is not None:
-            zero_points = narrow(call, unpacked(call, 3, zero_points, bits), -1, 0, scales.shape[-1])
+            zero_points = narrow(call, unpacked(call, "zero_points", zero_points, bits), -1, 0, scales.shape[-1])
     shape = replaced(data.shape, axis, *indices.shape)
     indices = builder.reshape(positions(call, indices, data.shape[axis]), [*indices.shape, *[1] * (rank - 1 - axis)])
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.attention import merge_heads, split_heads
 from onnx_frontend.ops.contrib import microsoft
-from onnx_frontend.ops.operands import check_range, narrow, ramp, ranked, shaped
+from onnx_frontend.ops.operands import check_range, masked, narrow, ramp, ranked, shaped
 from onnx_frontend.registry import translation
 
 
@@ -95,13 +93,15 @@ def multimodal_rotary_embedding(
     sections = call.attribute("mrope_section")
     fits = len(sections) == 3 and min(sections) >= 0 and call.guards.equal(sum(sections), pairs)
     call.require(fits, f"mrope_section is {sections}, but must be three sizes that add up to {pairs}")
+    pair = ramp(call, pairs, 0, 1)
     if call.attribute("mrope_layout", 0):  # they take turns, and time has what is left over
-        sources = [pair % 3 if pair // 3 < sections[pair % 3] else 0 for pair in range(sum(sections))]
+        turn = builder.ext.iota([pairs], lambda k: k % 3)
+        source = masked(call, pair / 3 < builder.gather(builder.ext.sizes(sections, data_type="int32"), turn), turn)
     else:
-        sources = [source for source, size in enumerate(sections) for _ in range(size)]
+        source = builder.cast(pair >= sections[0], "int32") + builder.cast(pair >= sum(sections[:2]), "int32")
     position_ids = shaped(call, "position_ids", position_ids, [3, batch, tokens])
     check_range(call, position_ids, 0, length - 1, "a position in cos_cache")
-    source, shape = call.constant(np.array(sources, np.int32)), [batch, tokens, pairs]
+    shape = [batch, tokens, pairs]
     rows = builder.ext.gather(position_ids, shape, lambda item, token, _: (source, item, token))
     cosines, sines = (
         builder.linear(

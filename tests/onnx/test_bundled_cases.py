@@ -12,7 +12,7 @@ from onnx_frontend import InferenceSession, UnsupportedError
 from tests.onnx.models import assert_same
 
 FUNCTIONS = "blackmanwindow hammingwindow geglu swiglu swish groupedmatmul linear_attention flexattention pack unpack"
-REFUSED = re.compile(r"the data type (float8\w+|float4\w+|u?int2|string) is not supported|supported:\s+ai\.onnx\.ml\.")
+REFUSED = re.compile(r"the data type (u?int2|string) is not supported|supported:\s+ai\.onnx\.ml\.")
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,24 @@
 """GroupQueryAttention, with a growing cache and with one of fixed capacity."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from onnx_frontend import InferenceSession, InvalidArgument, ModelError
-from tests.onnx.models import Case, Const, assert_same, cases, check, floats, graphs_built, i64, model, node, reference
+from tests.onnx.models import (
+    Case,
+    Const,
+    assert_same,
+    cases,
+    check,
+    floats,
+    graphs_built,
+    i64,
+    integers,
+    model,
+    node,
+    reference,
+)
 
 HEADS = {"num_heads": 4, "kv_num_heads": 2}
 WIDTH = 16
@@ -56,6 +70,118 @@ def test_values(context, case):
 )
 def test_forms(host, case):
     check(host, case)
+
+
+def changed(inputs, **by_position):
+    """A node's inputs, with `x3` in place of the fourth, and so on."""
+    return [by_position.get(f"x{at}", x) for at, x in enumerate([*inputs, *[None] * (17 - len(inputs))])]
+
+
+def quantized(new, past, bits, scales=1):
+    shape, dtype = (1, 2, past, WIDTH * bits // 8), "i1" if bits == 8 else "u1"
+    keys, values = (integers(0, 256, *shape, seed=seed).astype(dtype) for seed in (0, 1))
+    steps = [Const(2.0 ** (integers(2, 4, scales, seed=seed) - bits).astype("f")) for seed in (0, 1)]
+    return changed(step(new, past), x3=keys, x4=values, x12=steps[0], x13=steps[1])
+
+
+def quantization(kind, bits):
+    return HEADS | {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits}
+
+
+def without_new_keys(new, past):
+    return changed(rotary(new, past, capacity=past + new), x1=floats(1, 0, 32), x2=floats(1, 0, 32))
+
+
+@cases(
+    Case(GQA, lambda *n: quantized(*n, 8), quantization("PER_TENSOR", 8), outputs=3, sizes=[(1, 5), (3, 2)]),
+    Case(GQA, quantized(2, 3, 4, 2 * WIDTH), quantization("PER_CHANNEL", 4), outputs=3),
+    Case(
+        GQA,
+        step(3, 2, None, None, None, floats(1, 1, 3, 5)),
+        HEADS | {"qk_output": 1, "local_window_size": 2},
+        outputs=4,
+    ),
+    Case(GQA, changed(step(2, 2), x11=floats(4)), HEADS | {"qk_output": 2}, outputs=4),
+    Case(GQA, without_new_keys(2, 3), HEADS | {"do_rotary": 1}, outputs=3),
+)
+def test_caches_and_scores(context, case):
+    check(context, case)
+
+
+def run(context, inputs, attributes, outputs="y keys values"):
+    """One node's outputs, from onnxruntime if there is no context."""
+    feeds = {f"x{at}": x.array if type(x) is Const else x for at, x in enumerate(inputs) if x is not None}
+    names = " ".join("_" if x is None else f"x{at}" for at, x in enumerate(inputs))
+    proto = model([node(GQA, names, outputs, **attributes)], [feeds], outputs)
+    return (reference(proto) if context is None else InferenceSession(proto, context=context)).run(None, feeds)
+
+
+def test_queries_and_keys_are_normalized_before_they_turn(context):
+    inputs, weights, epsilons = rotary(2, 3), [floats(WIDTH), floats(WIDTH, seed=1)], [0.5, 0.125]
+    attributes = HEADS | {"do_rotary": 1}
+    given = attributes | {"qk_norm_epsilon": 0.5, "k_norm_epsilon": 0.125}
+    actual = run(context, changed(inputs, x14=weights[0], x15=weights[1]), given)
+    for at in (0, 1):
+        x = inputs[at].reshape(1, 2, -1, WIDTH)
+        inputs[at] = (x / np.sqrt((x * x).mean(-1, keepdims=True) + epsilons[at]) * weights[at]).reshape(1, 2, -1)
+    assert_same(actual, run(None, inputs, attributes))
+
+
+def test_a_float8_cache(context):
+    inputs, small, scale = step(2, 3), ml_dtypes.float8_e4m3fn, np.float32([0.25])
+    stored = {f"x{at}": (inputs[at] / scale).astype(small) for at in (1, 2, 3, 4)}
+    given = changed(inputs, x3=stored["x3"], x4=stored["x4"], x12=scale, x13=scale)
+    y, *caches = run(context, given, quantization("PER_TENSOR", 8))
+    expected = run(None, changed(inputs, **{name: x.astype("f") * scale for name, x in stored.items()}), HEADS)
+    assert {cache.dtype for cache in caches} == {np.dtype(small)}
+    assert_same([y, *(cache.astype("f") * scale for cache in caches)], expected)
+
+
+@pytest.mark.parametrize("sliding", [{}, {"sliding_window_cache": 1, "local_window_size": 3}])
+def test_chunks_padded_on_the_right(context, sliding):
+    added, room = [4, 2, 0], 3 if sliding else 32
+    inputs = rotary(4, 28, batch=3, capacity=room)
+    inputs = changed(inputs, x5=np.int32([31, 4, 6]), x16=np.int32(added))
+    actual, expected = (run(each, inputs, HEADS | sliding | {"do_rotary": 1}) for each in (context, None))
+    assert_same(actual[1:], expected[1:])
+    for item, count in enumerate(added):
+        assert_same(actual[0][item, :count], expected[0][item, :count])
+
+
+@pytest.mark.parametrize("room", [4, 7])
+def test_a_sliding_cache_matches_onnxruntime_and_a_whole_cache(context, room):
+    attributes = HEADS | {"do_rotary": 1, "local_window_size": 4}
+    runs, past = [], 0
+    for new in (2, 1, 9, 1, 1, 1, 1, 3, 1, 5):
+        given = step(new, past, capacity=room)
+        runs.append(dict(zip(NAMES, given, strict=True)) | {"bias": floats(1, 4, new, past + new)})
+        runs[-1] |= {name: x + np.float32(past % 3) for name, x in runs[-1].items() if name in "kv"}
+        past += new
+    names = " ".join([*NAMES, *TABLES, "_ bias"])
+    proto = model(
+        [node(GQA, names, "y keys values", sliding_window_cache=1, **attributes)], runs, "y keys values", TABLES
+    )
+    session, expected = InferenceSession(proto, context=context), reference(proto)
+    ours, theirs, whole = ({name: np.zeros((1, 2, n, WIDTH), "f") for name in BOUND.values()} for n in (room, room, 0))
+    with graphs_built() as built:
+        for feeds in runs:
+            y, ours["past_k"], ours["past_v"] = session.run(None, feeds | ours)
+            wanted, theirs["past_k"], theirs["past_v"] = expected.run(None, feeds | theirs)
+            inputs = [*((feeds | whole)[name] for name in NAMES), *TABLES.values(), None, feeds["bias"]]
+            unbounded, whole["past_k"], whole["past_v"] = run(None, inputs, attributes)
+            assert_same([y, y], [wanted, unbounded])
+            total, at_once = int(feeds["total"]), room - 3
+            resident = total - at_once * -(-max(total - room, 0) // at_once)
+            assert_same([x[:, :, :resident] for x in ours.values()], [x[:, :, :resident] for x in theirs.values()])
+    assert len(built) <= 4
+
+
+@pytest.mark.parametrize("new", [1, 3])
+def test_the_scores_of_a_sliding_cache_have_a_column_for_every_position(host, new):
+    whole, attributes = step(new, 6), HEADS | {"local_window_size": 4, "qk_output": 2}
+    sliding = changed(whole, x3=whole[3][:, :, -4:], x4=whole[4][:, :, -4:])
+    actual = run(host, sliding, attributes | {"sliding_window_cache": 1}, "y keys values qk")
+    assert_same(actual[3], run(None, whole, attributes, "y keys values qk")[3])
 
 
 def on_device(context, array):
@@ -120,6 +246,14 @@ def test_a_cache_updated_in_place_must_be_a_tensor_of_its_own(host):
     Case(GQA, step(1, 3), HEADS | {"do_rotary": 1}, error="needs cos_cache"),
     Case(GQA, rotary(1, 32), HEADS | {"do_rotary": 1}, error="position in cos_cache"),
     Case(GQA, step(1, 3), HEADS | {"sliding_window_cache": 1}, error="needs local_window_size"),
+    Case(
+        GQA, step(1, 3), HEADS | {"sliding_window_cache": 1, "local_window_size": 4}, error="the cache holds 3 tokens"
+    ),
+    Case(GQA, changed(step(2, 3), x16=np.int32([3])), HEADS, error="query_seqlens is out of range"),
+    Case(GQA, changed(step(1, 3), x14=floats(WIDTH)), HEADS, error="go together"),
+    Case(GQA, quantized(1, 3, 8), HEADS, error="the cache is int8, but without k_quant_type"),
+    Case(GQA, quantized(1, 3, 8), quantization("PER_CHANNEL", 8), error="k_scale has shape"),
+    Case(GQA, step(1, 3), HEADS | {"qk_output": 1}, error="qk_output and the output"),
 )
 def test_bad_input(host, case):
     check(host, case)

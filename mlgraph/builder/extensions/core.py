@@ -11,7 +11,7 @@ from mlgraph.builder.core import BuilderCore
 from mlgraph.ir import build
 from mlgraph.ir.dtypes import Array, DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Node
+from mlgraph.ir.nodes import Constant, Node, Reindex
 from mlgraph.ir.symbolic import Dependence, SymbolicEvaluator
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
@@ -53,6 +53,12 @@ class ExtensionCore:
         call.require(isinstance(weights, Weights), f"weights must be a Weights object, not {type(weights).__name__}")
         call.check_size("the constant", call.data_type("the data type", weights.dtype.value), weights.shape)
         return MLOperand(self._builder, build.constant(weights), is_source=True)
+
+    def weights_of(self, operand: MLOperand) -> Weights | None:
+        """The weights that the operand is, perhaps reshaped, or None if it is anything else."""
+        node = self._node("weights_of", operand)
+        source = node.inputs[0] if isinstance(node, Reindex) and node.view.keeps_order else node
+        return source.weights if isinstance(source, Constant) and source.count == node.count else None
 
     def sources(self, operand: MLOperand) -> frozenset[str]:
         """The names of the inputs whose data the operand depends on."""
