@@ -116,10 +116,10 @@ def test_activations(host, inputs, attributes, activation):
 @pytest.mark.parametrize("tokens", [1, 40])
 def test_weights_are_never_expanded(gpu, tokens):
     count, side = 8, 512
-    feeds = {"x": floats(tokens, side), "route": floats(tokens, count)}
+    feeds, other = ({"x": floats(n, side), "route": floats(n, count)} for n in (tokens, 2))
     constants = {f"w{n}": integers(0, 256, count, side, side // 2, dtype="u1", seed=n) for n in (1, 2)}
     constants |= {f"s{n}": floats(count, side, side // 32, seed=n) for n in (1, 2)}
-    proto = model([node(QMOE, "x route w1 s1 _ w2 s2", "y", k=2, block_size=32)], [feeds], "y", constants)
+    proto = model([node(QMOE, "x route w1 s1 _ w2 s2", "y", k=2, block_size=32)], [feeds, other], "y", constants)
     kernels = InferenceSession(proto, context=gpu).kernels(feeds)
     activations = 2 * 4 * side * (2 * tokens + 32 * count * (tokens > 1))
     assert max(kernel.nbytes for kernel in kernels) < 1.1 * (

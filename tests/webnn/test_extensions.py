@@ -207,6 +207,14 @@ def test_what_depends_only_on_sizes_is_known_while_building(host):
     assert builder.ext.sources(-x) == {"x"}
 
 
+def test_weights_are_found_behind_a_reshape_but_no_other_view(host):
+    builder, weights = MLGraphBuilder(host), mlgraph.Weights(np.zeros((2, 3), "f"))
+    x = builder.ext.weights(weights)
+    assert builder.ext.weights_of(x) is builder.ext.weights_of(builder.reshape(x, [6])) is weights
+    for other in (builder.transpose(x), builder.slice(x, [0, 0], [1, 3]), -x):
+        assert builder.ext.weights_of(other) is None
+
+
 def test_a_builder_is_extended_only_inside_the_block(host):
     builder, x = started(host)
     with builder.ext.extended(guards := Guards()):
