@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_frontend import InferenceSession
+from tests.devices import context_like
 from tests.onnx.models import Case, Const, cases, check, f32, floats, integers, model, node
 
 MOE, QMOE = "com.microsoft.MoE", "com.microsoft.QMoE"
@@ -46,6 +47,11 @@ def all_to_one(tokens):
 )
 def test_values(context, case):
     check(context, case)
+
+
+@pytest.mark.usefixtures("gpu")
+def test_the_kernels_of_a_gpu_gather_across_shards():
+    check(context_like("tiny shards, GPU"), Case(MOE, plain, {"k": 2}, sizes=[2, 12]))
 
 
 @cases(
