@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 
 from mlgraph import Dim, MLOperand, Sliding
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.contrib import microsoft
-from onnx_frontend.ops.operands import biased_along, filled, move_axis, narrow, ranked, shaped
+from onnx_frontend.ops.operands import biased_along, filled, move_axis, ranked, shaped
 from onnx_frontend.ops.windows import leading_share, padding, per_axis, slidings, steps
 from onnx_frontend.registry import translation
 
@@ -71,11 +71,17 @@ def causal_conv_with_state(
     call.require(min(window, dilation) > 0, f"the kernel's size {window} and dilation {dilation} must be positive")
     state = [batch, channels, (window - 1) * dilation]
     past = builder.expand(filled(call, 0, x), state) if past is None else shaped(call, "past_state", past, state)
-    x, w = builder.concat([past, x], 2), shaped(call, "weight", w, [channels, 1, window])
-    y = builder.ext.conv(x, w, [Sliding(window, length, 1, dilation, 0)], groups=call.guards.fix(channels))
-    y = with_bias(call, y, bias)
+
+    def joined(sizes: Sequence[Dim], position: Callable[..., Dim]) -> MLOperand:
+        """Elements of the state followed by the input. A Concat would take a dispatch of its own."""
+        shape = [batch, channels, *sizes]
+        old = builder.ext.reindex(past, shape, lambda b, c, *i: (b, c, position(*i)), padding=0)
+        return old + builder.ext.reindex(x, shape, lambda b, c, *i: (b, c, position(*i) - state[2]), padding=0)
+
+    taps = joined([length, window], lambda token, tap: token + tap * dilation)
+    y = with_bias(call, builder.reduce_sum(taps * shaped(call, "weight", w, [channels, 1, window]), axes=[3]), bias)
     is_gated = call.choice("activation", ("none", "silu", "swish"), "none") != "none"
-    return [y * builder.sigmoid(y) if is_gated else y, narrow(call, x, 2, length, state[2])]
+    return [y * builder.sigmoid(y) if is_gated else y, joined(state[2:], lambda k: length + k)]
 
 
 @microsoft("CausalConvWithState", only=_CPU_OPTIONS)

@@ -219,6 +219,20 @@ def test_a_fixed_cache_is_updated_in_place_until_it_is_full(context):
     assert_same([context.read_tensor(cache) for cache in caches.values()], list(grown.values()))
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_quantized_cache_is_updated_in_place(context, bits):
+    inputs, attributes = quantized(2, 8, bits), quantization("PER_TENSOR", bits)
+    inputs[5:7] = step(2, 3)[5:]
+    feeds = dict(zip(NAMES, inputs, strict=False))
+    subject = node(GQA, " ".join([*NAMES, "_ _ _ _ _ k_scale v_scale"]), "y keys values", **attributes)
+    proto = model([subject], [feeds], "y keys values", {"k_scale": inputs[12].array, "v_scale": inputs[13].array})
+    caches = {name: on_device(context, feeds[name]) for name in BOUND.values()}
+    y, *kept = InferenceSession(proto, context=context).run(None, feeds | caches, in_place=BOUND)
+    wanted, *presents = reference(proto).run(None, feeds)
+    assert kept == list(caches.values())
+    assert_same([y, *(context.read_tensor(x)[:, :, :5] for x in kept)], [wanted, *(x[:, :, :5] for x in presents)])
+
+
 @pytest.mark.parametrize("last", [-1, -7, 4, 100, 2**31 - 1])
 def test_a_failed_step_leaves_the_tokens_in_the_cache(context, last):
     proto, (prompt, following, *_), caches = conversation(context)
