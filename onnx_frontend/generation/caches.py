@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -44,6 +45,7 @@ def find_caches(session: InferenceSession, capacity: int, head_size: int | None)
         for past, present in _UPDATES.get(node.op_type, ())
         if past < len(node.input) and present < len(node.output)
     }
+    readers = collections.Counter(name for node in graph.node for name in node.input)
     widths = {x.name: dims[-1].dim_value for x in graph.value_info if (dims := x.type.tensor_type.shape.dim)}
     for value in session.get_inputs():
         node, result = updates.get(value.name, (None, ""))
@@ -63,6 +65,9 @@ def find_caches(session: InferenceSession, capacity: int, head_size: int | None)
             # It drops old tokens to make room, so in place a step would damage the state before it.
             shape = _shape(value, axis, attributes.get("local_window_size", 0), width)
             yield Cache(value.name, present, data_type, shape, None, None)
+        elif node.op_type == "GroupQueryAttention" and readers[value.name] > 1:
+            # The model may take the count of tokens from this cache's shape, so it has to grow.
+            yield Cache(value.name, present, data_type, _shape(value, axis, 0, width), None, None)
         else:
             shape = _shape(value, axis, capacity, width)
             yield Cache(value.name, present, data_type, shape, node.op_type, shape[axis])

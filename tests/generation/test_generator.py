@@ -149,6 +149,29 @@ def test_a_model_that_takes_one_int32_token_at_a_time(host):
     assert list(greedy(generator, PROMPT, 3)) == loaded("concat", host)[1].greedy(PROMPT, 3)
 
 
+@pytest.mark.parametrize(
+    ("extra", "nodes"),
+    [
+        ("int64[3, batch, new] position_ids", "places = Gather(position_ids, axis)"),
+        (
+            "int64[batch, new] position_ids",
+            """sizes = Shape(past_key)  before = Gather(sizes, two)  all = Shape(attention_mask)
+            after = Gather(all, one)  first = Squeeze(before)  limit = Squeeze(after)
+            places = Range(first, limit, axis)""",
+        ),
+    ],
+    ids=["three rows of positions", "positions from the cache's shape"],
+)
+def test_other_sources_of_positions(host, extra, nodes):
+    model, prelude = decoder("group query"), onnx.parser.parse_graph(f"prelude ({extra}) => () {{ {nodes} }}")
+    model.graph.input[2].CopyFrom(prelude.input[0])
+    model.graph.node[1].input[1] = prelude.node[-1].output[0] = "chosen"
+    for node in reversed(prelude.node):
+        model.graph.node.insert(0, node)
+    generator = Generator(InferenceSession(model, context=host), 16, chunk_size=4)
+    assert list(greedy(generator, PROMPT, 3)) == loaded("group query", host)[1].greedy(PROMPT, 3)
+
+
 def test_a_head_size_that_the_file_does_not_give(host):
     model = decoder("group query")
     del model.graph.value_info[:]
