@@ -16,7 +16,7 @@ from onnx_frontend.generation.generator import Generator
 from onnx_frontend.session.inference_session import InferenceSession
 
 _LIBRARIES = ("huggingface_hub", "jinja2", "tokenizers", "tqdm")
-_CAPACITY = 4096
+_BAR = "{desc} |{bar:20}| {n} of {total} steps done"
 
 
 @define
@@ -47,7 +47,7 @@ class Chat:
         *,
         file: str | None = None,
         system: str | None = None,
-        capacity: int = _CAPACITY,
+        capacity: int = 4096,
         template: str | None = None,
         context: MLContext | None = None,
     ) -> None:
@@ -68,15 +68,18 @@ class Chat:
         limits = (settings.get(key) for key in ("context_length", "max_position_embeddings", "n_positions"))
         capacity = min(capacity, next((limit for limit in limits if isinstance(limit, int) and limit > 0), capacity))
         head_size = section(settings, "decoder").get("head_size") or settings.get("head_dim")
-
-        path = files.fetch_model()
-        with tqdm(desc=f"Loading {files.model}", total=2, bar_format="{l_bar}{bar}|", leave=False, disable=None) as bar:
-            session = InferenceSession(path, context=context)
-            bar.update()
-            self.generator = Generator(session, capacity, head_size=head_size)
         # The conversation, which may be edited between replies.
         self.messages = [] if system is None else [{"role": "system", "content": system}]
         self.statistics = Statistics()
+        opening = self._template.encode([*self.messages, {"role": "user", "content": ""}])
+
+        path = files.fetch_model()
+        with tqdm(desc=f"Loading {files.model}", total=2, bar_format=_BAR, leave=False, disable=None) as bar:
+            self.generator = Generator(InferenceSession(path, context=context), capacity, head_size=head_size)
+            bar.update()
+            bar.set_description_str("Compiling")
+            # The first run sends the weights to the device. The first reply finds its opening already read.
+            list(self.generator.generate(opening, max_tokens=1, temperature=0))
 
     def reply(
         self,

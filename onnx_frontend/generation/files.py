@@ -73,7 +73,8 @@ class ModelFiles:
         if not (models := self._models()):
             raise ModelError(
                 f"{self.source} has no ONNX file. Use an export of the model, or make one: "
-                f"python -m onnxruntime_genai.models.builder -m {self.source} -p int4 -e webgpu -o FOLDER"
+                f"python -m onnxruntime_genai.models.builder -m {self.source} -p int4 -e webgpu -o FOLDER "
+                "--extra_options hf_token=false"
             )
         configured = []
         for config in (path for path in map(PurePosixPath, self._names) if path.name == _GENAI_CONFIG):

@@ -105,7 +105,7 @@ def _source(files: ModelFiles, settings: dict[str, Any]) -> str:
     if not isinstance(source, str):
         raise ModelError(
             f"{files.source} has no chat template, in chat_template.jinja or tokenizer_config.json: "
-            "it may be a base model, which was not tuned to chat"
+            "it may be a base model, which was not tuned to chat, or no decoder at all"
         )
     return source
 

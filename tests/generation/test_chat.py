@@ -219,8 +219,8 @@ def answers(monkeypatch):
     """Makes the model say "a", an escape character and "b", with a call of each of the list's items after the "a"."""
     calls = []
 
-    def generate(*_, **__):
-        for token in byte_tokenizer().encode("a\x1bb").ids:
+    def generate(*_, stop=(), **__):
+        for token in byte_tokenizer().encode("a\x1bb").ids if stop else ():  # loading a model gives no stop tokens
             yield token
             while calls:
                 calls.pop()()

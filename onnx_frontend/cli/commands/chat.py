@@ -50,7 +50,7 @@ def chat(
 ) -> Status:
     """Talk with a language model. Ctrl-C ends an answer, /reset starts again, and Ctrl-D leaves.
 
-    Example: mlgraph chat HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?"
+    Example: mlgraph chat smollm2 "Why is the sky blue?"
     """
     from onnx_frontend.generation import Chat, ContextFullError
 
