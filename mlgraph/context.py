@@ -219,7 +219,7 @@ class MLContext(EitherSpelling):
                 raise TypeError("dispatch: a tensor may be given only once, as an input or as an output")
             for kind, named in (("input", inputs), ("output", outputs)):
                 for name, tensor in named.items():
-                    self._memory(tensor, f"{kind} {name!r}")
+                    self._memory(tensor, kind + " {!r}", name)
             feeds, bound = self._feeds(graph, inputs, sizes)
             for name, (dtype, shape) in bound.outputs.items():
                 if (outputs[name]._dtype, outputs[name].shape) != (dtype, shape):
@@ -242,15 +242,13 @@ class MLContext(EitherSpelling):
         inputs = {} if inputs is None else inputs
         with self._backend.lock:
             self._check_graph(graph)
-            if isinstance(on_device, str):
-                raise TypeError(f"on_device must be a list of names, such as [{on_device!r}]")
-            if unknown := [name for name in on_device if name not in graph.outputs]:
-                raise TypeError(f"on_device names {unknown}, but the outputs are {list(graph.outputs)}")
-            _check_names("input", inputs, graph.inputs)
-            feeds, bound = self._feeds(graph, inputs, sizes)
-            kept = {name: self._result(graph, name, *bound.outputs[name]) for name in on_device}
-            fetched = self._run(graph, bound.sizes, feeds, inputs, kept)
-        return {name: kept.get(name) or from_bytes(fetched[name], *output) for name, output in bound.outputs.items()}
+            if (on_device and not graph._outputs.keys() >= set(on_device)) or isinstance(on_device, str):
+                raise TypeError(_on_device_complaint(on_device, graph))
+            _check_names("input", inputs, graph._inputs)
+            feeds, (bound, outputs) = self._feeds(graph, inputs, sizes)
+            results: dict[str, Any] = {name: self._result(graph, name, *outputs[name]) for name in on_device}
+            fetched = self._run(graph, bound, feeds, inputs, results)
+        return {name: results.get(name) or from_bytes(fetched[name], *output) for name, output in outputs.items()}
 
     def restore(self, record: GraphRecord) -> MLGraph:
         """The graph that `MLGraph.record` described."""
@@ -281,16 +279,16 @@ class MLContext(EitherSpelling):
     ) -> tuple[dict[str, Array | Memory], Binding]:
         feeds: dict[str, Array | Memory] = {}
         shapes = {}
-        for name, (dtype, _) in graph.inputs.items():
-            value, what = inputs[name], f"input {name!r}"
-            if isinstance(value, MLTensor):
-                feeds[name] = self._memory(value, what)
+        for name, (dtype, _) in graph._inputs.items():
+            if isinstance(value := inputs[name], MLTensor):
+                feeds[name] = self._memory(value, "input {!r}", name)
                 if value._dtype is not dtype:
-                    raise TypeError(f"{what} must be {dtype}, not {value.data_type}")
+                    raise TypeError(f"input {name!r} must be {dtype}, not {value.data_type}")
+                shapes[name] = value._shape
             else:
-                value = as_array(value, dtype, what)
-                feeds[name] = to_bytes(value, dtype)
-            shapes[name] = value.shape
+                if type(value) is not np.ndarray or value.dtype != dtype.numpy:
+                    value = as_array(value, dtype, f"input {name!r}")
+                feeds[name], shapes[name] = to_bytes(value, dtype), value.shape
         uses = collections.Counter(map(id, feeds.values())) if graph._states else {}
         for name in graph._states:
             if not isinstance(feeds[name], Memory) or uses[id(feeds[name])] > 1:
@@ -306,24 +304,24 @@ class MLContext(EitherSpelling):
         outputs: Mapping[str, MLTensor],
     ) -> dict[str, Array]:
         """Run into `outputs`, and return the bytes of the graph's other outputs."""
-        sources = [value for value in inputs.values() if isinstance(value, MLTensor)]
-        written = [*outputs.values(), *(inputs[name] for name in graph._states)]
-        statuses = tuple(dict.fromkeys(status for tensor in sources for status in tensor._statuses))
-        memories = {name: self._memory(tensor, f"output {name!r}") for name, tensor in outputs.items()}
-        names = [name for name in graph.outputs if name not in outputs]
+        variants, memories = graph._live(), {name: tensor._data for name, tensor in outputs.items()}
+        names = [name for name in graph._outputs if name not in outputs]
+        checked = [value for value in inputs.values() if isinstance(value, MLTensor) and value._statuses]
+        statuses = _pending(checked) if checked else ()
         reads_back = bool(names) or len(statuses) >= _MAX_PENDING_STATUSES
         if graph._checks and reads_back:
             names.append(STATUS)
         elif graph._checks:
-            memories[STATUS] = graph._live().pool.take(STATUS, 4 * len(graph._checks))
-            statuses += (Status(memories[STATUS], graph._checks),)
-        fetch: list[str | Memory] = [*names, *(status.memory for status in statuses if reads_back)]
-        data = graph._live().serving(sizes).run(sizes, feeds, memories, fetch)
+            memories[STATUS] = memory = variants.pool.take(STATUS, 4 * len(graph._checks))
+            statuses += (Status(memory, graph._checks),)
+        fetch = [*names, *(status.memory for status in statuses)] if statuses and reads_back else names
+        data = variants.serving(sizes).run(sizes, feeds, memories, fetch)  # type: ignore[arg-type]
         fetched = dict(zip(names, data, strict=False))
+        written = [*outputs.values(), *map(inputs.__getitem__, graph._states)]
         for tensor in written:
             tensor._statuses = statuses
-        if reads_back:
-            _settle(statuses, data[len(names) :], [*sources, *written])
+        if statuses and reads_back:
+            _settle(statuses, data[len(names) :], [*checked, *written])
         if STATUS in fetched:
             raise_failed_check(fetched[STATUS], graph._checks)
         return fetched
@@ -338,8 +336,12 @@ class MLContext(EitherSpelling):
         self._check_alive()
         graph._live()
 
-    def _memory(self, tensor: MLTensor, what: str) -> Memory:
-        data = data_of(tensor, self, what)
+    def _memory(self, tensor: MLTensor, what: str, name: str = "") -> Memory:
+        """`what` describes the tensor, with a place for its name."""
+        is_own = isinstance(tensor, MLTensor) and tensor._context is self
+        if is_own and isinstance(memory := tensor._data, Memory) and not self._backend.is_lost:
+            return memory
+        data = data_of(tensor, self, what := what.format(name))
         self._check_alive()
         if isinstance(data, Weights):
             raise TypeError(f"{what} is constant, so it can only be given to builder.constant")
@@ -396,10 +398,24 @@ def _check_names(kind: str, given: Mapping[str, Any], expected: Mapping[str, Any
         raise TypeError(f"{'; '.join(missing + unknown)}. The graph's {kind}s are {list(expected)}")
 
 
+def _on_device_complaint(names: Collection[str], graph: MLGraph) -> str:
+    if isinstance(names, str):
+        return f"on_device must be a list of names, such as [{names!r}]"
+    unknown = [name for name in names if name not in graph.outputs]
+    return f"on_device names {unknown}, but the outputs are {list(graph.outputs)}"
+
+
+def _pending(tensors: Sequence[MLTensor]) -> tuple[Status, ...]:
+    """The checks that are still to be read. The tensors of one run, such as a decoder's caches, share one tuple."""
+    distinct = {id(tensor._statuses): tensor._statuses for tensor in tensors}.values()
+    return tuple(dict.fromkeys(status for each in distinct for status in each if not status.has_passed))
+
+
 def _settle(statuses: Sequence[Status], outcomes: Sequence[Array], tensors: Sequence[MLTensor]) -> None:
     """Raise if a check failed, in which case the tensors keep raising until they are overwritten."""
     for status, words in zip(statuses, outcomes, strict=True):
         raise_failed_check(words, status.messages)
+        status.has_passed = True
     for tensor in tensors:
         tensor._statuses = ()
 

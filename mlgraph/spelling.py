@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ACRONYMS = {"nd": "ND", "nan": "NaN"}
+_MAX_POSITIONAL = 32
 
 
 def camel(name: str) -> str:
@@ -21,13 +23,22 @@ def camel(name: str) -> str:
     return first + "".join(_ACRONYMS.get(word, word.capitalize()) for word in rest)
 
 
+@functools.lru_cache(maxsize=256)
+def _is_no_mapping(kind: type) -> bool:
+    return not issubclass(kind, Mapping)
+
+
 def either_spelling(function: Function) -> Function:
     parameters = inspect.signature(function).parameters.values()
     keywords = {spelling: p.name for p in parameters for spelling in (p.name, camel(p.name))}
     takes_mapping = {position for position, p in enumerate(parameters) if str(p.annotation).startswith("Mapping")}
+    names, may_spread = frozenset(keywords.values()), [k not in takes_mapping for k in range(_MAX_POSITIONAL)]
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        # Most calls need nothing done.
+        if names.issuperset(kwargs) and all(map(_is_no_mapping, map(type, itertools.compress(args, may_spread)))):
+            return function(*args, **kwargs)
         positional, given = [], list(kwargs.items())
         for position, argument in enumerate(args):
             if position not in takes_mapping and isinstance(argument, Mapping):

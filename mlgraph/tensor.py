@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from attrs import frozen
+from attrs import define
 
 from mlgraph.backend import Memory
 from mlgraph.errors import CheckError
@@ -15,12 +15,14 @@ from mlgraph.ir.weights import Weights
 from mlgraph.spelling import EitherSpelling
 
 
-@frozen(eq=False)
+@define(eq=False)
 class Status:
     """The outcome of one run's checks, still on the device: a word for each message, non-zero if it failed."""
 
     memory: Memory
     messages: Sequence[str]
+    # Once it has been seen to pass, no tensor that comes from the run need carry it further.
+    has_passed: bool = False
 
 
 def raise_failed_check(words: Array, messages: Sequence[str]) -> None:

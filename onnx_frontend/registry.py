@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import os
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
@@ -37,9 +38,20 @@ class Handler:
         return code is not None and code.co_filename.startswith(_OPS_FOLDER)
 
 
-HANDLERS: dict[tuple[str, str], list[Handler]] = {}
+_HANDLERS: dict[tuple[str, str], list[Handler]] = {}
 # Function bodies of our own, by operator, for those that ONNX gives none. Each makes the nodes that stand for one.
 BODIES: dict[str, Callable[[Node], list[Node]]] = {}
+
+
+def handlers() -> dict[tuple[str, str], list[Handler]]:
+    """By domain and operator, the latest first. The built-in ones are registered before any other."""
+    _register_built_ins()
+    return _HANDLERS
+
+
+@functools.cache
+def _register_built_ins() -> None:
+    importlib.import_module("onnx_frontend.ops")
 
 
 def _register(
@@ -51,7 +63,8 @@ def _register(
 
     def register(function: Function) -> Function:
         for op_type in op_types:
-            HANDLERS.setdefault((domain, op_type), []).insert(0, Handler(function, kind, since, until, **options))
+            handler = Handler(function, kind, since, until, **options)
+            (_HANDLERS if handler.is_built_in else handlers()).setdefault((domain, op_type), []).insert(0, handler)
         return function
 
     return register
@@ -102,7 +115,7 @@ def on_sequence(*op_types: str) -> Callable[[Function], Function]:
 
 def handler_of(node: Node, concrete: Mapping[Any, Concrete] | None = None) -> Handler | None:
     """`concrete` has the values that exist before the node is reached."""
-    for handler in HANDLERS.get((node.domain, node.op_type), ()):
+    for handler in handlers().get((node.domain, node.op_type), ()):
         if handler.since <= node.opset <= (handler.until or node.opset) and (
             handler.kind != "sequence"
             or (concrete and node.inputs and isinstance(concrete.get(node.inputs[0]), Tensors))
@@ -115,7 +128,7 @@ def listing() -> str:
     """A text that changes with every registration."""
     rows = (
         (key, x.kind, x.since, x.until, x.is_built_in and x.function.__name__)
-        for key, own in sorted(HANDLERS.items())
+        for key, own in sorted(handlers().items())
         for x in own
     )
     return repr(list(rows))

@@ -106,8 +106,9 @@ def test_a_built_graph_is_cached_too(gpu, folder, work):
 
 SCRIPT = """
 import sys, numpy as np, onnx_frontend
-built, build = [], onnx_frontend.session.runner.trace
-onnx_frontend.session.runner.trace = lambda *x: built.append(x) or build(*x)
+from onnx_frontend.session import runner
+built, build = [], runner.trace
+runner.trace = lambda *x: built.append(x) or build(*x)
 (y,) = onnx_frontend.InferenceSession(sys.argv[1]).run(None, {"x": np.ones((5, 40), "f")})
 print(y.tobytes().hex(), len(built), "mlgraph.compiler" in sys.modules)
 """
@@ -156,7 +157,7 @@ def test_options_targets_and_registered_operators_are_in_the_key(gpu, folder, wo
         work.clear()
         other()
         assert "compile" in work
-    monkeypatch.setitem(registry.HANDLERS, ("", "Softmax"), list(registry.HANDLERS["", "Softmax"]))
+    monkeypatch.setitem(registry.handlers(), ("", "Softmax"), list(registry.handlers()["", "Softmax"]))
     factors = [2.0]
     translation("Softmax")(lambda call, x: x * factors[0])
     doubled = run(made("fixed"), gpu)

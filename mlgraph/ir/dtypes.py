@@ -80,8 +80,10 @@ _BY_NUMPY = {dtype.numpy: dtype for dtype in DataType}
 
 def to_bytes(array: Array, dtype: DataType) -> Array:
     """The flat bytes of a tensor, 4-bit values two to a byte with the first in the low half. May be a view."""
-    with np.errstate(over="ignore"):
-        flat = np.ascontiguousarray(array, dtype.numpy).reshape(-1).view(np.uint8)
+    if array.dtype != dtype.numpy:
+        with np.errstate(over="ignore"):
+            array = array.astype(dtype.numpy, "C")
+    flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     if dtype.bits != 4:
         return flat
     packed: Array = flat[::2] & 15

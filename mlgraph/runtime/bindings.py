@@ -40,7 +40,7 @@ class Bindings:
         self._working: dict[int, Buffer] = {}
         self._uniform: Buffer | None = None
         # For each dispatch, the handle of its present bind group.
-        self.handles = [0] * len(program.dispatches)
+        self.handles: list[Any] = [None] * len(program.dispatches)
         self._forget()
 
     def _forget(self) -> None:
@@ -76,7 +76,7 @@ class Bindings:
 
     def bind(self, direct: Mapping[int, Buffer]) -> None:
         """Bring `handles` up to date. They are valid for as long as the caller holds the `direct` buffers."""
-        serials = {number: buffer.serial for number, buffer in direct.items()}
+        serials = {number: buffer.serial for number, buffer in direct.items()} if direct else {}
         if serials == self._serials:
             return
         if self._made > _GROUPS_A_DISPATCH * len(self.handles):
@@ -87,7 +87,7 @@ class Bindings:
         else:
             stale = {position for number, _ in serials.items() ^ before.items() for position in self._users[number]}
         for position in stale:
-            self.handles[position] = self._group(position, direct).handle
+            self.handles[position] = self._group(position, direct).argument
         self._serials = serials
 
     def _group(self, position: int, direct: Mapping[int, Buffer]) -> Resource:

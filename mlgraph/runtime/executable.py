@@ -58,6 +58,7 @@ class DeviceExecutable(Executable):
         # What the buffers and the uniform are ready for: the sizes, and the numbers that are bound directly.
         self._ready: tuple[Mapping[str, int], Collection[int]] | None = None
         self._nbytes: dict[tuple[int, ...], int] = {}
+        self._in_working_memory: dict[tuple[int, ...], DeviceMemory] = {}
         # What the submissions were made for. Most changes of size change only parameters.
         self._outline: object = None
         self._submissions: list[list[Command]] = []
@@ -111,12 +112,14 @@ class DeviceExecutable(Executable):
             self._resize(sizes, set(direct))
         self._bindings.bind(direct)
         before: list[Copy] = []
+        after: list[Copy] = []
         for tensor, source in copied_in:
             if isinstance(source, DeviceMemory):
                 before += transfers.copies(source, self._memory(tensor, direct))
             else:
                 transfers.write(self._memory(tensor, direct), source)
-        after = [x for tensor, memory in copied_out for x in transfers.copies(self._memory(tensor, direct), memory)]
+        for tensor, memory in copied_out:
+            after += transfers.copies(self._memory(tensor, direct), memory)
         *earlier, last = self._submissions
         handles = self._bindings.handles
         for commands in earlier:
@@ -126,7 +129,7 @@ class DeviceExecutable(Executable):
             device.submit(before, last, handles, after)
             return []
         fetched = [self._memory(program.outputs[x], direct) if isinstance(x, str) else x for x in fetch]
-        return transfers.read(fetched, lambda copies: device.submit(before, last, handles, after + copies))
+        return transfers.begin_read(fetched, lambda copies: device.submit(before, last, handles, after + copies))()
 
     def _is_private(self, memory: DeviceMemory) -> bool:
         if memory.shared is not None:
@@ -134,10 +137,15 @@ class DeviceExecutable(Executable):
         return memory.shared is None
 
     def _memory(self, tensor: Tensor, direct: Mapping[int, Buffer]) -> DeviceMemory:
-        return DeviceMemory(self._nbytes[tensor.buffers], [self._bindings.buffer(n, direct) for n in tensor.buffers])
+        numbers = tensor.buffers
+        if (memory := self._in_working_memory.get(numbers)) is None:
+            memory = DeviceMemory(self._nbytes[numbers], [self._bindings.buffer(number, direct) for number in numbers])
+            if numbers[0] not in direct:
+                self._in_working_memory[numbers] = memory
+        return memory
 
     def _resize(self, sizes: Mapping[str, int], direct: Collection[int]) -> None:
-        self._ready = None
+        self._ready, self._in_working_memory = None, {}
         launches = self._launcher.launches(sizes)
         parameters = np.frombuffer(launches.parameters, np.uint8)
         self._device.upload(self._bindings.reserve(sizes, direct, parameters.size), 0, parameters)
@@ -195,7 +203,7 @@ class DeviceExecutable(Executable):
         seconds: list[float] = []
         for first in range(0, len(commands), _MAX_TIMED):
             ticks = self._device.timestamps(commands[first : first + _MAX_TIMED], self._bindings.handles)
-            (data,) = self._transfers.read([DeviceMemory(ticks.size, [ticks])])
+            (data,) = self._transfers.begin_read([DeviceMemory(ticks.size, [ticks])])()
             start, end = data.view(np.int64).reshape(-1, 2).T
             seconds += ((end - start) * self._device.tick_seconds).tolist()
         return seconds

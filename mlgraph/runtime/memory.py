@@ -91,11 +91,10 @@ class ResultPool(Pool):
         if nbytes > self._largest:
             return self._allocate(nbytes)
         kept = self._kept.setdefault(name, [])
-        fitting = [
-            k for k, (buffer, user) in enumerate(kept) if user() is None and nbytes <= buffer.size <= 2 * nbytes + 256
-        ]
-        if fitting:
-            buffer = kept.pop(fitting[0])[0]
+        for position, (buffer, user) in enumerate(kept):
+            if user() is None and nbytes <= buffer.size <= 2 * nbytes + 256:
+                del kept[position]
+                break
         else:
             # A result that has outgrown its buffer, as a decoder's cache does, is likely to grow again.
             has_grown = any(buffer.size < nbytes for buffer, _ in kept)

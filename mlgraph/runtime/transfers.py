@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -25,13 +25,8 @@ _FOR_WRITING = int(Usage.MAP_WRITE | Usage.COPY_SRC)
 _copiers = Workers(_COPY_THREADS - 1)
 
 
-class _Piece(NamedTuple):
-    """Part of a buffer that is read back: where it is, where it goes in the staging buffer, and the array to fill."""
-
-    buffer: Buffer
-    offset: int
-    staged_at: int
-    target: Array
+# Part of a tensor that is read back: a buffer, an offset in it, an offset in the staging buffer, and the array to fill.
+_Piece: TypeAlias = tuple[Buffer, int, int, Array]
 
 
 class Transfers:
@@ -40,6 +35,7 @@ class Transfers:
         # A buffer is taken out while in use, and put back only if all goes well: submitting a mapped one would abort.
         self._staging: dict[int, Buffer] = {}
         self._queued_bytes = 0
+        self._step = min(allocator.shard_bytes, _STAGING_BYTES)
 
     def release_staging(self) -> None:
         self._staging.clear()
@@ -57,12 +53,9 @@ class Transfers:
     def copies(self, source: DeviceMemory, target: DeviceMemory) -> list[Copy]:
         most = self._allocator.shard_bytes
         return [
-            Copy(source.shards[shard], 0, target.shards[shard], 0, min(most, source.nbytes - start))
+            (source.shards[shard], 0, target.shards[shard], 0, min(most, source.nbytes - start))
             for shard, start in enumerate(range(0, source.nbytes, most))
         ]
-
-    def read(self, memories: Sequence[DeviceMemory], submit: Callable[[list[Copy]], None] | None = None) -> list[Array]:
-        return self.begin_read(memories, submit)()
 
     def begin_read(
         self, memories: Sequence[DeviceMemory], submit: Callable[[list[Copy]], None] | None = None
@@ -71,15 +64,16 @@ class Transfers:
 
         `submit` is given the first copies, to submit them after work of its own.
         """
-        results = [np.empty(memory.nbytes, np.uint8) for memory in memories]
+        results: list[Array] = []
         pieces: list[_Piece] = []
         end = 0
-        for memory, result in zip(memories, results, strict=True):
+        for memory in memories:
+            results.append(result := np.empty(memory.nbytes, np.uint8))
             for buffer, offset, start, length in self._pieces(memory):
                 if end + length > _STAGING_BYTES:
                     self._begin_batch(pieces, end, submit or self._device.submit, results)()
                     pieces, end, submit = [], 0, None
-                pieces.append(_Piece(buffer, offset, end, result[start : start + length]))
+                pieces.append((buffer, offset, end, result[start : start + length]))
                 end += length + -length % 8
         return self._begin_batch(pieces, end, submit or self._device.submit, results)
 
@@ -90,15 +84,15 @@ class Transfers:
             submit([])
             return lambda: results
         device, staging = self._device, self._take_staging(_FOR_READING, size)
-        submit([Copy(buffer, offset, staging, start, target.size) for buffer, offset, start, target in pieces])
-        mapping, targets = device.request_map(staging, size), [piece[2:] for piece in pieces]
+        submit([(buffer, offset, staging, start, target.size) for buffer, offset, start, target in pieces])
+        mapping = device.request_map(staging, size)
         if size > _PAGE_BYTES:
-            for _, target in targets:
+            for _, _, _, target in pieces:
                 target[::_PAGE_BYTES] = 0  # the system finds the pages while the device works
 
         def finish() -> list[Array]:
             data = device.mapped(staging, size, mapping)
-            for start, target in targets:
+            for _, _, start, target in pieces:
                 _copy(target, data[start : start + target.size], staging)
             device.unmap(staging)
             self._staging[_FOR_READING], self._queued_bytes = staging, 0
@@ -112,7 +106,7 @@ class Transfers:
         _copy(target[: data.size], data, staging)
         target[data.size :] = 0
         device.unmap(staging)
-        device.submit([Copy(staging, 0, buffer, offset, data.size)])
+        device.submit([(staging, 0, buffer, offset, data.size)])
         self._staging[_FOR_WRITING] = staging
 
     def _take_staging(self, usage: int, nbytes: int) -> Buffer:
@@ -120,12 +114,12 @@ class Transfers:
         is_fit = staging is not None and staging.size >= nbytes
         return staging if staging and is_fit else self._allocator.buffer(1 << (nbytes - 1).bit_length(), usage)
 
-    def _pieces(self, memory: DeviceMemory) -> Iterator[tuple[Buffer, int, int, int]]:
-        """A buffer, an offset in it, the offset in the whole, and a length."""
-        most = self._allocator.shard_bytes
-        step = min(most, _STAGING_BYTES)
-        for start in range(0, memory.nbytes, step):
-            yield memory.shards[start // most], start % most, start, min(step, memory.nbytes - start)
+    def _pieces(self, memory: DeviceMemory) -> list[tuple[Buffer, int, int, int]]:
+        """Each is a buffer, an offset in it, the offset in the whole, and a length."""
+        most, step, nbytes = self._allocator.shard_bytes, self._step, memory.nbytes
+        if 0 < nbytes <= step:
+            return [(memory.shards[0], 0, 0, nbytes)]
+        return [(memory.shards[at // most], at % most, at, min(step, nbytes - at)) for at in range(0, nbytes, step)]
 
 
 def _copy(target: Array, source: Array, staging: Buffer) -> None:

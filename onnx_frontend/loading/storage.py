@@ -6,6 +6,7 @@ overwritten, which would change results, or truncated, which would kill the proc
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,11 +14,17 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from mlgraph.workers import CORES, Workers
 from onnx_frontend.errors import ModelError
 from onnx_frontend.loading import formats
 from onnx_frontend.loading.limits import MAX_UNPACKED_BYTES, Allowance
 from onnx_frontend.loading.wire import Span
 from onnx_frontend.types import Array
+
+_READ_THREADS = min(CORES, 8)
+_LEAST_SHARE, _MOST_SHARE = 1 << 19, 1 << 30
+
+_readers = Workers(_READ_THREADS)
 
 
 class Extent(NamedTuple):
@@ -46,7 +53,7 @@ class Storage:
         self._file = self._path = None
 
     def read(self, extent: Extent) -> Array:
-        """A complaint reads on from the name of the tensor."""
+        """The message of a ModelError from here lacks its subject: the caller puts the tensor's name before it."""
         location, offset, length = extent
         if location is None:
             assert self._file is not None
@@ -69,8 +76,14 @@ class Storage:
     def _read(self, file: BinaryIO, extent: Extent) -> Array:
         self.allowance.spend(extent.length)
         data = np.empty(extent.length, np.uint8)
-        file.seek(extent.offset)
-        if file.readinto(data) != extent.length:  # type: ignore[attr-defined]
+        if extent.length < 2 * _LEAST_SHARE or not hasattr(os, "preadv") or isinstance(file, io.BytesIO):
+            file.seek(extent.offset)
+            count = file.readinto(data)  # type: ignore[attr-defined]
+        else:  # one core copies at a fraction of the memory's speed
+            step = min(max(-(-extent.length // _READ_THREADS), _LEAST_SHARE), _MOST_SHARE)
+            shares = [(file.fileno(), [data[at : at + step]], extent.offset + at) for at in range(0, data.size, step)]
+            count = sum(job.result() for job in [_readers.submit(os.preadv, *share) for share in shares])
+        if count != extent.length:
             raise ModelError("is in a file that was truncated while being read")
         return data
 

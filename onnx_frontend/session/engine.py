@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from attrs import define
 
 from mlgraph import CheckError, MLContext, MLGraph, MLGraphBuilder, MLTensor, TensorSizeError
 from onnx_frontend import types
@@ -16,7 +17,9 @@ from onnx_frontend.loading.reader import Model
 from onnx_frontend.model import Graph, Value
 from onnx_frontend.session import feeds
 from onnx_frontend.session.host_nodes import host_nodes
+from onnx_frontend.session.replay import Replay, signature_of
 from onnx_frontend.session.runner import Plan, Runner, Watcher
+from onnx_frontend.tracing.segments import Segment
 from onnx_frontend.tracing.tracer import Settings
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Tensor
@@ -25,13 +28,16 @@ from onnx_frontend.values import Tensor
 Wrapper: TypeAlias = Callable[[str, MLTensor, ElementType], Any]
 
 
-class _Request(NamedTuple):
+@define
+class _Request:
     """What follows from the names in a call, once they have been checked."""
 
     plan: Plan
     inputs: Sequence[Value]
     # The outputs that come to the host.
     fetch: Collection[Value]
+    # The signature of the last feeds and, once it has come twice running, the quick way to repeat their run.
+    last: tuple[list[object] | None, Replay | None] = (None, None)
 
 
 class Engine:
@@ -66,8 +72,44 @@ class Engine:
         if isinstance(output_names, str):
             raise InvalidArgument(f"output_names must be a list, such as [{output_names!r}], or None for all")
         names = tuple(output_names or ()), tuple(input_feed), tuple(on_device), tuple(in_place.items())
-        plan, inputs, fetch = self._request(*names)
-        environment = {value: feeds.accept(value, input_feed.get(value.name)) for value in inputs}
+        request, signature = self._request(*names), signature_of(input_feed)
+        last_signature, replay = request.last
+        is_repeated = signature is not None and signature == last_signature
+        try:
+            if is_repeated and replay is not None:
+                results, kept = replay.run(input_feed, watch), replay.on_device
+                return [
+                    wrap(name, results[x], element) if x in kept else results[x] for name, x, element in replay.outputs
+                ]
+            segments: list[tuple[Segment, Mapping[str, int]]] = []
+
+            def note(segment: Segment, given: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+                segments[:] = [(segment, sizes)]
+                watch(segment, given, sizes)
+
+            outputs = self._run(request, input_feed, note if is_repeated else watch, in_place, wrap)
+            request.last = (
+                signature,
+                Replay.of(request.plan, *segments[0], input_feed, request.fetch) if segments else None,
+            )
+            return outputs
+        except CheckError as error:
+            raise InvalidArgument(str(error)) from None
+        except TensorSizeError as error:
+            raise ModelError(str(error)) from None
+        except MemoryError as error:
+            raise UnsupportedError(f"the run does not fit in memory: {error}") from None
+
+    def _run(
+        self,
+        request: _Request,
+        input_feed: Mapping[str, Any],
+        watch: Watcher,
+        in_place: Mapping[str, str],
+        wrap: Wrapper,
+    ) -> list[Any]:
+        plan, fetch = request.plan, request.fetch
+        environment = {value: feeds.accept(value, input_feed.get(value.name)) for value in request.inputs}
         handed_out: set[int] = set()
 
         def own(value: Value, tensor: Tensor) -> Any:
@@ -82,15 +124,8 @@ class Engine:
             array = self._runner.read(tensor)
             return array if is_own else np.array(array)
 
-        try:
-            results = self._runner.run(plan, environment, fetch, watch)
-            return [feeds.deliver(x, result, own) for x, result in zip(plan.outputs, results, strict=True)]
-        except CheckError as error:
-            raise InvalidArgument(str(error)) from None
-        except TensorSizeError as error:
-            raise ModelError(str(error)) from None
-        except MemoryError as error:
-            raise UnsupportedError(f"the run does not fit in memory: {error}") from None
+        results = self._runner.run(plan, environment, fetch, watch)
+        return [feeds.deliver(x, result, own) for x, result in zip(plan.outputs, results, strict=True)]
 
     def _copy(self, tensor: MLTensor) -> MLTensor:
         graph = self._copier(tensor.data_type, len(tensor.shape))

@@ -10,26 +10,29 @@ import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import onnx
 
 import mlgraph
 from mlgraph import InvalidStateError, KernelReport, MLContext
 from mlgraph.workers import Job, Workers
+from onnx_frontend import session
 from onnx_frontend.errors import Fail, InvalidArgument
-from onnx_frontend.loading.reader import Model, Source, load
-from onnx_frontend.session.engine import Engine
-from onnx_frontend.session.io_binding import IOBinding
-from onnx_frontend.session.metadata import ModelMetadata, NodeArg, described, metadata
 from onnx_frontend.session.options import Defaults, GraphOptimizationLevel, RunOptions, SessionOptions
-from onnx_frontend.session.ort_value import OrtValue, as_feeds, as_values
-from onnx_frontend.session.overrides import override_sizes
 from onnx_frontend.session.providers import CPU, GPU, ProviderOptions, Providers, device_id_of, shared_context
 from onnx_frontend.session.recorder import Recording
-from onnx_frontend.session.runner import Watcher
-from onnx_frontend.tracing.segments import Segment
+
+if TYPE_CHECKING:
+    import onnx
+
+    from onnx_frontend.loading.reader import Model, Source
+    from onnx_frontend.session.engine import Engine
+    from onnx_frontend.session.io_binding import IOBinding
+    from onnx_frontend.session.metadata import ModelMetadata, NodeArg
+    from onnx_frontend.session.ort_value import OrtValue
+    from onnx_frontend.session.runner import Watcher
+    from onnx_frontend.tracing.segments import Segment
 
 _ONNXRUNTIME_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 
@@ -68,10 +71,10 @@ class InferenceSession:
         # Libraries read this, as it is in onnxruntime.
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         if context is None:
-            model, context = _load_while_opening(path_or_bytes, device_id or 0)
-        else:
-            model = load(path_or_bytes)
-        override_sizes(model, self._options)
+            # Drivers start without the GIL, so most of this package is imported and the model is read meanwhile.
+            opening = Workers(1).submit(shared_context, device_id or 0)
+        model = session.loader.load(path_or_bytes, self._options)
+        context = context or opening.result()
         self._open(model, context)
 
     def _open(self, model: Model, context: MLContext) -> None:
@@ -83,12 +86,15 @@ class InferenceSession:
 
     def _new_engine(self, model: Model, context: MLContext) -> Engine:
         optimize = self._options.graph_optimization_level is not GraphOptimizationLevel.ORT_DISABLE_ALL
-        return Engine(model, context, self._seed, optimize)
+        return session.engine.Engine(model, context, self._seed, optimize)
 
     def _live(self) -> Engine:
         if (engine := self._engine) is None:
             raise InvalidStateError("the session is closed")
         return engine
+
+    def _check_open(self, *_: object) -> None:
+        self._live()
 
     def close(self) -> None:
         """Release the model, on the device and on the host. Queued runs fail, and earlier results live on."""
@@ -119,16 +125,18 @@ class InferenceSession:
     # The model
 
     def get_inputs(self) -> list[NodeArg]:
-        return [described(value) for value in self._live().inputs.values() if value.constant is None]
+        return [session.metadata.described(value) for value in self._live().inputs.values() if value.constant is None]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [described(value) for value in self._live().inputs.values() if value.constant is not None]
+        return [
+            session.metadata.described(value) for value in self._live().inputs.values() if value.constant is not None
+        ]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [described(value) for value in self._live().model.graph.outputs]
+        return [session.metadata.described(value) for value in self._live().model.graph.outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return metadata(self._live().model.proto)
+        return session.metadata.metadata(self._live().model.proto)
 
     def get_session_options(self) -> SessionOptions:
         return copy.deepcopy(self._options)
@@ -190,8 +198,11 @@ class InferenceSession:
         `in_place` maps outputs to inputs, fed as MLTensors, that an operator may update instead of making a copy.
         """
         engine = self._live()
+        feeds = session.ort_value.as_feeds(input_feed, engine)
+        if run_options is None and self._recording is None:
+            return engine.run(output_names, feeds, self._check_open, on_device, in_place or {})
         with self._watching(run_options) as watch:
-            return engine.run(output_names, as_feeds(input_feed, engine), watch, on_device, in_place or {})
+            return engine.run(output_names, feeds, watch, on_device, in_place or {})
 
     def run_async(
         self,
@@ -206,7 +217,7 @@ class InferenceSession:
         That thread then calls `callback(outputs, user_data, "")`, or `callback([], user_data, message)` on failure.
         """
         names = copy.copy(output_names)
-        feeds = {name: _copied(feed) for name, feed in as_feeds(input_feed, self._live()).items()}
+        feeds = {name: _copied(feed) for name, feed in session.ort_value.as_feeds(input_feed, self._live()).items()}
         future: Job[list[Any]] = Job()
         if callback is not None:
             future.add_done_callback(lambda done: _call_back(callback, done, user_data))
@@ -214,7 +225,7 @@ class InferenceSession:
         return future
 
     def io_binding(self) -> IOBinding:
-        return IOBinding(self)
+        return session.io_binding.IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         engine = self._live()
@@ -228,13 +239,18 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Like `run`, with the outputs as OrtValues on the host."""
-        return [as_values(output, "cpu") for output in self.run(output_names, input_dict_ort_values, run_options)]
+        return [
+            session.ort_value.as_values(output, "cpu")
+            for output in self.run(output_names, input_dict_ort_values, run_options)
+        ]
 
     def create_ortvalue_from_shape_and_type(
         self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0
     ) -> OrtValue:
         """Zeros on the host, or on this session's context."""
-        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, context=self.context)
+        return session.ort_value.OrtValue.ortvalue_from_shape_and_type(
+            shape, element_type, device_type, context=self.context
+        )
 
     @contextlib.contextmanager
     def _watching(self, run_options: RunOptions | None) -> Iterator[Watcher]:
@@ -269,7 +285,7 @@ class InferenceSession:
             if segment.graph is not None:
                 reports.extend(report(segment.context, segment.graph, feeds, sizes=sizes))
 
-        engine.run(None, as_feeds(input_feed, engine), watch)
+        engine.run(None, session.ort_value.as_feeds(input_feed, engine), watch)
         return reports
 
     def end_profiling(self) -> str:
@@ -278,13 +294,6 @@ class InferenceSession:
 
     def get_profiling_start_time_ns(self) -> int:
         return self._recording.start_ns if self._recording else 0
-
-
-def _load_while_opening(source: Source, device_id: int) -> tuple[Model, MLContext]:
-    """Reading a file and starting a driver both release the GIL, so the longer hides the shorter."""
-    loading = Workers(1).submit(load, source)
-    context = shared_context(device_id)
-    return loading.result(), context
 
 
 def _checked(name: str, options: Any, kind: type) -> Any:

@@ -23,6 +23,8 @@ from onnx_frontend.types import Array, ElementType
 _handles = itertools.count(1)
 _by_handle: weakref.WeakValueDictionary[int, OrtValue] = weakref.WeakValueDictionary()
 
+_PLAIN = frozenset({np.ndarray, MLTensor})
+
 
 class OrtValue:
     """Made by its class methods and by runs. Every device type but "cpu", "cuda" among them, means the GPU."""
@@ -153,6 +155,8 @@ def is_host(device_type: str) -> bool:
 
 def as_feeds(given: Mapping[str, Any], engine: Engine) -> dict[str, Any]:
     """Feeds with each OrtValue replaced by its MLTensor or its array."""
+    if type(given) is dict and _PLAIN.issuperset(map(type, given.values())):
+        return given.copy()
     if not isinstance(given, Mapping):
         raise TypeError(f"the feeds must be a dict from inputs' names to arrays, not {type(given).__name__}")
     feeds = dict(given)

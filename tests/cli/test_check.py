@@ -29,7 +29,7 @@ def breaking(monkeypatch):
     """Replaces a translation until the test ends."""
 
     def replace(op_type, function):
-        monkeypatch.setitem(registry.HANDLERS, ("", op_type), [])
+        monkeypatch.setitem(registry.handlers(), ("", op_type), [])
         translation(op_type)(function)
 
     return replace
@@ -54,7 +54,7 @@ def test_a_broken_translation_is_found_inside_a_fused_kernel(cli, model, gpu, mo
     assert any({"Tanh first", "Sigmoid gate", "Tanh second"} <= set(kernel["operators"]) for kernel in kernels)
     again = "check model-divergence/model.onnx model-divergence/test_data_set_0"
     with monkeypatch.context() as patch:
-        patch.setitem(registry.HANDLERS, ("", "Sigmoid"), [])
+        patch.setitem(registry.handlers(), ("", "Sigmoid"), [])
         translation("Sigmoid")(lambda call, x: call.builder.hard_sigmoid(x))
         out = cli("check model.onnx --dim n=4", status=1).out
         assert "The first node that diverges is 'gate' (Sigmoid)." in out

@@ -300,6 +300,7 @@ def test_a_forked_child_keeps_its_c_output_and_exit_handlers(gpu, tmp_path):
             libc.fputs(b"hello", ctypes.c_void_p(libc.fopen(b"output", b"w")))
             sys.exit(3)
         assert os.waitpid(child, 0)[1] == 3 << 8
-        assert os.listdir() == ["output"] and open("output").read() == "hello"
+        assert open("output").read() == "hello" and not os.path.exists("own")
+        assert os.path.exists("inherited") == any(adapter.kind != "CPU" for adapter in mlgraph.adapters())
         works(context, graph)
     """)

@@ -150,7 +150,7 @@ def _change_node(proto, other, random):
     node = random.choice(_all(onnx.NodeProto, proto))
     match random.randrange(4):
         case 0:
-            node.domain, node.op_type = random.choice(sorted(registry.HANDLERS))
+            node.domain, node.op_type = random.choice(sorted(registry.handlers()))
             del node.attribute[:]
             proto.opset_import.add(domain="com.microsoft", version=1)
         case 1:

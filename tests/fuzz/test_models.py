@@ -21,7 +21,7 @@ def test_model_agrees_with_onnxruntime_in_numpy(host, seed):
     [(lambda call, a, b: a + b, "a wrong result"), (lambda call, a, b: call.refuse("this"), "UnsupportedError")],
 )
 def test_a_planted_fault_is_found_and_shown_alone(host, monkeypatch, faulty, kind):
-    monkeypatch.setitem(registry.HANDLERS, ("", "Mul"), [])
+    monkeypatch.setitem(registry.handlers(), ("", "Mul"), [])
     translation("Mul")(faulty)
     reports = (cases.report(seed, host) for seed in range(50))
     report = next(each for each in reports if kind in each)

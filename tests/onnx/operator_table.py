@@ -84,7 +84,7 @@ def _schema(op_type, opset):
 
 def _how(domain, op_type, opset):
     """How an operator runs in one opset, or None if it is refused."""
-    for handler in registry.HANDLERS.get((domain, op_type), ()):
+    for handler in registry.handlers().get((domain, op_type), ()):
         if handler.since <= opset <= (handler.until or opset):
             return _HOW[handler.kind]
     if op_type == "Constant":
@@ -103,7 +103,7 @@ def _opsets(op_type):
 
 
 def operators(domain):
-    names = {op_type for each, op_type in registry.HANDLERS if each == domain}
+    names = {op_type for each, op_type in registry.handlers() if each == domain}
     names |= {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == domain}
     return sorted(names, key=str.lower)
 

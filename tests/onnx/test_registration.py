@@ -12,7 +12,7 @@ from tests.onnx.models import Case, assert_same, check, floats, model, node
 
 @pytest.fixture(autouse=True)
 def _own_registry(monkeypatch):
-    monkeypatch.setattr(registry, "HANDLERS", {key: list(each) for key, each in registry.HANDLERS.items()})
+    monkeypatch.setattr(registry, "_HANDLERS", {key: list(each) for key, each in registry.handlers().items()})
 
 
 def test_the_documented_examples(context):

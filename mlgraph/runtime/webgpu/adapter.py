@@ -43,6 +43,8 @@ class Adapter:
         self.vendor_id: int = info.vendorID
         self.subgroup_sizes: tuple[int, int] = info.subgroupMinSize, info.subgroupMaxSize
         api.c.AdapterInfoFreeMembers(info)
+        if not self.is_software:
+            process.protect_from_children()
         self.abilities = Abilities.of(api, handle, api.c.AdapterGetLimits, api.c.AdapterHasFeature)
 
     def __str__(self) -> str:

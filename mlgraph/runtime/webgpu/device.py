@@ -28,6 +28,9 @@ _LONGEST_SLEEP = 0.005
 _MAP_READ, _MAP_MODES = int(Usage.MAP_READ), int(Usage.MAP_READ | Usage.MAP_WRITE)
 _Bytes: Any = ctypes.c_uint8 * (2**31 - 1)
 
+_RECORDING = ("SetPipeline", "SetBindGroup", "DispatchWorkgroups")
+_ONE_OFFSET = ctypes.c_size_t.from_param(1)
+
 _numbers = itertools.count(1)
 
 
@@ -43,21 +46,15 @@ class Pipeline(NamedTuple):
     layout: Resource
 
 
-class Copy(NamedTuple):
-    source: Buffer
-    source_offset: int
-    target: Buffer
-    target_offset: int
-    nbytes: int
-
-
-# A pipeline's handle, the position of a bind group, the offset of its parameters, and a count of workgroups.
-Command: TypeAlias = tuple[int, int, Any, int]
+# A source and an offset in it, a target and an offset in it, and a count of bytes.
+Copy: TypeAlias = tuple[Buffer, int, Buffer, int, int]
+# A pipeline, the position of a bind group, the offset of its parameters, and a count of workgroups.
+Command: TypeAlias = tuple[Any, int, Any, int]
 
 
 def command(pipeline: Pipeline, position: int, offset: int, workgroups: int) -> Command:
     """The caller keeps the pipeline alive."""
-    return pipeline.pipeline.handle, position, byref(c_uint32(offset)), workgroups
+    return pipeline.pipeline.argument, position, byref(c_uint32(offset)), workgroups
 
 
 class Mapping:
@@ -85,6 +82,7 @@ class Device(Resource):
         super().__init__(handle, c.DeviceRelease, keeper)
         self._captures = captures
         self._queue = Resource(c.DeviceGetQueue(handle), c.QueueRelease, keeper)
+        self._recording = [c.unconverted(f"ComputePassEncoder{name}") for name in _RECORDING]
         self._layouts: dict[tuple[bool, ...], tuple[Resource, Resource]] = {}
         self.abilities = Abilities.of(self.api, handle, c.DeviceGetLimits, c.DeviceHasFeature)
 
@@ -206,20 +204,28 @@ class Device(Resource):
         self,
         before: Iterable[Copy],
         commands: Sequence[Command] = (),
-        bind_groups: Sequence[int] = (),
+        bind_groups: Sequence[Any] = (),
         after: Iterable[Copy] = (),
     ) -> None:
-        """Copy, dispatch and copy. `bind_groups` has the handles to which the commands refer."""
+        """Copy, dispatch and copy. `bind_groups` has the `argument` of each group to which the commands refer."""
+        self._submit(self._record, before, commands, bind_groups, after)
 
-        def record(encoder: int) -> None:
+    def _record(
+        self,
+        encoder: int,
+        before: Iterable[Copy],
+        commands: Sequence[Command],
+        groups: Sequence[Any],
+        after: Iterable[Copy],
+    ) -> None:
+        if before:
             self._copy(encoder, before)
-            if commands:
-                self._compute(encoder, None, commands, bind_groups)
+        if commands:
+            self._compute(encoder, None, commands, groups)
+        if after:
             self._copy(encoder, after)
 
-        self._submit(record)
-
-    def timestamps(self, commands: Sequence[Command], bind_groups: Sequence[int]) -> Buffer:
+    def timestamps(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> Buffer:
         """Run commands, and give a buffer with the start and end of each, in units of `tick_seconds`."""
         count = 2 * len(commands)
         queries = self._create(
@@ -241,34 +247,33 @@ class Device(Resource):
     def tick_seconds(self) -> float:
         return self.api.tick_seconds(self._queue.handle)
 
-    def _submit(self, record: Callable[[int], None]) -> None:
+    def _submit(self, record: Callable[..., None], *work: Any) -> None:
         """wgpu aborts on any error in a submission, so the recording is checked first."""
         c, finished = self._c, c_void_p()
-
-        def encode() -> None:
-            encoder = c.DeviceCreateCommandEncoder(self.handle, None)
-            try:
-                record(encoder)
-                finished.value = c.CommandEncoderFinish(encoder, None)
-            finally:
-                c.CommandEncoderRelease(encoder)
-
         try:
-            self._checked(encode)
-            self._checked(c.QueueSubmit, self._queue.handle, 1, byref(finished))
+            self._checked(self._encode, finished, record, work)
+            self._checked(c.QueueSubmit, self._queue.argument, 1, byref(finished))
         finally:
             if finished:
                 c.CommandBufferRelease(finished)
 
-    def _compute(self, encoder: int, descriptor: Any, commands: Iterable[Command], bind_groups: Sequence[int]) -> None:
-        c, current = self._c, None
-        set_pipeline, set_bind_group = c.ComputePassEncoderSetPipeline, c.ComputePassEncoderSetBindGroup
-        launch, compute = c.ComputePassEncoderDispatchWorkgroups, c.CommandEncoderBeginComputePass(encoder, descriptor)
+    def _encode(self, finished: c_void_p, record: Callable[..., None], work: tuple[Any, ...]) -> None:
+        c = self._c
+        encoder = c.DeviceCreateCommandEncoder(self.argument, None)
+        try:
+            record(encoder, *work)
+            finished.value = c.CommandEncoderFinish(encoder, None)
+        finally:
+            c.CommandEncoderRelease(encoder)
+
+    def _compute(self, encoder: int, descriptor: Any, commands: Iterable[Command], bind_groups: Sequence[Any]) -> None:
+        c, current, (set_pipeline, set_bind_group, launch) = self._c, None, self._recording
+        compute = c_void_p.from_param(c.CommandEncoderBeginComputePass(encoder, descriptor))
         try:
             for pipeline, position, offset, workgroups in commands:
-                if pipeline != current:
+                if pipeline is not current:
                     set_pipeline(compute, current := pipeline)
-                set_bind_group(compute, 0, bind_groups[position], 1, offset)
+                set_bind_group(compute, 0, bind_groups[position], _ONE_OFFSET, offset)
                 launch(compute, workgroups, 1, 1)
             c.ComputePassEncoderEnd(compute)
         finally:

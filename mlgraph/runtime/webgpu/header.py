@@ -184,8 +184,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "ComputePassEncoderDispatchWorkgroups": (None, _P, _U32, _U32, _U32),
     "ComputePassEncoderEnd": (None, _P),
 }
-# These return at once and are called for every dispatch. If they let go of the GIL, each would queue for it again.
-_KEEPING_THE_GIL = ("ComputePassEncoderSet", "ComputePassEncoderDispatch")
+# These return at once and never call back. If they let go of the GIL, each would have to queue for it again.
+_QUICK = ("ComputePassEncoderSet", "ComputePassEncoderDispatch", "AdapterGet", "AdapterHas", "AdapterInfo", "DeviceHas")
 
 
 class Functions:
@@ -195,9 +195,16 @@ class Functions:
         self._address, self._signatures = address, FUNCTIONS | extensions
 
     def __getattr__(self, name: str) -> Any:
-        prototype = ctypes.PYFUNCTYPE if name.startswith(_KEEPING_THE_GIL) else ctypes.CFUNCTYPE
-        setattr(self, name, function := prototype(*self._signatures[name])(self._address(f"wgpu{name}")))
+        setattr(self, name, function := self._function(name, self._signatures[name]))
         return function
+
+    def unconverted(self, name: str) -> Any:
+        """A function whose arguments are ready for C, or are 32-bit integers. It takes a third as long to call."""
+        return self._function(name, self._signatures[name][:1])
+
+    def _function(self, name: str, signature: tuple[Any, ...]) -> Any:
+        prototype = ctypes.PYFUNCTYPE if name.startswith(_QUICK) else ctypes.CFUNCTYPE
+        return prototype(*signature)(self._address(f"wgpu{name}"))
 
 
 def address_of(callback: Any) -> int:

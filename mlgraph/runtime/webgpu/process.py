@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
+import os
+
 from mlgraph import workers
 from mlgraph.errors import InvalidStateError
 
@@ -22,3 +26,19 @@ def claim() -> None:
             "start workers with multiprocessing.get_context('spawn'), or fork before creating a context"
         )
     _starter = workers.process()
+
+
+@functools.cache
+def protect_from_children() -> None:
+    """Keep a GPU driver's exit handlers from running in a forked child, where they hang it or harm its parent.
+
+    Handlers cannot be removed, so a child runs those that it registers itself, flushes C's streams, and leaves.
+    """
+
+    def leave_before_inherited_handlers() -> None:
+        if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+            libc.on_exit(libc._exit, None)
+            libc["__cxa_atexit"](libc.fflush, None, None)
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=leave_before_inherited_handlers)

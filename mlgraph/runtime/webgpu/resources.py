@@ -8,6 +8,7 @@ if one is still in use.
 from __future__ import annotations
 
 import collections
+import ctypes
 import threading
 import weakref
 from collections.abc import Callable
@@ -43,4 +44,5 @@ class Keeper:
 class Resource:
     def __init__(self, handle: int, release: Callable[[int], None], keeper: Keeper) -> None:
         self.handle = handle
+        self.argument = ctypes.c_void_p.from_param(handle)
         weakref.finalize(self, keeper.release, release, handle).atexit = False

@@ -16,6 +16,7 @@ from mlgraph.runtime.webgpu.implementation import Implementation
 
 # The release of wgpu-native whose headers these declarations follow.
 MAJOR_VERSION = 29
+_MAX_ADAPTERS = 4096
 
 InstanceDescriptor = struct("InstanceDescriptor", nextInChain=c_void_p, _after=c_void_p * 3)
 InstanceExtras = struct("InstanceExtras", chain=ChainedStruct, backends=c_uint64, _after=c_uint64 * 11)
@@ -59,10 +60,10 @@ class Wgpu(Implementation):
         backends = CONSTANTS["InstanceBackend_GL" if opengl else "InstanceBackend_Primary"]
         extras = InstanceExtras(ChainedStruct(None, CONSTANTS["SType_InstanceExtras"]), backends)
         instance = self.c.CreateInstance(ctypes.byref(InstanceDescriptor(addressof(extras))))
-        handles = (c_void_p * self.c.InstanceEnumerateAdapters(instance, None, None))()
-        self.c.InstanceEnumerateAdapters(instance, None, handles)
+        handles = (c_void_p * _MAX_ADAPTERS)()  # to ask for their count first would query every driver twice
+        count = self.c.InstanceEnumerateAdapters(instance, None, handles)
         self.c.InstanceRelease(instance)  # so that a driver stops when its last adapter goes
-        return list(handles)
+        return list(filter(None, handles[:count]))
 
     def device_extensions(self) -> tuple[Any, Any]:
         return None, NativeLimits(ChainedStruct(None, CONSTANTS["SType_NativeLimits"]))

@@ -1,15 +1,21 @@
-"""Fixes the dimensions that a session's options name."""
+"""Loads a session's model, and fixes the dimensions that its options name."""
 
 from __future__ import annotations
 
 from attrs import evolve
 
 from onnx_frontend.errors import InvalidArgument
-from onnx_frontend.loading.reader import Model
+from onnx_frontend.loading import reader
+from onnx_frontend.loading.reader import Model, Source
 from onnx_frontend.session.options import SessionOptions
 
 
-def override_sizes(model: Model, options: SessionOptions) -> None:
+def load(source: Source, options: SessionOptions) -> Model:
+    _override_sizes(model := reader.load(source), options)
+    return model
+
+
+def _override_sizes(model: Model, options: SessionOptions) -> None:
     """Put the options' sizes in the declared shapes. One for a dimension that the model lacks is no error."""
     names = dict(options.sizes_by_name)
     infos = {info.name: info for info in model.proto.graph.input}
