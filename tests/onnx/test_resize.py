@@ -6,7 +6,22 @@ import numpy as np
 import pytest
 
 from onnx_frontend import InferenceSession
-from tests.onnx.models import Case, Const, cases, check, compare, f32, floats, graphs_built, i64, integers, model, node
+from tests.onnx.models import (
+    Case,
+    Const,
+    assert_same,
+    cases,
+    check,
+    compare,
+    f32,
+    floats,
+    graphs_built,
+    i64,
+    integers,
+    model,
+    node,
+    reference,
+)
 
 TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -177,9 +192,11 @@ def test_fed_scales_share_shaders(gpu, attributes, sizes):
     scales = np.random.default_rng(0).uniform(1.3, 4, (12, 2))
     runs = [{"x": floats(1, 2, *size), "s": f32([1, 1, *s])} for s, size in zip(scales, itertools.cycle(sizes))]
     proto = model([node("Resize", "x _ s", "resized", **attributes), node("Tanh", "resized", "y")], runs, "y")
-    before = gpu.usage["shaders"]
-    compare(gpu, proto, runs, atol=3e-5)
-    assert gpu.usage["shaders"] - before <= 4
+    session, expected = compare(gpu, proto, runs[:2], atol=3e-5), reference(proto)
+    shaders = gpu.usage["shaders"]
+    for feeds in runs[2:]:
+        assert_same(session.run(None, feeds), expected.run(None, feeds), atol=3e-5)
+    assert gpu.usage["shaders"] == shaders
 
 
 def test_a_batch_that_is_not_resized_is_not_mixed(context):
