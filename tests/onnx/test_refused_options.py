@@ -32,7 +32,7 @@ def test_refusal_needs_no_run(host, op_type, inputs, attributes, option):
 
 
 def test_a_translation_of_your_own_declares_its_options(host, monkeypatch):
-    monkeypatch.setitem(registry.HANDLERS, ("com.example", "Twice"), [])
+    monkeypatch.setitem(registry.handlers(), ("com.example", "Twice"), [])
     registry.translation("Twice", domain="com.example", attributes=["mode"], only={"mode": ["exact"]})(
         lambda _, x: x + x
     )
@@ -48,7 +48,7 @@ def test_a_translation_of_your_own_declares_its_options(host, monkeypatch):
 def test_every_attribute_in_onnxruntimes_schemas_is_listed():
     checked = 0
     for schema in get_all_operator_schema():
-        for handler in registry.HANDLERS.get((schema.domain, schema.name), ()):
+        for handler in registry.handlers().get((schema.domain, schema.name), ()):
             if schema.domain == "com.microsoft":
                 assert set(schema.attributes) <= set(handler.attributes), schema.name
                 checked += 1
