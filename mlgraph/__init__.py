@@ -19,6 +19,7 @@ from mlgraph.ir.guards import Guards
 from mlgraph.ir.weights import Weights
 from mlgraph.ir.windows import Sliding
 from mlgraph.operand import MLOperand
+from mlgraph.provenance import Body, Provenance, decompose
 from mlgraph.tensor import MLTensor
 
 __version__ = "0.1.0"
@@ -28,6 +29,7 @@ createContext = create_context
 __all__ = [
     "GRAPH_RECORDS",
     "AdapterInfo",
+    "Body",
     "CheckError",
     "Dim",
     "Expr",
@@ -42,6 +44,7 @@ __all__ = [
     "MLTensor",
     "NotSupportedError",
     "OperationError",
+    "Provenance",
     "Sliding",
     "TensorSizeError",
     "UndecidedError",
@@ -51,6 +54,7 @@ __all__ = [
     "concrete",
     "createContext",
     "create_context",
+    "decompose",
     "driver_advice",
     "equal",
     "maximum",

@@ -86,6 +86,8 @@ class Graph:
     inputs: Sequence[Value]
     outputs: Sequence[Value]
     nodes: Sequence[Node]
+    # What the graph's own nodes give, by name. Values inside functions and subgraphs may reuse these names.
+    computed: Mapping[str, Value] = field(factory=dict)
 
     @functools.cached_property
     def captures(self) -> list[Value]:

@@ -96,6 +96,8 @@ def api_reference() -> str:
         parts += _section(f"MLGraphBuilder.ext: {_title(family).lower()}", family)
     for helper in _HELPERS:
         parts += _section(helper.__name__, helper)
+    for record in (mlgraph.Provenance, mlgraph.Body):
+        parts += _section(record.__name__, record)
     errors = [member for member in exported.values() if inspect.isclass(member) and issubclass(member, Exception)]
     parts += ["## Exceptions", "An invalid argument raises `TypeError`."]
     parts.append("\n".join(f"- `{error.__name__}`: {error.__doc__}" for error in errors))

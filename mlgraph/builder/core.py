@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
+import array
+import contextlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
 from typing import Any, overload
 
 import numpy as np
 
+from mlgraph.arrays import is_array, to_numpy
 from mlgraph.context import MLContext
 from mlgraph.errors import InvalidStateError, OperationError
 from mlgraph.graph import STATUS, Descriptor, MLGraph, Signature
 from mlgraph.ir import build, dims
-from mlgraph.ir.dims import Dim
-from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.graph import Graph, loops_are_closed
+from mlgraph.ir.dims import Condition, Dim
+from mlgraph.ir.dtypes import Array, DataType
+from mlgraph.ir.graph import Graph, loops_are_closed, walk
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Input, Node, originating
 from mlgraph.ir.symbolic import SymbolicEvaluator, names_read
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
-from mlgraph.ops.declare import UNDEFINED, BuilderCall, Operator
+from mlgraph.ops.declare import OPERATORS, UNDEFINED, BuilderCall, Operator
+from mlgraph.provenance import Provenance
 from mlgraph.spelling import EitherSpelling
 from mlgraph.tensor import MLTensor, as_array, as_bytes, data_of
 
 # A size may nest this many divisions, minima and maxima. The algebra recurses through them.
 _DEEPEST_SIZE = 40
+# A provenance copies the arguments that the caller could change, or that reading uses up. The set is a quick way out.
+_CHANGING = (MutableSequence, np.ndarray, Iterator)
+_UNCHANGING = frozenset({MLOperand, type(None), int, float, bool, str, tuple})
 
 
 class BuilderCore(EitherSpelling):
@@ -58,7 +65,8 @@ class BuilderCore(EitherSpelling):
         call.check_size("the input", dtype, sizes, is_stored=True)
         self._inputs[name] = Input(dtype, sizes, (), name, object())
         node = build.fill(0, dtype, sizes) if 0 in sizes else self._inputs[name]
-        return MLOperand(self, node, is_source=True, inputs=frozenset() if self._extended else frozenset([name]))
+        provenance = Provenance("input", {"name": name, "data_type": dtype.value, "shape": sizes})
+        return MLOperand(self, node, provenance, inputs=frozenset() if self._extended else frozenset([name]))
 
     @overload
     def constant(self, data_type: str, value: int | float, /) -> MLOperand: ...
@@ -73,6 +81,7 @@ class BuilderCore(EitherSpelling):
     ) -> MLOperand:
         """A constant: a copy of an array or buffer, a number cast to a data type, or a constant tensor.
 
+        The array may be of any library, such as a PyTorch parameter, if it is in host memory.
         `data_type` and `shape` default to those of the array. A list needs the former, and raw bytes need both.
         """
         call = self._call("constant", "")
@@ -82,15 +91,14 @@ class BuilderCore(EitherSpelling):
             weights = data_of(source, self._context, "constant: the tensor")
             if not isinstance(weights, Weights):
                 call.fail("the tensor was not made by create_constant_tensor")
-            node = build.constant(weights)
-        elif isinstance(source, str | type | np.dtype):
+            return self._weights(weights)
+        if isinstance(source, str | type | np.dtype):
             call.require(not is_described, "a number makes a scalar, which takes no descriptor: expand() it")
             dtype = call.data_type("data_type", source)
-            node = build.fill(call.number("value", value, dtype), dtype)
-        else:
-            call.require(value is None, "give data_type and shape as keywords")
-            node = build.constant(_copied(call, source, data_type, shape))
-        return MLOperand(self, node, is_source=True)
+            number = call.number("value", value, dtype)
+            return MLOperand(self, build.fill(number, dtype), Provenance("constant", {"value": number}))
+        call.require(value is None, "give data_type and shape as keywords")
+        return self._weights(_copied(call, source, data_type, shape))
 
     def build(self, outputs: Mapping[str, MLOperand], *, optimize: bool = True) -> MLGraph:
         """Compile the graph that computes `outputs`. A builder builds once.
@@ -111,29 +119,50 @@ class BuilderCore(EitherSpelling):
 
         hidden = {STATUS: self._status()} if self._checks else {}
         graph = Graph(named | hidden, effects=self._states.values())
-        call.require(loops_are_closed(graph), "a value made inside a repeat is used outside it, or repeats nest")
-        for name in self._states:
-            call.require(
-                len(graph.users[self._inputs[name]]) == 1, f"the state {name!r} is used other than by its update"
+        used = self._used(call, graph, outputs.values())
+        inputs = {name: node for name, node in self._inputs.items() if node in used or not node.is_static}
+        signature = _signature(inputs, named, used, self._guards.conditions, self._states, self._checks.values())
+        return self._context._new_graph(signature, graph, optimize)
+
+    def _evaluate(self, operand: MLOperand, feeds: Mapping[str, Any], sizes: Mapping[str, int] | None) -> Array:
+        """Build and run a graph for one operand, which needs only the inputs and sizes that the operand does."""
+        call, context = BuilderCall("evaluate", "", self._guards, self._extended), self._context
+        outputs = {"value": self._node(call, "the operand", operand)}
+        call.require(isinstance(feeds, Mapping), "feeds must be a dict of names and arrays")
+        call.check_size("the value", operand._node.dtype, operand.shape, is_stored=True)
+        upstream = set(walk(outputs.values()))
+        states = {name: update for name, update in self._states.items() if update in upstream}
+        graph = Graph(outputs, effects=states.values())
+        used = self._used(call, graph, [operand])
+        inputs = {name: node for name, node in self._inputs.items() if node in used or name in feeds}
+        given = {*(sizes or ()), *(name for x in inputs.values() for size in x.shape for name in dims.names(size))}
+        conditions = {c: why for c, why in self._guards.conditions.items() if dims.names(c.value) <= given}
+        with contextlib.ExitStack() as stack:
+            compiled = stack.enter_context(
+                context._new_graph(_signature(inputs, outputs, used, conditions, states), graph)
             )
+            fed = dict(feeds)
+            for name in states.keys() & fed.keys():  # updated in a copy, so that looking changes nothing
+                state = np.asarray(fed[name])
+                copy = context.create_tensor(data_type=inputs[name].dtype.value, shape=state.shape, writable=True)
+                fed[name] = stack.enter_context(copy)
+                context.write_tensor(copy, state)
+            value: Array = context.compute(compiled, fed, sizes=sizes)["value"]
+        return value
+
+    def _used(self, call: BuilderCall, graph: Graph, outputs: Iterable[MLOperand]) -> set[Node]:
+        """The graph's nodes and the inputs that the outputs were made from, once the graph is seen to be sound."""
+        call.require(loops_are_closed(graph), "a value made inside a repeat is used outside it, or repeats nest")
+        for name, update in self._states.items():
+            is_shared = update in graph.effects and len(graph.users[self._inputs[name]]) > 1
+            call.require(not is_shared, f"the state {name!r} is used other than by its update")
         for node in graph.nodes:
             if isinstance(node, Input) and node.owner is UNDEFINED:
                 raise OperationError(node.name)
-        used = set(graph.nodes).union(self._inputs[name] for operand in outputs.values() for name in operand._inputs)
-        inputs = {name: node for name, node in self._inputs.items() if node in used or not node.is_static}
-        shaped = [*graph.nodes, *inputs.values()]
-        names = self._guards.names().union(
-            *map(names_read, used), *map(dims.names, {n for x in shaped for n in x.shape})
-        )
-        signature = Signature(
-            inputs={name: Descriptor(x.dtype, x.shape) for name, x in inputs.items()},
-            outputs={name: Descriptor(x.dtype, x.shape) for name, x in named.items()},
-            conditions=dict(self._guards.conditions),
-            names=tuple(sorted(names)),
-            states=tuple(self._states),
-            checks=tuple(self._checks.values()),
-        )
-        return self._context._new_graph(signature, graph, optimize)
+        return set(graph.nodes).union(self._inputs[name] for operand in outputs for name in operand._inputs)
+
+    def _weights(self, weights: Weights) -> MLOperand:
+        return MLOperand(self, build.constant(weights), Provenance("constant", {"weights": weights}))
 
     def _status(self) -> Node:
         with originating("check"):
@@ -158,12 +187,22 @@ class BuilderCore(EitherSpelling):
         return operand._node
 
     def _apply(self, operator: Operator, label: str, /, **arguments: Any) -> MLOperand:
-        (result,) = self._apply_many(operator, label, **arguments)
+        (result,) = self._lower(operator, label, arguments, {})
         return result
 
     def _apply_many(self, operator: Operator, label: str, /, **arguments: Any) -> list[MLOperand]:
+        return self._lower(operator, label, arguments, {})
+
+    def _lower(
+        self, operator: Operator, label: str, arguments: dict[str, Any], recorded_as: Mapping[str, Any]
+    ) -> list[MLOperand]:
+        """Validate and lower a call. Its provenance has `recorded_as` in place of the arguments of the same names."""
         call = self._call(operator.name, label)
         inputs: set[str] = set()
+        for name, value in arguments.items():
+            if type(value) not in _UNCHANGING and isinstance(value, _CHANGING) and getattr(value, "ndim", 1) == 1:
+                arguments[name] = list(value)
+        recorded = arguments.copy()
 
         def checked(argument: str, declared: str, operand: Any) -> Node:
             node = self._node(call, argument, operand)
@@ -183,7 +222,13 @@ class BuilderCore(EitherSpelling):
         for node, takes in zip(nodes, itertools.cycle(operator.outputs.values())):
             call.check_size("the output", node.dtype, node.shape)
             call.check_limits("the output", node, takes)
-        return [MLOperand(self, self._sizes_settled(call, node), inputs=frozenset(inputs)) for node in nodes]
+        recorded.update(recorded_as)
+        method = operator.name if OPERATORS.get(operator.name) is operator else f"ext.{operator.name}"
+        sources = frozenset(inputs)
+        return [
+            MLOperand(self, self._sizes_settled(call, node), Provenance(method, recorded, label, k), inputs=sources)
+            for k, node in enumerate(nodes)
+        ]
 
     def _sizes_settled(self, call: BuilderCall, node: Node) -> Node:
         """Settle whether each named size is 0, which nothing downstream expects, and fix one that nests too deeply."""
@@ -197,11 +242,35 @@ class BuilderCore(EitherSpelling):
         return build.broadcast(node, [self._guards.fix(n) if dims.depth(n) > _DEEPEST_SIZE else n for n in shape])
 
 
+def _signature(
+    inputs: Mapping[str, Node],
+    outputs: Mapping[str, Node],
+    used: set[Node],
+    conditions: Mapping[Condition, str],
+    states: Iterable[str],
+    checks: Iterable[str] = (),
+) -> Signature:
+    sizes = {size for node in (*used, *inputs.values()) for size in node.shape}
+    sizes.update(condition.value for condition in conditions)
+    names = set[str]().union(*map(names_read, used), *map(dims.names, sizes))
+    return Signature(
+        inputs={name: Descriptor(x.dtype, x.shape) for name, x in inputs.items()},
+        outputs={name: Descriptor(x.dtype, x.shape) for name, x in outputs.items()},
+        conditions=dict(conditions),
+        names=tuple(sorted(names)),
+        states=tuple(states),
+        checks=tuple(checks),
+    )
+
+
 def _copied(call: BuilderCall, data: Any, data_type: str | None, shape: Sequence[int] | None) -> Weights:
     what = "constant: the data"
+    if is_array(data) or isinstance(data, array.array):
+        data = to_numpy(data, what, allow_float64=call.extended)
     if data_type is None:
-        call.require(hasattr(data, "dtype"), f"the data is a {type(data).__name__}, not an array, so give a data_type")
-        dtype = call.data_type("the array's type", np.asarray(data).dtype)
+        is_typed = isinstance(data, np.ndarray) or (isinstance(data, memoryview) and data.format != "B")
+        call.require(is_typed, f"the data is a {type(data).__name__}, not an array, so give a data_type")
+        dtype = DataType.of(to_numpy(data, what, allow_float64=call.extended))
     else:
         dtype = call.data_type("data_type", data_type)
     if shape is None:

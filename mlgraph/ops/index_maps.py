@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from mlgraph.ir import build, dims, views
+from mlgraph.ir import build, dims
 from mlgraph.ir.dims import Dim, Expr, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Combiner, Input, Node
@@ -19,15 +19,14 @@ _INDICES = Takes(frozenset({DataType.INT32, DataType.INT64}))
 
 
 @operator(_INDICES, extension=True)
-def iota(call: BuilderCall, shape: Sequence[Dim], value: Callable[..., Dim], data_type: str) -> Node:
+def iota(call: BuilderCall, shape: Shape, value: Dim, data_type: str) -> Node:
     dtype = call.data_type("data_type", data_type)
     call.require(dtype in _INDICES.dtypes, f"data_type is {dtype}, but must be int32 or int64")
-    sizes = call.dims("shape", shape)
-    call.check_size("the output", dtype, sizes)
-    expression = 0 if 0 in sizes else call.expression("the value", value(*views.axes(sizes)))
+    call.check_size("the output", dtype, shape)
+    expression = call.expression("the value", value)
     if isinstance(expression, Expr):
         _require_between(call, expression, -(2**31), 2**31 - 1, f"the value {expression} must fit in int32")
-    return build.iota(sizes, lambda *_: expression, dtype)
+    return build.iota(shape, lambda *_: expression, dtype)
 
 
 @operator(_NUMBERS, extension=True)
@@ -39,15 +38,12 @@ def sizes(call: BuilderCall, sizes: Sequence[Dim], data_type: str) -> Node:
 
 
 @operator(_ANY, extension=True, input=_ANY)
-def reindex(
-    call: BuilderCall, input: Node, shape: Sequence[Dim], locate: Callable[..., Iterable[Dim]], padding: float | None
-) -> Node:
-    sizes = call.dims("shape", shape)
-    call.check_size("the output", input.dtype, sizes)
+def reindex(call: BuilderCall, input: Node, shape: Shape, index: Sequence[Dim | Node], padding: float | None) -> Node:
+    call.check_size("the output", input.dtype, shape)
     fill = None if padding is None else call.number("padding", padding, input.dtype)
-    index = _index(call, input, sizes, locate(*views.axes(sizes)), is_padded=fill is not None)
     call.require(not any(isinstance(i, Node) for i in index), "locate must give expressions; use gather for operands")
-    return build.reindex(input, sizes, lambda *_: index, fill)
+    checked = _index(call, input, shape, index, is_padded=fill is not None)
+    return build.reindex(input, shape, lambda *_: checked, fill)
 
 
 @operator(_ANY, extension=True, input=_ANY)

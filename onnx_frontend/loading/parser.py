@@ -72,10 +72,11 @@ class Parser:
             own.setdefault(name, Value(text(name))).constant = tensor
         scope: Scope = collections.ChainMap(own, outer) if outer else own
         nodes = self.nodes(proto.node, scope, own)
+        computed = {value.name: value for node in nodes for value in node.outputs if value is not None}
         # Each output is a Value of its own, whatever else refers to the same data.
         outputs = [Value(text(info.name), declared=value_type(info)) for info in proto.output]
         nodes += [alias(_resolve(scope, x.name, "an output"), y) for x, y in zip(proto.output, outputs, strict=True)]
-        return Graph(inputs, outputs, nodes)
+        return Graph(inputs, outputs, nodes, computed)
 
     def nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope, own: Scope) -> list[Node]:
         """`own` is the innermost part of `scope`, in which a name has one meaning."""

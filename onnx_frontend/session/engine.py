@@ -167,7 +167,9 @@ def _request(
 ) -> _Request:
     inputs, outputs = ({value.name: value for value in values} for values in (graph.inputs, graph.outputs))
     kept = [*on_device, *(output for output, _ in in_place)]
-    check_names("output", [*wanted, *kept], outputs)
+    required = [name for name in (*wanted, *on_device) if name not in graph.computed]
+    check_names("output", [*required, *(output for output, _ in in_place)], outputs)
+    outputs = {**graph.computed, **outputs}
     check_names("input", [*fed, *(source for _, source in in_place)], inputs)
     check_complete(set(fed), inputs)
     results = tuple([outputs[name] for name in wanted] or graph.outputs)
@@ -181,7 +183,9 @@ def _plan(
     graph: Graph, outputs: tuple[Value, ...], shared: tuple[tuple[Value, Value], ...], fed: frozenset[Value]
 ) -> Plan:
     """`fed` only tells plans apart: an initializer that is overridden is no longer a constant."""
-    positions = {value: position for position, value in enumerate([*graph.inputs, *graph.outputs])}
+    positions = {
+        value: position for position, value in enumerate([*graph.inputs, *graph.outputs, *graph.computed.values()])
+    }
     listed = outputs, [value for pair in shared for value in pair], [value for value in graph.inputs if value in fed]
     return Plan(graph, outputs, dict(shared), tuple(tuple(positions[x] for x in values) for values in listed))
 

@@ -192,7 +192,7 @@ class InferenceSession:
         on_device: Collection[str] = (),
         in_place: Mapping[str, str] | None = None,
     ) -> list[Any]:
-        """The named outputs, or all of them, as new arrays.
+        """The named outputs, or all of them, as new arrays. A name may also be that of any node's output.
 
         Feeds may be arrays, OrtValues or MLTensors. The outputs named in `on_device` come back as new MLTensors.
         `in_place` maps outputs to inputs, fed as MLTensors, that an operator may update instead of making a copy.

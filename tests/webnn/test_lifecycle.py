@@ -134,7 +134,7 @@ BUILDER_MISTAKES = {
     ),
     "a list, not an array, so give a data_type": lambda builder, x: builder.constant([1, 2]),
     "raw bytes, so give a shape": lambda builder, x: builder.constant(bytes(8), data_type="float32"),
-    "the array's type is 'float64'": lambda builder, x: x + np.ones(2),
+    "the data is float64": lambda builder, x: x + np.ones(2),
     "has 7 bytes": lambda builder, x: builder.constant(bytes(7), **PAIR),
     "must be float32, not int32": lambda builder, x: builder.constant(DATA.view(np.int32), **PAIR),
 }

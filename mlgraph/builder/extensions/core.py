@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from mlgraph.builder.core import BuilderCore
-from mlgraph.ir import build
+from mlgraph.graph import Descriptor
 from mlgraph.ir.dtypes import Array, DataType
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Constant, Node, Reindex
@@ -36,6 +37,16 @@ class ExtensionCore:
         """What the graph assumes of its named sizes."""
         return self._builder._guards
 
+    @property
+    def inputs(self) -> dict[str, Descriptor]:
+        """The data type and shape of each input so far, in order."""
+        return {name: Descriptor(node.dtype, node.shape) for name, node in self._builder._inputs.items()}
+
+    @property
+    def checks(self) -> list[str]:
+        """The message of each check so far."""
+        return list(self._builder._checks.values())
+
     @contextlib.contextmanager
     def extended(self, guards: Guards) -> Iterator[None]:
         """For importers of other formats: inside, the builder is an extended one, and records in `guards`."""
@@ -52,7 +63,7 @@ class ExtensionCore:
         call = self._builder._call("weights", "")
         call.require(isinstance(weights, Weights), f"weights must be a Weights object, not {type(weights).__name__}")
         call.check_size("the constant", call.data_type("the data type", weights.dtype.value), weights.shape)
-        return MLOperand(self._builder, build.constant(weights), is_source=True)
+        return self._builder._weights(weights)
 
     def weights_of(self, operand: MLOperand) -> Weights | None:
         """The weights that the operand is, perhaps reshaped, or None if it is anything else."""
@@ -72,10 +83,23 @@ class ExtensionCore:
         """Whether the operand is known, and does not depend on named sizes either."""
         return self._builder._known.dependence(self._node("is_constant", operand)) is Dependence.NOTHING
 
-    def evaluate(self, operand: MLOperand) -> Array:
-        """A known operand's value, read-only. Elements that depend on named sizes make it an array of objects."""
+    def evaluate(
+        self, operand: MLOperand, feeds: Mapping[str, Any] | None = None, *, sizes: Mapping[str, int] | None = None
+    ) -> Array:
+        """Any operand's value, computed on the context. The builder stays usable, and may already have built.
+
+        `feeds` and `sizes` are as for `MLContext.compute`, but need only what this operand depends on. No `check` is
+        made, and no state changes.
+
+        With neither, the operand must be known. Its value is then read-only, and elements that depend on named sizes
+        make it an array of objects.
+        """
+        if feeds is not None or sizes is not None:
+            return self._builder._evaluate(operand, {} if feeds is None else feeds, sizes)
         if not self.is_known(operand):
-            raise TypeError(f"evaluate: {operand} depends on an input")
+            raise TypeError(
+                f"evaluate: {operand} depends on an input, so give feeds for {sorted(self.sources(operand))}"
+            )
         value = self._builder._known.evaluate(operand._node)
         with np.errstate(over="ignore"):
             value = (
@@ -89,14 +113,15 @@ class ExtensionCore:
 
         It costs no round trip: the outcome comes back with the outputs, or with the next read that depends on them.
         """
-        node = self._node("check", condition)
+        node = self._builder._node(self._builder._call("check", ""), "the argument", condition)
         if node.dtype is not DataType.UINT8:
             raise TypeError(f"check: condition is {node.dtype}, but must be uint8")
         if 0 not in node.shape:
             self._builder._checks.setdefault(node, message)
 
     def _node(self, method: str, operand: MLOperand) -> Node:
-        return self._builder._node(self._builder._call(method, ""), "the argument", operand)
+        """Looking at an operand needs no builder that can still build."""
+        return self._builder._node(BuilderCall(method, "", self.guards, False), "the argument", operand)
 
     def _like(self, call: BuilderCall, argument: str, operand: MLOperand, model: Node) -> Node:
         """What the caller's function returned, checked to have the type and shape of `model`."""

@@ -14,7 +14,7 @@ from mlgraph.operand import MLOperand
 from mlgraph.ops import (
     index_maps,
 )
-from mlgraph.ops.declare import BuilderCall
+from mlgraph.ops.declare import Operator
 
 Locator = Callable[..., Iterable[Dim | MLOperand]]
 
@@ -28,7 +28,9 @@ class IndexingExtensions(ExtensionCore):
         self, shape: Sequence[Dim], value: Callable[..., Dim], *, data_type: str = "int32", label: str = ""
     ) -> MLOperand:
         """The int32 or int64 tensor whose element at `index` is `value(*index)`."""
-        return self._builder._apply(index_maps.iota, label, shape=shape, value=value, data_type=data_type)
+        sizes = self._builder._call("iota", label).dims("shape", shape)
+        expression = 0 if 0 in sizes else value(*views.axes(sizes))
+        return self._builder._apply(index_maps.iota, label, shape=sizes, value=expression, data_type=data_type)
 
     def sizes(self, sizes: Sequence[Dim], *, data_type: str = "int64") -> MLOperand:
         """A list of sizes, such as an operand's shape, as a 1-D tensor."""
@@ -44,15 +46,13 @@ class IndexingExtensions(ExtensionCore):
         label: str = "",
     ) -> MLOperand:
         """The tensor whose element at `index` is `input[locate(*index)]`, or `padding` where that is outside."""
-        return self._builder._apply(index_maps.reindex, label, input=input, shape=shape, locate=locate, padding=padding)
+        sizes = self._builder._call("reindex", label).dims("shape", shape)
+        return self._located(index_maps.reindex, label, sizes, locate, input=input, shape=sizes, padding=padding)
 
     def gather(self, input: MLOperand, shape: Sequence[Dim], locate: Locator, *, label: str = "") -> MLOperand:
         """Like `reindex`, but `locate` may also give integer operands that broadcast to `shape`. They are clamped."""
-        call = self._builder._call("gather", label)
-        sizes = call.dims("shape", shape)
-        return self._builder._apply(
-            index_maps.gather, label, input=input, shape=sizes, index=self._index(call, sizes, locate)
-        )
+        sizes = self._builder._call("gather", label).dims("shape", shape)
+        return self._located(index_maps.gather, label, sizes, locate, input=input, shape=sizes)
 
     def scatter(
         self,
@@ -67,11 +67,8 @@ class IndexingExtensions(ExtensionCore):
 
         `combiner` (add, mul, max or min) merges updates into what is there. Without one, the last update wins.
         """
-        call = self._builder._call("scatter", label)
-        index = self._index(call, self._builder._node(call, "updates", updates).shape, locate)
-        return self._builder._apply(
-            index_maps.scatter, label, input=input, updates=updates, index=index, combiner=combiner
-        )
+        sizes = self._builder._node(self._builder._call("scatter", label), "updates", updates).shape
+        return self._located(index_maps.scatter, label, sizes, locate, input=input, updates=updates, combiner=combiner)
 
     def update(
         self, state: MLOperand, updates: MLOperand, *, axis: int, start: MLOperand, label: str = ""
@@ -94,6 +91,9 @@ class IndexingExtensions(ExtensionCore):
         builder._checks.setdefault(fits, f"{builder._call('update', label).title}: the state {name!r} is full")
         return result
 
-    def _index(self, call: BuilderCall, shape: Shape, locate: Locator) -> list[Any]:
-        items = call.items("the index", locate(*views.axes(shape)))
-        return [self._builder._node(call, "the index", i) if isinstance(i, MLOperand) else i for i in items]
+    def _located(self, operator: Operator, label: str, sizes: Shape, locate: Locator, **arguments: Any) -> MLOperand:
+        """Apply an operator whose `index` is what `locate` gives for an element of `sizes`."""
+        call = self._builder._call(operator.name, label)
+        items = call.items("the index", locate(*views.axes(sizes)))
+        index = [self._builder._node(call, "the index", i) if isinstance(i, MLOperand) else i for i in items]
+        return self._builder._lower(operator, label, {**arguments, "index": index}, {"index": items})[0]

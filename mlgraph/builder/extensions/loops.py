@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from mlgraph.builder.extensions.core import ExtensionCore
 from mlgraph.ir import build
 from mlgraph.ir.nodes import Node, originating
 from mlgraph.operand import MLOperand
 from mlgraph.ops.declare import MAX_COUNT, BuilderCall, Size
+from mlgraph.provenance import Body, Provenance
 
 
 class LoopExtensions(ExtensionCore):
@@ -58,10 +60,14 @@ class LoopExtensions(ExtensionCore):
         for first, kept in zip(firsts, history, strict=True):
             call.check_size("the states", first.dtype.wide, (count + 1 if kept else 2, *first.shape))
 
+        recorded: dict[str, Any] = {"initial": list(initial), "steps": count, "history": history}
+
         def on_nodes(states: Sequence[Node], step: Node) -> list[Node]:
-            given = advance([MLOperand(builder, state) for state in states], MLOperand(builder, step))
-            pairs = zip(call.items("the next states", given, len(firsts)), firsts, strict=True)
-            return [self._like(call, "the next state", *pair) for pair in pairs]
+            parameters = [MLOperand(builder, node) for node in (*states, step)]
+            results = call.items("the next states", advance(parameters[:-1], parameters[-1]), len(firsts))
+            recorded["advance"] = Body(parameters, results)
+            return [self._like(call, "the next state", *pair) for pair in zip(results, firsts, strict=True)]
 
         with originating(builder._scope or call.title):
-            return [MLOperand(builder, node) for node in build.loop(firsts, count, on_nodes, history)]
+            nodes = build.loop(firsts, count, on_nodes, history)
+        return [MLOperand(builder, x, Provenance("ext.loop", recorded, call.label, k)) for k, x in enumerate(nodes)]

@@ -13,6 +13,7 @@ from mlgraph.ops import recurrent
 from mlgraph.ops.cells import Direction
 from mlgraph.ops.declare import Operator
 from mlgraph.ops.recurrent import Activation, GruLayout, LstmLayout
+from mlgraph.provenance import Body
 
 Function: TypeAlias = Callable[[MLOperand], MLOperand]
 
@@ -143,9 +144,14 @@ class RecurrentExtensions(ExtensionCore):
     ) -> list[MLOperand]:
         call = self._builder._call(operator.name, label)
 
-        def on_nodes(function: Function, x: Node) -> Node:
-            return self._like(call, "an activation's result", function(MLOperand(self._builder, x)), x)
-
         listed = call.items("activations", activations)
-        functions = [functools.partial(on_nodes, each) if callable(each) else each for each in listed]
-        return self._builder._apply_many(operator, label, activations=functions, **arguments)
+        recorded = listed.copy()
+
+        def on_nodes(position: int, x: Node) -> Node:
+            parameter = MLOperand(self._builder, x)
+            result = listed[position](parameter)
+            recorded[position] = Body([parameter], [result])
+            return self._like(call, "an activation's result", result, x)
+
+        functions = [functools.partial(on_nodes, k) if callable(each) else each for k, each in enumerate(listed)]
+        return self._builder._lower(operator, label, {**arguments, "activations": functions}, {"activations": recorded})

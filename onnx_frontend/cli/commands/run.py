@@ -28,7 +28,8 @@ def run(
         typer.Option("--save", "-o", metavar="FILE", help="Save the outputs: .npz, .json, .npy, .pb or an image."),
     ] = None,
     only: Annotated[
-        list[str] | None, typer.Option("--only", metavar="NAME", help="Compute only this output. Repeatable.")
+        list[str] | None,
+        typer.Option("--only", metavar="NAME", help="Compute only this output or internal tensor. Repeatable."),
     ] = None,
     top: Annotated[
         int, typer.Option(metavar="K", min=0, help="List each output's K largest values.", show_default=False)
