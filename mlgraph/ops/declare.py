@@ -142,18 +142,22 @@ class BuilderCall:
 
         An extended builder limits only the axes of a tensor that need not be stored, such as attention's scores.
         """
-        described = f"{argument} would be {dtype}{list(shape)}"
+
+        def require(truth: Truth, rule: str) -> None:
+            if truth is not True:  # spelling out a named shape is slow, and every call comes here
+                self.require(truth, f"{argument} would be {dtype}{list(shape)}, but {rule}")
+
         max_rank = MAX_EXTENDED_RANK if self.extended else MAX_RANK
-        self.require(len(shape) <= max_rank, f"{described}, but the greatest rank is {max_rank}")
+        require(len(shape) <= max_rank, f"the greatest rank is {max_rank}")
         for size in shape:
-            self.require(size >= self.least_size, f"{described}, but sizes must be at least {self.least_size}")
+            require(size >= self.least_size, f"sizes must be at least {self.least_size}")
         if self.extended and not is_stored and 0 not in shape:
             for size in shape:
-                self.require(size <= MAX_COUNT, f"{described}, but an axis has at most {MAX_COUNT} elements")
+                require(size <= MAX_COUNT, f"an axis has at most {MAX_COUNT} elements")
             return
         count = dims.product(size for size in shape if size != 0)
         most = MAX_COUNT if dtype.bits <= 8 else MAX_BYTES // (dtype.bits // 8)
-        self.require(count <= most, f"{described}, but a tensor holds at most {MAX_BYTES} bytes and elements")
+        require(count <= most, f"a tensor holds at most {MAX_BYTES} bytes and elements")
 
     def same_type(self, **operands: Node | None) -> DataType:
         """The data type that all the given operands share."""

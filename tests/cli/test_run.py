@@ -263,3 +263,10 @@ def test_a_failed_save_keeps_the_old_file(cli, model, monkeypatch, failure, stat
     cli(f"{RUN} -o out.npz", status=status)
     assert Path("out.npz").read_text() == "precious"
     assert sorted(os.listdir()) == ["model.onnx", "out.npz"]
+
+
+def test_only_names_an_internal_tensor(cli, model):
+    model("(float[n, 2] x) => (float[n, 2] y) { hidden = Neg(x) y = Relu(hidden) }")
+    np.save("x.npy", X)
+    cli(f"{RUN} x=x.npy --only hidden -o out.npz")
+    np.testing.assert_array_equal(saved()["hidden"], -X)
