@@ -21,6 +21,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from mlgraph.ir import listing
 from mlgraph.ir.codec import decode, encode
 from mlgraph.ir.weights import Weights
 from mlgraph.workers import Workers
@@ -52,7 +53,7 @@ class Usage(NamedTuple):
 def folder() -> Path | None:
     """Where entries are kept, or None if they are not. MLGRAPH_CACHE names another folder, or is `off`."""
     setting = os.environ.get("MLGRAPH_CACHE", "").strip()
-    if setting.lower() in ("off", "0", "false", "no"):
+    if setting.lower() in ("off", "0", "false", "no") or listing.is_wanted():
         return None
     return Path(os.path.abspath(os.path.expanduser(setting))) if setting else _default_folder()
 

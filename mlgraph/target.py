@@ -21,9 +21,12 @@ class Target:
     workgroup_bytes: int = 16 << 10
     # How often one thread may loop. llvmpipe silently ends all loops after 65,535 iterations in total.
     max_iterations: int = 60_000
-    # The side of the float16 products that its matrix units make, and how many threads share one. 0 for none.
+    # The side of the float16 products that its matrix units make, or 0 if it has none.
     matrix_side: int = 0
-    subgroup_size: int = 0
+    # The least and most threads that may share one.
+    subgroup_sizes: tuple[int, int] = (0, 0)
+    # Whether an access outside a buffer is harmless. If not, shaders clamp their own indices.
+    is_robust: bool = True
 
     @property
     def work_per_submission(self) -> int:

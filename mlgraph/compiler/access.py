@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
-from mlgraph.compiler.passes.groups import Stored
-from mlgraph.ir import dims, nodes, views
+from mlgraph.compiler.groups import Stored
+from mlgraph.ir import build, dims, nodes, views
 from mlgraph.ir.dims import Dim, Expr, Truth
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
 from mlgraph.ir.views import Index
+
+
+class Place(NamedTuple):
+    stored: Stored
+    offset: Dim
+    conditions: tuple[Truth, ...]
 
 
 class Accesses:
@@ -39,15 +46,30 @@ class Accesses:
             return False
         return dims.rebuilt(other[0] - one[0], {}, lambda _: True, _WITHIN_AXES) in (1, -1)
 
-    def in_memory(self, node: Node, index: Index) -> tuple[Stored, Dim, tuple[Truth, ...]] | None:
-        """If `node` only views a stored tensor: that tensor, the offset, and the conditions for not being zero."""
-        conditions: tuple[Truth, ...] = ()
-        while node in self._members:
-            if not isinstance(node, nodes.Reindex) or (node.padding is not None and any(node.padding.bits)):
+    def places(self, node: Node, index: Index, conditions: tuple[Truth, ...] = ()) -> list[Place] | None:
+        """If `node` only views and joins stored tensors: places, of which the first that applies has the element.
+
+        If none applies, the element is zero.
+        """
+        if node not in self._members:
+            return [Place(self._stored[node], self._stored[node].offset(index), conditions)]
+        if isinstance(node, nodes.Reindex) and (node.padding is None or not any(node.padding.bits)):
+            return self.places(node.inputs[0], node.view.at(index), conditions + node.view.valid_at(index))
+        if not isinstance(node, nodes.Concat):
+            return None
+        found: list[Place] = []
+        position = index[node.axis]
+        for part in node.inputs:
+            inside = (position < part.shape[node.axis],)
+            own = (
+                None
+                if part in self._members
+                else self.places(part, build.replace(index, node.axis, position), conditions + inside)
+            )
+            if own is None:
                 return None
-            conditions += node.view.valid_at(index)
-            index, node = node.view.at(index), node.inputs[0]
-        return self._stored[node], self._stored[node].offset(index), conditions
+            found, position = found + own, position - part.shape[node.axis]
+        return found
 
     def _largest_input(self, node: Node) -> tuple[Node | None, Dim]:
         """The input with the largest stored tensor behind it, and the bytes of that tensor."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from mlgraph.compiler import memory
-from mlgraph.compiler.kernels import Generator
+from mlgraph.compiler.groups import Group, Stored
+from mlgraph.compiler.kernels.generator import Generator
 from mlgraph.compiler.passes import canonicalise, specialise
 from mlgraph.compiler.passes.fuse import fuse
-from mlgraph.compiler.passes.groups import Group, Stored
 from mlgraph.errors import NotSupportedError, TensorSizeError
 from mlgraph.ir import codec, dims, nodes
 from mlgraph.ir.dims import Dim

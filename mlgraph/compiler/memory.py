@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from mlgraph.compiler.passes.groups import Stored, shard_count
+from mlgraph.compiler.groups import Stored, shard_count
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node

@@ -246,26 +246,6 @@ class Search(Node):
     """
 
 
-@frozen
-class Tile:
-    """How a Contract is cut up: a workgroup's rows and columns, its step along the sum, and one thread's share."""
-
-    rows: int
-    columns: int
-    depth: int
-    thread_rows: int
-    thread_columns: int
-    # The side of the square products of the matrix units that it runs on, if it does.
-    matrix_side: int = 0
-    # How many elements make one unit of `depth`: four where 8-bit integers are multiplied a word at a time.
-    packing: int = 1
-
-    @property
-    def step(self) -> int:
-        """The elements of the sum that one step takes."""
-        return self.depth * self.packing
-
-
 @frozen(eq=False, repr=False)
 class Contract(Node):
     """[*batch, *rows, *depth] times [*batch, *depth, *columns] gives [*batch, *rows, *columns].
@@ -275,7 +255,8 @@ class Contract(Node):
 
     batch_rank: int
     depth_rank: int
-    tile: Tile | None
+    # The compiler's choice of how to cut it up, once that is made.
+    tile: Any
 
     @property
     def extents(self) -> tuple[Shape, Shape, Shape, Shape]:
@@ -290,7 +271,8 @@ class Contract(Node):
 class Attention(Node):
     """softmax(logits [*batch, *rows, keys]) times values [*batch, keys, width], with the logits never stored.
 
-    A row whose softmax is NaN, because every key is masked, gives zeros if `nan_is_zero`.
+    A row whose softmax is NaN, because every key is masked, gives zeros if `nan_is_zero`. Two more inputs may give,
+    for each row, the first key that its mask leaves and the end of those, which is 0 if it leaves none.
     """
 
     nan_is_zero: bool

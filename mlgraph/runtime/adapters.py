@@ -41,12 +41,19 @@ def choose(adapters: Iterable[Adapter], wanted: int | str | None, power_preferen
     return next((adapter for adapter in adapters if text in str(adapter).casefold()), None)
 
 
-def target_of(adapter: Adapter, abilities: Abilities) -> Target:
-    has_matrices = abilities.features >= {"matrices", "float16", "subgroups"}
-    units = adapter.api.matrix_units(adapter.handle) if has_matrices else []
-    side, subgroup_size = max(
-        ((side, least) for side, least, most in units if side in (8, 16) and least == most <= 32), default=(0, 0)
+def matrix_unit(adapter: Adapter, abilities: Abilities) -> tuple[int, int, int] | None:
+    """The side of the largest product that our kernels can use, and the least and most threads that share it."""
+    units = (
+        adapter.api.matrix_units(adapter.handle) if abilities.features >= {"matrices", "float16", "subgroups"} else []
     )
+    return max(
+        ((side, least, most) for side, least, most in units if side in (8, 16) and side <= least <= most <= 64),
+        default=None,
+    )
+
+
+def target_of(adapter: Adapter, abilities: Abilities) -> Target:
+    side, *subgroup_sizes = matrix_unit(adapter, abilities) or (0, 0, 0)
     return Target(
         is_software=adapter.is_software,
         cores={"DiscreteGPU": 132, "CPU": 4}.get(adapter.kind, 16),
@@ -55,7 +62,8 @@ def target_of(adapter: Adapter, abilities: Abilities) -> Target:
         workgroup_bytes=abilities.workgroup_bytes,
         max_iterations=60_000 if adapter.is_software else 1 << 31,
         matrix_side=side,
-        subgroup_size=subgroup_size,
+        subgroup_sizes=(subgroup_sizes[0], subgroup_sizes[1]),
+        is_robust=adapter.api.is_robust,
     )
 
 

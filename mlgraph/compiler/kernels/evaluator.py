@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from mlgraph.compiler.passes.groups import Stored
+from mlgraph.compiler.groups import Stored
 from mlgraph.compiler.wgsl import fences, scalar
 from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.compiler.wgsl.shader import Shader

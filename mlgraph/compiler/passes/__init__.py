@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
 from mlgraph.compiler.passes.attention import recognise_attention
+from mlgraph.compiler.passes.concat_operands import read_parts_in_place
 from mlgraph.compiler.passes.expand import expand
 from mlgraph.compiler.passes.fold import fold
 from mlgraph.compiler.passes.pack import merge_products, pack_weights
@@ -10,21 +15,33 @@ from mlgraph.compiler.passes.simplify import recognise_gelu, simplify
 from mlgraph.compiler.passes.split import split
 from mlgraph.compiler.passes.subnormals import keep_subnormals
 from mlgraph.compiler.passes.wide_indices import widen_indices
+from mlgraph.ir import listing
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.target import Target
 
+Pass: TypeAlias = Callable[[Graph], Graph]
+
 
 def canonicalise(graph: Graph, optimize: bool) -> Graph:
     """What is done once for all sizes, so that every variant shares the same packed weights."""
-    graph = simplify(fold(graph))
-    if optimize:
-        graph = merge_products(recognise_gelu(graph))
-    return keep_subnormals(simplify(fold(pack_weights(graph))))
+    if listing.is_wanted():
+        listing.show("building", graph, is_changed=True)
+    patterns: list[Pass] = [recognise_gelu, merge_products, read_parts_in_place] if optimize else []
+    return _run(graph, [fold, simplify, *patterns, pack_weights, fold, simplify, keep_subnormals])
 
 
 def specialise(graph: Graph, target: Target, guards: Guards, optimize: bool) -> Graph:
     """What depends on the device and on the sizes at hand. The result is ready for `fuse`."""
-    if optimize:
-        graph = recognise_attention(graph, target, guards)
-    return widen_indices(split(expand(graph, target, guards), target, guards), guards)
+    patterns = [recognise_attention] if optimize else []
+    passes = [functools.partial(each, target=target, guards=guards) for each in (*patterns, expand, split)]
+    return _run(graph, [*passes, functools.partial(widen_indices, guards=guards)])
+
+
+def _run(graph: Graph, passes: Iterable[Pass]) -> Graph:
+    is_shown = listing.is_wanted()
+    for each in passes:
+        graph, before = each(graph), graph
+        if is_shown:
+            listing.show(getattr(each, "func", each).__name__, graph, is_changed=graph is not before)
+    return graph

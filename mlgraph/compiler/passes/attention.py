@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from mlgraph.compiler.passes.tiling import head_fits, keys_fit
+from collections.abc import Iterator
+
+from mlgraph.compiler.passes.key_ranges import key_ranges
+from mlgraph.compiler.schedule import attention
 from mlgraph.ir import build, dims, nodes, reductions
 from mlgraph.ir.graph import Graph, walk
 from mlgraph.ir.guards import Guards
@@ -14,24 +17,41 @@ def recognise_attention(graph: Graph, target: Target, guards: Guards) -> Graph:
     def rule(node: Node, original: Node) -> Node | None:
         if not isinstance(node, Contract) or not node.dtype.is_float:
             return None
-        _, rows, columns, depth = node.extents
+        _, _, columns, depth = node.extents
         if (
             len(columns) != 1
             or len(depth) != 1
             or (found := _logits(node.inputs[0], original.inputs[0], graph)) is None
         ):
             return None
-        width = columns[0]
-        if not isinstance(width, int) or not head_fits(target, width, width):
-            return None
-        if not keys_fit(target, guards, dims.product(rows), depth[0]):
-            return None
         logits, nan_is_zero = found
-        inputs = (build.reshape(logits, node.inputs[0].shape), node.inputs[1])
+        if not isinstance(columns[0], int):
+            return None
+        problem = attention.Problem.of(node, next(products_behind(logits), None))
+        if not attention.is_worth_fusing(problem, target, guards):
+            return None
+        inputs = [build.reshape(logits, node.inputs[0].shape), node.inputs[1]]
         with nodes.replacing([*walk([node.inputs[0]], {logits}), node]):
-            return nodes.Attention(node.dtype, node.shape, inputs, nan_is_zero)
+            if (ranges := key_ranges(logits)) and attention.is_worth_skipping_keys(problem, guards):
+                inputs += [build.reshape(x, inputs[0].shape[:-1]) for x in ranges]
+            return nodes.Attention(node.dtype, node.shape, tuple(inputs), nan_is_zero)
 
     return graph.rewrite(rule)
+
+
+def products_behind(logits: Node) -> Iterator[Contract]:
+    """The products of a head's depth that have an element for each logit."""
+    pending, seen = [logits], set()
+    while pending:
+        if (node := pending.pop()) in seen or node.count != logits.count or not node.dtype.is_float:
+            continue
+        seen.add(node)
+        if isinstance(node, nodes.Map | nodes.Reindex):
+            pending += reversed(node.inputs)
+        elif isinstance(node, Contract):
+            depth = dims.product(node.extents[3])
+            if isinstance(depth, int) and depth <= attention.MAX_HEAD_SIZE:
+                yield node
 
 
 def _logits(weights: Node, original: Node, graph: Graph) -> tuple[Node, bool] | None:

@@ -12,8 +12,8 @@ from collections.abc import Hashable, Iterator
 
 from attrs import evolve, frozen
 
-from mlgraph.compiler.passes import tiling
-from mlgraph.compiler.passes.groups import MAX_UNROLLED, Group, Stored, is_unrolled, reduced_length, shard_count
+from mlgraph.compiler.groups import MAX_UNROLLED, Group, Stored, is_unrolled, reduced_length, shard_count
+from mlgraph.compiler.passes.attention import products_behind
 from mlgraph.compiler.passes.traits import Traits
 from mlgraph.ir import dims, nodes, views
 from mlgraph.ir.dims import MAX_SIZE
@@ -78,6 +78,7 @@ class _Fusion:
     def __init__(self, graph: Graph, target: Target, guards: Guards) -> None:
         self._graph, self._target, self._guards = graph, target, guards
         self._traits = Traits(graph)
+        self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._loops = loop_bodies(graph.nodes)
         self._uses: dict[Node, dict[Hashable, _Use]] = collections.defaultdict(dict)
         self._groups: dict[Node, Group] = {}
@@ -106,13 +107,19 @@ class _Fusion:
                 node in self._traits.statistic and any(u.broadcast for u in uses)
             ):
                 self._unrounded.add(node)
-            self._start_group(node)
+            if (host := self._host(node, uses)) and host.view:
+                host.group.also_stored[node] = host.view
+                self._join(node, [host])
+            else:
+                self._start_group(node)
 
     # What may join
 
     def _is_worth_inlining(self, node: Node, uses: list[_Use]) -> bool:
         if not isinstance(node, _INLINABLE) or _is_anchor(node) or not uses:
             return False
+        if isinstance(node, nodes.Concat) and all(isinstance(part, Materialize) for part in node.inputs):
+            return len(uses) <= _MAX_COPIES  # its parts are in memory, ready to be read where they are
         is_light = node in self._traits.light and len(uses) <= _MAX_COPIES
         if is_light and (node in self._traits.constant or not any(map(self._is_repeated, uses))):
             return True
@@ -135,11 +142,13 @@ class _Fusion:
 
         return any(map(repeats, use.through))
 
-    def _has_room(self, node: Node, uses: list[_Use]) -> bool:
+    def _has_room(self, node: Node, uses: list[_Use], outputs: int = 0) -> bool:
+        """Whether the kernels can bind what the node reads, and this many more outputs."""
         for group in {use.group for use in uses}:
             before = self._reads[group]
             after = before - {node} | set(_sources(node))
-            allowed = max(self._target.storage_buffers - self._shards(group.root), sum(map(self._shards, before)))
+            free = self._target.storage_buffers - self._shards(group.root) * (len(group.outputs) + outputs)
+            allowed = free if outputs else max(free, sum(map(self._shards, before)))
             if len(group.members) >= _MAX_MEMBERS or sum(map(self._shards, after)) > allowed:
                 return False
         return _depth(uses) < _MAX_DEPTH
@@ -150,28 +159,28 @@ class _Fusion:
             return 1
         return shard_count(node.dtype.wide.byte_length(node.count), self._target, self._guards)
 
-    def _is_sole_use(self, node: Node, uses: list[_Use], zone: _Zone) -> bool:
+    def _is_sole_use(self, node: Node, uses: list[_Use], zone: _Zone, outputs: int = 0) -> bool:
         if len(uses) != 1 or uses[0].zone is not zone:
             return False
-        return self._loops.get(node) is self._loops.get(uses[0].group.root) and self._has_room(node, uses)
+        return self._loops.get(node) is self._loops.get(uses[0].group.root) and self._has_room(node, uses, outputs)
 
     def _can_anchor(self, node: Node, uses: list[_Use]) -> bool:
-        if not self._is_sole_use(node, uses, _Zone.EPILOGUE) or (frame := uses[0].view) is None:
+        if not self._is_sole_use(node, uses, _Zone.EPILOGUE) or (layout := uses[0].view) is None:
             return False
         group = uses[0].group
-        return group.anchor is None and not group.row_statistics and _can_store(group.root, frame, node)
+        return group.anchor is None and not group.row_statistics and _can_store(group.root, layout, node)
 
     def _is_row_statistic(self, node: Node, uses: list[_Use]) -> bool:
         if not isinstance(node, Reduce) or not uses or any(use.broadcast is None for use in uses):
             return False
-        group, frame = uses[0].group, _row_frame(node, uses[0])
-        if frame is None or any(use.group is not group or _row_frame(node, use) != frame for use in uses):
+        group, layout = uses[0].group, _row_layout(node, uses[0])
+        if layout is None or any(use.group is not group or _row_layout(node, use) != layout for use in uses):
             return False
         others = group.row_statistics
-        if others and (group.frame != frame or others[0].axes != node.axes or len(others) >= _MAX_ROW_STATISTICS):
+        if others and (group.layout != layout or others[0].axes != node.axes or len(others) >= _MAX_ROW_STATISTICS):
             return False
         fits = group.anchor is None and self._is_sole_use(node, uses[:1], _Zone.EPILOGUE)
-        return fits and _can_store(group.root, frame, node, in_rows=True)
+        return fits and _can_store(group.root, layout, node, in_rows=True)
 
     def _is_scores(self, node: Node, uses: list[_Use]) -> bool:
         if not isinstance(node, Contract) or not self._is_sole_use(node, uses, _Zone.SCORES):
@@ -179,10 +188,25 @@ class _Fusion:
         group, view = uses[0].group, uses[0].view
         if group.scores or view is None or group.anchor is None or not view.keeps_order or not node.dtype.is_float:
             return False
-        heads, _, keys, depth = map(dims.product, node.extents)
-        *batch, count, width = group.anchor.inputs[1].shape
-        fits = isinstance(depth, int) and tiling.head_fits(self._target, depth, int(width))
-        return fits and (heads, keys) == (dims.product(batch), count)
+        heads, _, keys, _ = map(dims.product, node.extents)
+        *batch, count, _ = group.anchor.inputs[1].shape
+        is_foreseen = node is next(products_behind(group.anchor.inputs[0]), None)
+        return is_foreseen and (heads, keys) == (dims.product(batch), count)
+
+    def _host(self, node: Node, uses: list[_Use]) -> _Use | None:
+        """The use by a kernel that can store the node as well as its own root, before any other kernel needs it."""
+        if not isinstance(node, Map) or len(uses) < 2:
+            return None
+        use = min(uses, key=lambda use: self._positions[use.group.root])
+        group = use.group
+        if use.zone is not _Zone.EPILOGUE or use.view is None or sum(x.group is group for x in uses) > 1:
+            return None
+        is_busy = group.anchor is not None or bool(group.row_statistics)
+        only_copies = not is_busy and all(isinstance(x, Reindex | Materialize) for x in group.members)
+        # A node that could end its own product's kernel is better there than in one that has an anchor already.
+        if only_copies or (is_busy and node in self._traits.anchored) or node.dtype.bits != group.root.dtype.bits:
+            return None
+        return use if self._is_sole_use(node, [use], _Zone.EPILOGUE, outputs=1) else None
 
     # Joining
 
@@ -198,14 +222,14 @@ class _Fusion:
     def _join(self, node: Node, uses: list[_Use]) -> None:
         for use in uses:
             group = use.group
-            if isinstance(node, Reduce) and use.view and use.zone is _Zone.EPILOGUE and group.frame is None:
+            if isinstance(node, Reduce) and use.view and use.zone is _Zone.EPILOGUE and group.layout is None:
                 # A pool or a depthwise convolution reads best in its own order.
-                group.frame = None if isinstance(group.root, _ROW_MAJOR) else use.view
+                group.layout = None if isinstance(group.root, _ROW_MAJOR) else use.view
             self._add(node, group, _input_uses(node, evolve(use, depth=use.depth + 1)))
 
     def _join_as_anchor(self, node: Node, use: _Use) -> None:
         group = use.group
-        group.anchor, group.frame = node, use.view
+        group.anchor, group.layout = node, use.view
         zone = _Zone.OPERAND if isinstance(node, Contract | Attention) else _Zone.SUMMAND
         uses = [_Use(group, zone, None, (node, position), depth=use.depth) for position in range(len(node.inputs))]
         if isinstance(node, Attention):
@@ -222,10 +246,12 @@ class _Fusion:
 
     def _join_as_row_statistic(self, node: Node, use: _Use) -> None:
         assert isinstance(node, Reduce)
-        group, frame = use.group, _row_frame(node, use)
-        group.frame = frame
+        group, layout = use.group, _row_layout(node, use)
+        group.layout = layout
         group.row_statistics.insert(0, node)
-        self._add(node, group, iter([(node.inputs[0], _Use(group, _Zone.EPILOGUE, frame, frame, depth=use.depth + 1))]))
+        self._add(
+            node, group, iter([(node.inputs[0], _Use(group, _Zone.EPILOGUE, layout, layout, depth=use.depth + 1))])
+        )
 
     def _add(self, node: Node, group: Group, input_uses: Iterator[tuple[Node, _Use]]) -> None:
         group.members.add(node)
@@ -243,6 +269,14 @@ class _Fusion:
         groups: list[Group] = []
         bodies: dict[Node, list[Group]] = collections.defaultdict(list)
         inherited: dict[Group, View] = {}
+
+        def hand_on_layout(node: Node) -> None:
+            """An elementwise kernel keeps its input's layout, so that both sides are read and written in order."""
+            if not (layout := stored[node].layout).keeps_order:
+                for use in self._uses[node].values():
+                    if use.view and use.zone is _Zone.EPILOGUE and use.weight * layout.weight <= _MAX_INDEX_WEIGHT:
+                        inherited.setdefault(use.group, use.view.through(layout))
+
         for node in self._graph.nodes:
             group, identity = self._groups.get(node), View.reshape(node.shape, node.shape)
             if isinstance(node, _GIVEN):
@@ -258,24 +292,22 @@ class _Fusion:
             elif isinstance(node, Materialize) and (source := _already_stored(group, stored)):
                 stored[node] = Stored(source.holder, node.dtype, identity)
             else:
-                if group.frame is None and not isinstance(node, _ROW_MAJOR):
-                    group.frame = inherited.get(group)
-                own = Stored(node, self._storage_type(group), group.frame or identity)
+                if group.layout is None and not isinstance(node, _ROW_MAJOR):
+                    group.layout = inherited.get(group)
+                layout = group.layout or identity
+                own = Stored(node, self._storage_type(group, node), layout)
                 stored[node] = stored[node.inputs[0]] if isinstance(node, nodes.Write) else own
+                for other, view in group.also_stored.items():
+                    stored[other] = Stored(other, self._storage_type(group, other), view.inverted().through(layout))
+                    hand_on_layout(other)
                 (bodies[self._loops[node]] if node in self._loops else groups).append(group)
-            if not stored[node].frame.keeps_order:
-                # An elementwise kernel keeps its input's layout, so that both sides are read and written in order.
-                for use in self._uses[node].values():
-                    is_simple = use.weight * stored[node].frame.weight <= _MAX_INDEX_WEIGHT
-                    if use.view is not None and use.zone is _Zone.EPILOGUE and is_simple:
-                        inherited.setdefault(use.group, use.view.through(stored[node].frame))
+            hand_on_layout(node)
         return groups, stored
 
-    def _storage_type(self, group: Group) -> DataType:
-        root = group.root
+    def _storage_type(self, group: Group, node: Node) -> DataType:
         anchor = group.row_statistics[0] if group.row_statistics else group.anchor
-        is_packable = anchor is None or _fills_words(root, anchor, in_rows=bool(group.row_statistics))
-        return root.dtype if is_packable and not (root in self._unrounded and root.dtype.is_float) else root.dtype.wide
+        is_packable = anchor is None or _fills_words(node, anchor, in_rows=bool(group.row_statistics))
+        return node.dtype if is_packable and not (node in self._unrounded and node.dtype.is_float) else node.dtype.wide
 
 
 def _is_anchor(node: Node) -> bool:
@@ -328,14 +360,14 @@ def _input_uses(node: Node, use: _Use) -> Iterator[tuple[Node, _Use]]:
         yield from ((source, use) for source in node.inputs)
 
 
-def _row_frame(node: Reduce, use: _Use) -> View | None:
+def _row_layout(node: Reduce, use: _Use) -> View | None:
     """The view from the root to the reduction's input, if the use broadcasts each result back along its row."""
     if use.broadcast is None or use.zone is not _Zone.EPILOGUE:
         return None
-    frame, back = use.broadcast
+    layout, back = use.broadcast
     shape = node.inputs[0].shape
     kept = tuple(index for axis, index in enumerate(views.axes(shape)) if axis not in node.axes)
-    return frame if frame.source == shape and back.index == kept and not back.valid else None
+    return layout if layout.source == shape and back.index == kept and not back.valid else None
 
 
 def _fills_words(root: Node, anchor: Node, *, in_rows: bool) -> bool:
@@ -353,10 +385,10 @@ def _fills_words(root: Node, anchor: Node, *, in_rows: bool) -> bool:
     return root.dtype.bits >= 8 and dims.alignment(run) % 4 == 0
 
 
-def _can_store(root: Node, frame: View, anchor: Node, *, in_rows: bool = False) -> bool:
+def _can_store(root: Node, layout: View, anchor: Node, *, in_rows: bool = False) -> bool:
     if not isinstance(anchor, Contract | Attention | Reduce):
         return False  # other kernels have no epilogue
-    return not isinstance(root, _ROW_MAJOR) or (frame.keeps_order and _fills_words(root, anchor, in_rows=in_rows))
+    return not isinstance(root, _ROW_MAJOR) or (layout.keeps_order and _fills_words(root, anchor, in_rows=in_rows))
 
 
 def _already_stored(group: Group, stored: dict[Node, Stored]) -> Stored | None:
@@ -367,4 +399,4 @@ def _already_stored(group: Group, stored: dict[Node, Stored]) -> Stored | None:
         view, source = view.through(source.view), source.inputs[0]
     if source in group.members or stored[source].dtype is not root.dtype:
         return None
-    return stored[source] if view.through(stored[source].frame).keeps_order else None
+    return stored[source] if view.through(stored[source].layout).keeps_order else None

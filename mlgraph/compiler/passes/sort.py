@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from mlgraph.compiler.schedule.elementwise import merge_ways
 from mlgraph.ir import build
 from mlgraph.ir.build import apply
 from mlgraph.ir.dims import Dim
@@ -22,8 +23,7 @@ _INFINITY = 0x7F800000
 
 class Sorter:
     def __init__(self, target: Target, guards: Guards) -> None:
-        # Wider merges do more work in fewer dispatches.
-        self._ways = 4 if target.is_software else 16
+        self._ways = merge_ways(target)
         self._guards = guards
 
     def passes(self, length: Dim) -> Iterator[tuple[int, int]]:

@@ -6,9 +6,8 @@ than a shader can bind.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from mlgraph.compiler.passes import tiling
+from mlgraph.compiler.passes.attention import products_behind
+from mlgraph.compiler.schedule import matmul, reduce
 from mlgraph.errors import TensorSizeError
 from mlgraph.ir import build, dims, functions, nodes
 from mlgraph.ir.dims import MAX_SIZE, Dim
@@ -17,19 +16,16 @@ from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Concat, Contract, Node, Reduce
 from mlgraph.target import Target
 
-# The sizes that stand for all named ones up to them. Each is another set of shaders, so there are few.
-_ROW_BUCKETS = (128, 1024, 8192)
-_OTHER_BUCKETS = (512,)
 _MAX_CONCAT_INPUTS = 24
 
 
 def split(graph: Graph, target: Target, guards: Guards) -> Graph:
-    scores = {x for node in graph.nodes if isinstance(node, nodes.Attention) for x in _products_behind(node.inputs[0])}
+    scores = {x for node in graph.nodes if isinstance(node, nodes.Attention) for x in products_behind(node.inputs[0])}
 
     def rule(node: Node, original: Node) -> Node | None:
         match node:
             case Contract() if original in scores:  # it stays whole, so that it can fuse with its Attention
-                return node.evolve(tile=tiling.plain_tile(target))
+                return node.evolve(tile=matmul.plain_tile(target))
             case Contract():
                 return _split_contract(node, target, guards)
             case Reduce():
@@ -41,42 +37,20 @@ def split(graph: Graph, target: Target, guards: Guards) -> Graph:
     return graph.rewrite(rule)
 
 
-def _products_behind(logits: Node) -> Iterator[Node]:
-    """The products of a head's depth that have an element for each logit."""
-    pending, seen = [logits], set()
-    while pending:
-        if (node := pending.pop()) in seen or node.count != logits.count or not node.dtype.is_float:
-            continue
-        seen.add(node)
-        if isinstance(node, nodes.Map | nodes.Reindex):
-            pending += node.inputs
-        elif isinstance(node, Contract) and (dims.product(node.extents[3]) <= tiling.MAX_HEAD_SIZE) is True:
-            yield node
-
-
 def _split_contract(node: Contract, target: Target, guards: Guards) -> Node:
-    batch, rows, columns, depth = map(dims.product, node.extents)
+    depth = dims.product(node.extents[3])
     _check_countable(node, "terms in one sum", depth, guards)
-    is_narrow = isinstance(columns, int) and columns <= 2
-    if node.dtype.bits == 64 or depth == 1 or is_narrow or guards.decide(rows <= tiling.FEW_ROWS):
+    if matmul.is_reduction(node, guards):
         return _as_reduction(node, target, guards)
-    if not guards.decide(depth <= tiling.MAX_DEPTH):
-        return _sum_in_parts(node, tiling.MAX_DEPTH // 8, None, target, guards)
-    tile, parts = tiling.contraction_tile(
-        target,
-        guards.bucket(batch, (16,)),
-        guards.bucket(rows, (8192,) if target.is_software else _ROW_BUCKETS),
-        guards.bucket(columns, _OTHER_BUCKETS),
-        guards.bucket(depth, _OTHER_BUCKETS),
-        may_split=isinstance(depth, int),
-        operands=[x.dtype for x in node.inputs],
-    )
+    if not guards.decide(depth <= matmul.MAX_DEPTH):
+        return _sum_in_parts(node, matmul.MAX_DEPTH // 8, None, target, guards)
+    tile, parts = matmul.choose(matmul.Problem.of(node, target, guards), target)
     if parts == 1:
         return node.evolve(tile=tile)
     return _sum_in_parts(node, dims.ceil_div(depth, parts * tile.step) * tile.step, tile, target, guards)
 
 
-def _sum_in_parts(node: Contract, length: Dim, tile: nodes.Tile | None, target: Target, guards: Guards) -> Node:
+def _sum_in_parts(node: Contract, length: Dim, tile: matmul.Tile | None, target: Target, guards: Guards) -> Node:
     """Each part of the depth becomes a batch of its own, and whatever consumes the product adds them up."""
     (a, b), (batch, rows, columns, depth) = node.inputs, node.extents
     first, whole = len(batch), dims.product(depth)
@@ -117,11 +91,8 @@ def _reduce(combiner: nodes.Combiner, x: Node, axes: list[int], target: Target, 
 def _split_reduce(node: Reduce, target: Target, guards: Guards) -> Node:
     (x,) = node.inputs
     length = dims.product(x.shape[axis] for axis in node.axes)
-    if guards.decide(length <= 8192):
+    if (chunk := reduce.part_length(node.count, length, target, guards)) is None:
         return node
-    if not target.is_software and guards.decide(length <= 65_536) and guards.decide(node.count >= target.cores):
-        return node
-    chunk = 2048
     _check_countable(node, "elements in one reduction", length, guards)
     _check_countable(node, "partial results", dims.ceil_div(length, chunk) * node.count, guards)
     lines = build.transpose(x, [*(axis for axis in range(x.rank) if axis not in node.axes), *node.axes])

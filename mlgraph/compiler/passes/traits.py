@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mlgraph.compiler.groups import is_unrolled
 from mlgraph.ir import nodes
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.nodes import Map, Node, Reindex
@@ -23,6 +24,8 @@ class Traits:
         # A loop's step or a little arithmetic on it, and the slices of tensors that these pick out.
         self.counter: set[Node] = set()
         self.slot: set[Node] = set()
+        # A product or a long reduction, and the elementwise steps that can be the end of its kernel.
+        self.anchored: set[Node] = set()
         # The last steps of a kernel that must run anyway, where one more Map is free.
         epilogue: set[Node] = set()
 
@@ -41,6 +44,9 @@ class Traits:
             elif node.inputs and (not isinstance(node, Reindex) or (continues and node.view.inverse is not None)):
                 epilogue.add(node)
             follows = isinstance(node, Map) or (isinstance(node, Reindex) and node.view.inverse is not None)
+            is_anchor = isinstance(node, nodes.Contract | nodes.Attention | nodes.Reduce) and not is_unrolled(node)
+            if is_anchor or (follows and any(x in self.anchored and len(graph.users[x]) == 1 for x in varying)):
+                self.anchored.add(node)
             if isinstance(node, nodes.Reduce) or (follows and varying and self.statistic.issuperset(varying)):
                 self.statistic.add(node)
 

@@ -1,7 +1,8 @@
 """Loads and stores of a tensor's elements.
 
 Kernels ask for elements by offset, several at a time. Where the offsets are provably neighbours, they become one
-vector access. Reading past the end is harmless in WebGPU, and kernels rely on that for values they discard.
+vector access. Kernels may read past the end, and discard what they get. Where the device would not make that
+harmless, every access is clamped here, so no index can reach outside a buffer.
 """
 
 from __future__ import annotations
@@ -18,7 +19,8 @@ from mlgraph.ir.dtypes import DataType
 class Buffer:
     """One tensor in a shader. It takes a binding for each of its shards that the shader can reach.
 
-    With `sizes`, which must then be fixed, shards beyond the bounds of every offset are left out.
+    With `sizes`, which must then be fixed, shards beyond the bounds of every offset are left out. With `nbytes`,
+    accesses are clamped to that length, rounded up to the 16 bytes to which all buffers are padded.
     """
 
     def __init__(
@@ -29,12 +31,13 @@ class Buffer:
         shards: int,
         shard_bytes: int,
         sizes: Mapping[str, int] | None,
+        nbytes: Dim | None = None,
     ) -> None:
         self.name, self.dtype = name, dtype
         self.reached: set[int] = set()
         self._shader = shader
         self._shards, self._shard_words = shards, shard_bytes // 4
-        self._sizes = sizes
+        self._sizes, self._nbytes = sizes, nbytes
         self._load_widths: set[int] = set()
         self._store_width = 0
 
@@ -128,5 +131,9 @@ class Buffer:
     def _cases(self, width: int, statement: str) -> Iterator[str]:
         length, last = self._shard_words // width, max(self.reached)
         for shard in sorted(self.reached):
-            text = statement.format(array=self._array(shard), i=f"(i - {shard * length}u)" if shard else "i")
+            index = f"(i - {shard * length}u)" if shard else "i"
+            if self._nbytes is not None:
+                rest = dims.ceil_div(self._nbytes - 4 * shard * self._shard_words, 16) * (4 // width)
+                index = f"min({index}, {self._shader.index((rest if shard == self._shards - 1 else length) - 1)})"
+            text = statement.format(array=self._array(shard), i=index)
             yield text if shard == last else f"if i < {(shard + 1) * length}u {{ {text} }}"

@@ -68,13 +68,13 @@ class Shader:
         return self.block(f"if {self.condition(*remaining)}") if remaining else contextlib.nullcontext()
 
     @contextlib.contextmanager
-    def loop(self, name: str, count: Dim) -> Iterator[Dim]:
-        """A loop from 0 to `count`, or just its body if that is 1."""
+    def loop(self, name: str, count: Dim, part: tuple[str, str] | None = None) -> Iterator[Dim]:
+        """A loop from 0 to `count`, or just its body if that is 1. `part` has the start and end of a run within it."""
         if count == 1:
             yield 0
             return
-        name = self.name(name)
-        with self.block(f"for (var {name} = 0u; {name} < {self.index(count)}; {name}++)"):
+        name, (start, end) = self.name(name), part or ("0u", self.index(count))
+        with self.block(f"for (var {name} = {start}; {name} < {end}; {name}++)"):
             yield dims.variable(name, 0, count - 1)
 
     @contextlib.contextmanager

@@ -16,12 +16,13 @@ except ModuleNotFoundError as error:
     raise NotSupportedError("Dawn needs the package wgpudawn, from mlgraph's extra dawn") from error
 
 _ADAPTER_TOGGLES = ["allow_unsafe_apis", "vulkan_enable_f16_on_nvidia", "use_vulkan_memory_model"]
-# No kernel reads workgroup memory that it has not written.
-_DEVICE_TOGGLES = ["allow_unsafe_apis", "disable_workgroup_init"]
+# No kernel reads workgroup memory that it has not written, and each clamps its indices into buffers.
+_DEVICE_TOGGLES = ["allow_unsafe_apis", "disable_workgroup_init", "disable_robustness"]
 
 
 class Dawn(Implementation):
     name = "dawn"
+    is_robust = False
 
     def __init__(self) -> None:
         self.c = Functions(lambda name: _address(ffi.addressof(lib, name)), {})

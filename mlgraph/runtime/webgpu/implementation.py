@@ -15,6 +15,8 @@ class Implementation(abc.ABC):
     c: Functions
     # The optional features that we ask for, by our own names.
     features: dict[str, int]
+    # Whether its devices make an access outside a buffer harmless.
+    is_robust = True
 
     @abc.abstractmethod
     def adapters(self, *, opengl: bool) -> list[int]:

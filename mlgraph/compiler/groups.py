@@ -18,22 +18,22 @@ MAX_UNROLLED = 32
 
 @frozen
 class Stored:
-    """Where a node's elements are: in the buffer of `holder`, as `dtype`, in the row-major order of a frame.
+    """Where a node's elements are: in the buffer of `holder`, as `dtype`, in the row-major order of a layout.
 
-    A frame is an invertible view, from the node's own axes to the space in which its kernel iterates. So a
+    A layout is an invertible view, from the node's own axes to the space in which its kernel iterates. So a
     convolution's result stays channels-last through any transposes around it.
     """
 
     holder: Node
     dtype: DataType
-    frame: View
+    layout: View
 
     def offset(self, index: Index) -> Dim:
-        return views.flatten(self.frame.at(index), self.frame.source)
+        return views.flatten(self.layout.at(index), self.layout.source)
 
     @property
     def nbytes(self) -> Dim:
-        return self.dtype.byte_length(dims.product(self.frame.shape))
+        return self.dtype.byte_length(dims.product(self.layout.shape))
 
 
 @define(eq=False)
@@ -42,21 +42,33 @@ class Group:
 
     The `anchor` decides the kind of kernel; with none, it works element by element. `row_statistics` are
     reductions whose results are broadcast back along their rows. `scores` is the product inside an Attention.
+    `also_stored` are members that other kernels need too, each with the view from the root to it.
     """
 
     root: Node
     members: set[Node] = field(factory=set)
     anchor: Node | None = None
-    frame: View | None = None
+    layout: View | None = None
     row_statistics: list[Reduce] = field(factory=list)
     scores: Contract | None = None
+    also_stored: dict[Node, View] = field(factory=dict)
+
+    @property
+    def outputs(self) -> list[Node]:
+        return [self.root, *self.also_stored]
+
+    @property
+    def reductions(self) -> list[Reduce]:
+        return self.row_statistics or [node for node in [self.anchor] if isinstance(node, Reduce)]
 
     @property
     def space(self) -> Shape:
-        return self.root.shape if self.frame is None else self.frame.source
+        return self.root.shape if self.layout is None else self.layout.source
 
-    def root_index(self, index: Index) -> Index:
-        return index if self.frame is None else self.frame.inverted().at(index)
+    def index_in(self, output: Node, index: Index) -> Index:
+        """From the group's own space to the axes of one of its outputs."""
+        index = index if self.layout is None else self.layout.inverted().at(index)
+        return index if output is self.root else self.also_stored[output].at(index)
 
 
 def reduced_length(node: Reduce) -> Dim:

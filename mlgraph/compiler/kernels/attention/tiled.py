@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from mlgraph.compiler.kernels.heads import LOWEST, Heads, below, pairwise
+from mlgraph.compiler.kernels.attention.heads import LOWEST, Heads, below, pairwise
 from mlgraph.ir.dims import Dim
 
 
@@ -21,8 +21,8 @@ class _Tiles:
     def write(self) -> None:
         """A thread has four queries, as the components of its vectors, and a share of the keys and of the width."""
         heads, shader, tile = self._heads, self._shader, self._heads.tile
-        down, across = tile.queries // 4, tile.across
-        for name, size in zip(("queries", "keys", "values"), tile.quads(heads.depth, heads.width), strict=True):
+        down, across = tile.queries // 4, tile.share
+        for name, size in zip(("queries", "keys", "values"), tile.tile_quads(heads.depth, heads.width), strict=True):
             shader.declarations.append(f"var<workgroup> {name}: array<vec4f, {max(size, 1)}>;")
         with heads.writer.main(down * across) as thread:
             self._thread, self._threads = thread, down * across
@@ -43,7 +43,7 @@ class _Tiles:
             for query, quad in self._moves(tile.queries, heads.depth_quads):
                 value = heads.call("load_q", heads.first_query + query, quad)
                 shader.line(f"{self._swizzled('queries', tile.queries, query, quad)} = {value};")
-            with shader.loop("step", heads.steps) as step:
+            with heads.each_step() as step:
                 first_key = step * tile.keys
                 for key, quad in self._moves(tile.keys, heads.depth_quads):
                     value = heads.call("load_k", quad, first_key + key)

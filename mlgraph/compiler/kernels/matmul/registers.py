@@ -1,4 +1,4 @@
-"""Matrix products, and through views convolutions. Each thread keeps a tile of sums in registers."""
+"""Products in which each thread keeps a tile of sums in registers."""
 
 from __future__ import annotations
 
@@ -6,24 +6,17 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 
-from mlgraph.compiler.kernels.kernel import Writer
-from mlgraph.compiler.kernels.matrix_units import on_matrix_units
-from mlgraph.compiler.kernels.product import Move, Operand, Product
+from mlgraph.compiler.kernels.matmul.grid import Move, Operand, Product
+from mlgraph.compiler.kernels.writer import Writer
+from mlgraph.compiler.schedule.matmul import Layout, Tile
 from mlgraph.ir.dims import Dim
-from mlgraph.ir.nodes import Contract
-
-_LARGE_OPERATIONS = 1 << 33
 
 
-def contraction(writer: Writer) -> None:
-    node = writer.group.anchor
-    assert isinstance(node, Contract) and node.tile is not None
-    if node.tile.matrix_side:
-        on_matrix_units(Product(writer, "matrix units"))
-    elif node.tile.packing > 1:
-        _WordTiles(Product(writer, "matmul8")).write()
+def in_registers(writer: Writer, tile: Tile, layout: Layout) -> None:
+    if tile.packing > 1:
+        _WordTiles(Product(writer, "matmul8", layout)).write()
     else:
-        _RegisterTiles(Product(writer, "matmul")).write()
+        _RegisterTiles(Product(writer, "matmul", layout)).write()
 
 
 class _RegisterTiles:
@@ -32,7 +25,7 @@ class _RegisterTiles:
 
     def write(self) -> None:
         product, shader, tile = self._product, self._shader, self._tile
-        down, across = tile.rows // tile.thread_rows, tile.columns // tile.thread_columns
+        down, across = tile.owners
         with product.writer.main(down * across) as thread:
             # Threads zigzag along two rows at a time. Then neighbours read the same vectors of both operands,
             # which doubles the bandwidth of workgroup memory.
@@ -40,19 +33,19 @@ class _RegisterTiles:
             y = shader.named(thread // (zigzag * strip) % (down // zigzag) * zigzag + thread % zigzag, "y")
             x = shader.named(thread // (strip * down) * strip + thread // zigzag % strip, "x")
             # A thread's quads of rows and columns are spread out, so that neighbouring threads touch neighbours.
-            self._row_quads = [y + k * down for k in range(tile.thread_rows // 4)]
-            self._column_quads = [x + k * across for k in range(tile.thread_columns // 4)]
+            self._row_quads = [y + k * down for k in range(tile.own_rows // 4)]
+            self._column_quads = [x + k * across for k in range(tile.own_columns // 4)]
             cells = itertools.product(range(len(self._row_quads)), range(4), range(len(self._column_quads)))
             self._sums = {cell: shader.var(f"{product.sum_type}()", "sums") for cell in cells}
             self._multiply(thread, down * across)
             for (i, lane, j), sums in self._sums.items():
-                product.finish(self._row_quads[i] * 4 + lane, self._column_quads[j], sums)
+                product.finish(self._column_quads[j], [(self._row_quads[i] * 4 + lane, sums)])
 
     def _multiply(self, thread: Dim, threads: int) -> None:
-        if self._product.writer.target.is_software:
-            self._multiply_from_storage()
-        else:
+        if self._tile.is_staged:
             self._multiply_through_workgroup_memory(thread, threads)
+        else:
+            self._multiply_from_storage()
 
     def _arrived(self, move: Move) -> str:
         """What a load has brought, as workgroup memory is to hold it."""
@@ -107,7 +100,7 @@ class _RegisterTiles:
             for k, component in enumerate("xyzw"):
                 shader.line(f"tile_{operand.name}[{first} + {offset(operand, k, 0)}u] = {value}.{component};")
 
-        unrolled = self._unrolled_depth()
+        unrolled = self._tile.unrolled
         with product.staged_steps(thread, threads, stash), shader.loop("part", self._tile.depth // unrolled) as part:
 
             @functools.cache
@@ -123,11 +116,6 @@ class _RegisterTiles:
 
             for depth in range(unrolled):
                 self._add_outer_product(functools.partial(read, depth))
-
-    def _unrolled_depth(self) -> int:
-        """A whole step runs up to 3% faster than parts of 8, but takes half as long again to compile."""
-        is_large = (self._product.operations >= _LARGE_OPERATIONS) is True
-        return self._tile.depth if is_large else min(self._tile.depth, 8)
 
 
 class _WordTiles(_RegisterTiles):

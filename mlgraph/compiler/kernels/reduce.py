@@ -1,7 +1,6 @@
 """Reductions, and rows that are normalised by their own reductions.
 
-A team of threads shares each row. A thread's lanes lie along the row or across neighbouring rows, whichever is
-contiguous in the largest tensor read. A short row is unrolled, so it is loaded once and stays in registers.
+A team of threads shares each row, and combines its parts through workgroup memory.
 """
 
 from __future__ import annotations
@@ -10,7 +9,8 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
-from mlgraph.compiler.kernels.kernel import Writer
+from mlgraph.compiler.kernels.writer import Results, Writer
+from mlgraph.compiler.schedule.reduce import Schedule
 from mlgraph.compiler.wgsl import scalar
 from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import dims, functions, views
@@ -18,50 +18,22 @@ from mlgraph.ir.dims import Dim, Truth
 from mlgraph.ir.nodes import Reduce, Scalar
 from mlgraph.ir.views import Index
 
-_MAX_THREADS = 256
-# Elements that a thread handles without a loop.
-_MAX_UNROLLED = 32
 _RADIX = 8
 
 
-def reduction(writer: Writer) -> None:
-    _Reduction(writer).write()
+def reduction(writer: Writer, schedule: Schedule) -> None:
+    _Reduction(writer, schedule).write()
 
 
 class _Reduction:
-    def __init__(self, writer: Writer) -> None:
-        group, guards = writer.group, writer.guards
-        self._writer, self._shader = writer, writer.shader
-        self._reduces = group.row_statistics or [node for node in [group.anchor] if isinstance(node, Reduce)]
+    def __init__(self, writer: Writer, schedule: Schedule) -> None:
+        self._writer, self._shader, self._reduces = writer, writer.shader, writer.group.reductions
+        self._is_across, self._row_lanes, self._column_lanes, self._team, self._teams, self._unrolled = schedule
         first = self._reduces[0]
-        (source,) = first.inputs
-        self._axes, self._kept, self._reduced = first.axes, first.shape, tuple(source.shape[a] for a in first.axes)
-        rows, length = dims.product(self._kept), dims.product(self._reduced)
-
-        stores_packed_rows = bool(group.row_statistics) and writer.output.dtype.bits < 32
-        origin = self._index(0, 0)
-        self._is_across = (
-            not stores_packed_rows and rows != 1 and writer.accesses.are_neighbours(source, origin, self._index(1, 0))
-        )
-        access = writer.accesses.main(source, origin)
-        # With more lanes of packed weights, the threads' reads of the vector that they multiply would lie far apart.
-        is_packed = access is not None and access[1].bits < 32 and not (self._is_across or group.row_statistics)
-        run = dims.alignment(rows if self._is_across else length)
-        lanes = next(n for n in (8, 4, 2, 1) if run % n == 0 and (n < 8 or is_packed))
-        self._row_lanes, self._column_lanes = (lanes, 1) if self._is_across else (1, lanes)
-        self._row_chunks, self._chunks = rows // self._row_lanes, length // self._column_lanes
-
-        if writer.target.is_software:
-            self._team, self._teams = 1, 8 if isinstance(rows, int) and rows <= 1024 else 32
-        else:
-            # One team serves all named lengths that a decoder is likely to meet, so that it never waits for a compiler.
-            chunks = self._chunks if isinstance(self._chunks, int) else 128 if guards.decide(length <= 4096) else 1024
-            enough = writer.target.cores * 1024 // guards.bucket(self._row_chunks, (1024,))
-            # Enough to read whole cache lines, but so few that each has several loads in flight.
-            least = 1 if self._is_across else min(max(chunks // 6, 8), 32)
-            wanted = min(max(enough, least, chunks // 256), chunks // 2)
-            self._team = min(1 << max(wanted - 1, 0).bit_length(), 64 if self._is_across else _MAX_THREADS)
-            self._teams = max((_MAX_THREADS if self._is_across else 128) // self._team, 1)
+        self._axes, self._kept = first.axes, first.shape
+        self._reduced = tuple(first.inputs[0].shape[axis] for axis in first.axes)
+        self._row_chunks = dims.product(self._kept) // self._row_lanes
+        self._chunks = dims.product(self._reduced) // self._column_lanes
 
     def _index(self, row: Dim, column: Dim) -> Index:
         return views.interleave(views.unflatten(row, self._kept), views.unflatten(column, self._reduced), self._axes)
@@ -83,17 +55,17 @@ class _Reduction:
                 writer.evaluator.given[node] = totals * self._column_lanes if is_rows else totals
             if is_rows:
                 for indices, inside in self._visit():
-                    values = writer.root_values(indices)
+                    values = writer.results(indices)
                     with shader.only_if(exists, inside):
                         self._store_in_rows(indices, values)
             else:
                 with shader.only_if(exists, dims.equal(self._member, 0)):
-                    results = writer.root_values([views.unflatten(row, self._kept) for row in self._rows])
-                    writer.output.store(first_row, results)
+                    results = writer.results([views.unflatten(row, self._kept) for row in self._rows])
+                    writer.store(first_row, results)
 
-    def _store_in_rows(self, indices: Sequence[Index], values: Sequence[str]) -> None:
+    def _store_in_rows(self, indices: Sequence[Index], values: Results) -> None:
         """As vectors if all chunks lie within the last axes, where a row, or else a run of rows, is contiguous."""
-        space, output = self._writer.group.space, self._writer.output
+        space, output = self._writer.group.space, self._writer
         last = itertools.takewhile(lambda axis: (axis in self._axes) != self._is_across, reversed(range(len(space))))
         if dims.alignment(dims.product(space[axis] for axis in last)) % len(values) == 0:
             output.store(views.flatten(indices[0], space), values)
@@ -104,8 +76,7 @@ class _Reduction:
     def _visit(self) -> Iterator[tuple[list[Index], Truth]]:
         """The indices of each chunk that this thread handles, and whether the chunk is inside the row."""
         steps = dims.ceil_div(self._chunks, self._team)
-        most = max(_MAX_UNROLLED // (self._row_lanes * self._column_lanes), 1)
-        unrolled = steps if isinstance(steps, int) and steps <= most else 1 if self._team == 1 else min(most, 4)
+        unrolled = self._unrolled
         with self._shader.loop("step", dims.ceil_div(steps, unrolled)) as step:
             for k in range(unrolled):
                 chunk = (step * unrolled + k) * self._team + self._member

@@ -1,46 +1,28 @@
-"""Kernels that work along the last axis: short scans, and the binary searches behind sorts and scatters."""
+"""The binary searches behind sorts and scatters."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from mlgraph.compiler.kernels.elementwise import each_thread
-from mlgraph.compiler.kernels.kernel import Writer
+from mlgraph.compiler.kernels.writer import Writer
+from mlgraph.compiler.schedule.elementwise import Schedule
 from mlgraph.compiler.wgsl import scalar
-from mlgraph.ir import dims, functions, views
+from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.nodes import Merge, Scalar, Scan, Search
+from mlgraph.ir.nodes import Merge, Search
 
 # What a search costs, in arithmetic operations: up to 31 steps, each of which waits for memory.
 _SEARCH_WORK = 512
 
 
-def scan(writer: Writer) -> None:
-    """A thread walks a whole line."""
-    shader, node = writer.shader, writer.group.root
-    assert isinstance(node, Scan)
-    lines, length = node.shape[:-1], node.shape[-1]
-    lanes = 4 if dims.alignment(length) % 4 == 0 else 1
-    with each_thread(writer, "scan", dims.product(lines), length) as line:
-        total = shader.var(
-            shader.literal(Scalar.of(functions.identity(node.combiner, node.dtype), node.dtype)), "total"
-        )
-        with shader.loop("step", length // lanes) as step:
-            indices = [(*views.unflatten(line, lines), step * lanes + lane) for lane in range(lanes)]
-            totals = []
-            for value in writer.evaluator.values(node.inputs[0], indices):
-                shader.line(f"{total} = {scalar.apply(node.combiner, node.dtype, node.dtype, [total, value])};")
-                totals.append(shader.snapshot(total, "running"))
-            writer.output.store(line * length + step * lanes, totals)
-
-
-def merge(writer: Writer) -> None:
+def merge(writer: Writer, schedule: Schedule) -> None:
     """A thread moves one record to its rank: its place in its own run, plus the lesser records in the others."""
     shader, node = writer.shader, writer.group.root
     assert isinstance(node, Merge)
     length, run, ways = node.shape[-1], node.run, node.ways
-    with each_thread(writer, "merge", node.count, ways * _SEARCH_WORK) as element:
+    with each_thread(writer, schedule.threads, "merge", node.count, ways * _SEARCH_WORK) as element:
         line, position = element // length, shader.named(element % length, "position")
         load = _loader(writer, line)
         record, first = load(position), position // (run * ways) * (run * ways)
@@ -50,11 +32,11 @@ def merge(writer: Writer) -> None:
         writer.output.store(line * length + shader.variable(rank, "rank", 0, length - 1), [record])
 
 
-def search(writer: Writer) -> None:
+def search(writer: Writer, schedule: Schedule) -> None:
     shader, node = writer.shader, writer.group.root
     assert isinstance(node, Search)
     length = node.inputs[0].shape[-1]
-    with each_thread(writer, "search", node.count, _SEARCH_WORK) as element:
+    with each_thread(writer, schedule.threads, "search", node.count, _SEARCH_WORK) as element:
         load, key = _loader(writer, element // node.shape[-1]), shader.index(element % node.shape[-1])
         (count,) = _count_lesser(writer, load, shader.let(f"vec2u(0u, {key} + 1u)", "beyond"), [0], length)
         last = shader.let(f"max({count}, 1u) - 1u", "last")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from mlgraph.compiler.access import Accesses
+from mlgraph.compiler.groups import Group, Stored, shard_count
 from mlgraph.compiler.kernels.evaluator import Evaluator
-from mlgraph.compiler.passes.groups import Group, Stored, shard_count
 from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.ir import dims
@@ -18,6 +18,9 @@ from mlgraph.ir.nodes import Node
 from mlgraph.ir.views import Index
 from mlgraph.program import Kernel
 from mlgraph.target import Target
+
+# For each of some elements, its value in each output.
+Results: TypeAlias = Sequence[tuple[str, ...]]
 
 
 class Written(NamedTuple):
@@ -40,21 +43,23 @@ class Writer:
         guards: Guards,
         window: range | None,
     ) -> None:
-        self.group, self.target, self.guards = group, target, guards
+        self.group, self.target = group, target
         self.shader = Shader()
         self._window = window
         self.buffers = {
             holder: Buffer(
                 self.shader,
-                f"in{position}" if position else "out",
+                f"in{position}" if position >= len(group.outputs) else f"out{position or ''}",
                 stored[holder].dtype,
                 shard_count(stored[holder].nbytes, target, guards),
                 target.shard_bytes,
                 None if window is None else guards.sizes,
+                None if target.is_robust else stored[holder].nbytes,
             )
             for position, holder in enumerate(holders)
         }
-        self.output = self.buffers[holders[0]]
+        self._outputs = [self.buffers[holder] for holder in holders[: len(group.outputs)]]
+        self.output = self._outputs[0]
         self.evaluator = Evaluator(self.shader, group.members, stored, self.buffers)
         self.accesses = Accesses(group.members, stored, guards)
         self._kind = ""
@@ -75,9 +80,16 @@ class Writer:
             self.shader.line("let workgroup = p.first + id.x;")
             yield dims.variable("thread", 0, threads - 1)
 
-    def root_values(self, indices: Sequence[Index]) -> list[str]:
+    def results(self, indices: Sequence[Index]) -> Results:
         """The values to store, at indices in the group's own space."""
-        return self.evaluator.values(self.group.root, [self.group.root_index(index) for index in indices])
+        group = self.group
+        columns = [self.evaluator.values(x, [group.index_in(x, index) for index in indices]) for x in group.outputs]
+        return list(zip(*columns, strict=True))
+
+    def store(self, offset: Dim, results: Results) -> None:
+        """Store neighbouring results. All outputs lie in the order of the group's space."""
+        for output, values in zip(self._outputs, zip(*results, strict=True), strict=True):
+            output.store(offset, values)
 
     def finish(self) -> Written:
         bindings: list[tuple[int, int]] = []

@@ -7,13 +7,23 @@ from collections.abc import Callable, Iterator, Sequence
 
 from attrs import frozen
 
-from mlgraph.compiler.kernels.kernel import Writer
-from mlgraph.compiler.kernels.matrices import Matrices, define_load, define_store, define_word_load, quad_type, span
+from mlgraph.compiler.kernels.matrices import (
+    Matrices,
+    define_load,
+    define_store,
+    define_word_load,
+    finish,
+    quad_type,
+    span,
+)
+from mlgraph.compiler.kernels.subgroup_matrices import HALVES
+from mlgraph.compiler.kernels.writer import Writer
+from mlgraph.compiler.schedule.matmul import Layout, Tile
 from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Bounds, Dim, Truth
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.nodes import Contract, Tile
+from mlgraph.ir.nodes import Contract
 
 
 @frozen(eq=False)
@@ -22,7 +32,7 @@ class Operand:
 
     name: str
     is_left: bool
-    along_depth: bool  # whether the four elements of a load differ in depth, or else along the outer axis
+    along_depth: bool  # whether the elements of a load differ in depth, or else along the outer axis
     # Whether loads give float16 still packed. A thread that unpacked them at once would wait for them to arrive.
     is_packed: bool
     dtype: DataType
@@ -48,11 +58,14 @@ class Move:
 
 
 class Product:
-    def __init__(self, writer: Writer, kind: str) -> None:
+    def __init__(self, writer: Writer, kind: str, layout: Layout, rows_at_once: int = 1) -> None:
+        """`finish` is to be given `rows_at_once`."""
         node = writer.group.anchor
         assert isinstance(node, Contract) and node.tile is not None
         self.writer, self.shader = writer, writer.shader
         self.tile: Tile = node.tile
+        # The elements of one load.
+        self.lanes = HALVES if self.tile.matrix_side else 4
         self.sum_type = quad_type(node.dtype)
         # What the operands' tiles hold.
         unit = node.dtype if node.tile.packing == 1 else DataType.UINT32
@@ -62,7 +75,6 @@ class Product:
         down, across = dims.ceil_div(dims.product(rows), tile.rows), dims.ceil_div(dims.product(columns), tile.columns)
         grid = (dims.product(batch), down, across)
         work = 2 * tile.rows * tile.columns * dims.product(depth)
-        self.operations = work * dims.product(grid)
         workgroup = writer.workgroups(f"{kind} {tile.rows}x{tile.columns}x{tile.depth}", dims.product(grid), work)
         self._batch, tile_row, tile_column = views.unflatten(workgroup, grid)
 
@@ -71,38 +83,31 @@ class Product:
         row_span, column_span = span(tile_row * tile.rows, tile.rows), span(tile_column * tile.columns, tile.columns)
 
         def operand(name: str, matrices: Matrices, spans: Sequence[Bounds], start: Dim, extent: int) -> Operand:
-            depth_axis, quad_axis = 2 if matrices is a else 1, 1 if matrices.is_column_major(writer) else 2
-            function, dtype, packed = f"load_{name}", matrices.node.dtype, False
+            is_left, function, dtype = matrices is a, f"load_{name}", matrices.node.dtype
+            along_depth, depth_axis = (layout.left_along_depth, 2) if is_left else (layout.right_along_depth, 1)
+            run_axis, packed = depth_axis if along_depth else 3 - depth_axis, False
             if tile.packing > 1:
-                define_word_load(writer, function, matrices, spans, quad_axis=quad_axis, depth_axis=depth_axis)
+                define_word_load(writer, function, matrices, spans, run_axis=run_axis, depth_axis=depth_axis)
             else:
-                may_pack = dtype.is_float and not writer.target.is_software
-                packed = define_load(
-                    writer,
-                    function,
-                    matrices,
-                    unit,
-                    spans,
-                    quad_axis=quad_axis,
-                    zero_axis=depth_axis,
-                    may_pack=may_pack,
-                )
-            return Operand(name, depth_axis == 2, quad_axis == depth_axis, packed, dtype, start, extent)
+                is_half = dtype is DataType.FLOAT16 and tile.is_staged
+                packed = bool(tile.matrix_side) or (is_half and matrices.is_packed(writer, run_axis, self.lanes))
+                axes = {"run_axis": run_axis, "zero_axis": depth_axis, "lanes": self.lanes}
+                define_load(writer, function, matrices, None if packed else unit, spans, **axes)
+            return Operand(name, is_left, along_depth, packed, dtype, start, extent)
 
         self.a = operand("a", a, (batches, row_span, depths), tile_row * tile.rows, tile.rows)
         self.b = operand("b", b, (batches, depths, column_span), tile_column * tile.columns, tile.columns)
-        define_store(writer, Matrices(node, batch, rows, columns), (batches, row_span, column_span))
+        define_store(writer, Matrices(node, batch, rows, columns), (batches, row_span, column_span), rows_at_once)
 
     def load(self, operand: Operand, outer: Dim, depth: Dim) -> str:
-        """`outer` is within the workgroup's tile. The one of the two along which loads run counts in fours."""
-        outer = outer + (operand.start if operand.along_depth else operand.start // 4)
+        """`outer` is within the workgroup's tile. The one of the two along which loads run counts in runs."""
+        outer = outer + (operand.start if operand.along_depth else operand.start // self.lanes)
         arguments = (self._batch, outer, depth) if operand.is_left else (self._batch, depth, outer)
         return f"load_{operand.name}({', '.join(map(self.shader.index, arguments))})"
 
-    def finish(self, row: Dim, quad: Dim, sums: str) -> None:
-        """Complete and store four columns, at a place within the workgroup's tile."""
-        place = (self._batch, self.a.start + row, self.b.start // 4 + quad)
-        self.shader.line(f"finish({', '.join(map(self.shader.index, place))}, {sums});")
+    def finish(self, quad: Dim, rows: Sequence[tuple[Dim, str]]) -> None:
+        """Complete and store four columns of some rows, each with its sums, at places within the workgroup's tile."""
+        finish(self.writer, self._batch, self.b.start // 4 + quad, [(self.a.start + row, sums) for row, sums in rows])
 
     @contextlib.contextmanager
     def staged_steps(self, thread: Dim, threads: int, stash: Callable[[Move], None]) -> Iterator[None]:
@@ -110,21 +115,25 @@ class Product:
 
         Each step's loads are issued before the previous step's arithmetic, which hides their latency.
         """
-        shader, quads = self.shader, self.tile.depth // 4
+        shader, runs = self.shader, self.tile.depth // self.lanes
         moves = []
         for operand in (self.a, self.b):
-            outer_quads = operand.extent // 4
-            for first in range(0, operand.extent * quads, threads):
+            outer_runs, zero = (
+                operand.extent // self.lanes,
+                f"vec{self.lanes // 2}u()" if operand.is_packed else f"{self.type}()",
+            )
+            for first in range(0, operand.extent * runs, threads):
                 nth = thread + first
                 outer, depth = (
-                    (nth // quads, nth % quads) if operand.along_depth else (nth % outer_quads, nth // outer_quads)
+                    (nth // runs, nth % runs) if operand.along_depth else (nth % outer_runs, nth // outer_runs)
                 )
-                register = shader.var("vec2u()" if operand.is_packed else f"{self.type}()", f"next_{operand.name}")
-                moves.append(Move(operand, outer, depth, nth < operand.extent * quads, register))
+                moves.append(
+                    Move(operand, outer, depth, nth < operand.extent * runs, shader.var(zero, f"next_{operand.name}"))
+                )
 
         def fetch(step: Dim) -> None:
             for move in moves:
-                depth = step * (quads if move.operand.along_depth else 4 * quads) + move.depth
+                depth = step * (runs if move.operand.along_depth else self.tile.depth) + move.depth
                 with shader.only_if(move.exists):
                     shader.line(f"{move.register} = {self.load(move.operand, move.outer, depth)};")
 

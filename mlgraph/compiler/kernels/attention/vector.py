@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mlgraph.compiler.kernels.attention_tiles import by_tiles
-from mlgraph.compiler.kernels.heads import LOWEST, Heads, below, pairwise
-from mlgraph.compiler.kernels.kernel import Writer
+from mlgraph.compiler.kernels.attention.heads import LOWEST, Heads, below, pairwise
 from mlgraph.ir.dims import Dim
 
 
@@ -19,17 +17,7 @@ class _Partial(NamedTuple):
     sums: Sequence[str]
 
 
-def attention(writer: Writer) -> None:
-    heads = Heads(writer)
-    if heads.tile.keys == 1:
-        _thread_a_query(heads)
-    elif heads.tile.queries == 1:
-        _workgroup_a_query(heads)
-    else:
-        by_tiles(heads)
-
-
-def _thread_a_query(heads: Heads) -> None:
+def thread_a_query(heads: Heads) -> None:
     """With no barriers. All of a workgroup's threads read the same key at once."""
     with heads.writer.main(heads.tile.queries) as thread:
         query = heads.first_query + thread
@@ -38,7 +26,7 @@ def _thread_a_query(heads: Heads) -> None:
             heads.finish(query, quad, name, total, peak)
 
 
-def _workgroup_a_query(heads: Heads) -> None:
+def workgroup_a_query(heads: Heads) -> None:
     """Each thread attends to its own share of the keys, and then their results are put on one scale and added."""
     shader, threads = heads.shader, heads.tile.keys
     # The sums cross workgroup memory as many quads at a time as fit. The odd stride spreads them over banks.
@@ -80,7 +68,7 @@ def _attend(heads: Heads, query: Dim, first_key: Dim) -> _Partial:
     sums = [shader.var("vec4f()", "sums") for _ in range(heads.width_quads)]
     peak, total = shader.var(LOWEST, "peak"), shader.var("0.0", "total")
     with (
-        shader.loop("step", heads.steps) as step,
+        heads.each_step() as step,
         shader.only_if((key := step * heads.tile.keys + first_key) < heads.keys),
     ):
         products = shader.var("vec4f()", "products")

@@ -1,0 +1,19 @@
+"""Attention with an online softmax, so that no score is stored."""
+
+from __future__ import annotations
+
+from mlgraph.compiler.kernels.attention import matrix_units, tiled, vector
+from mlgraph.compiler.kernels.attention.heads import Heads
+from mlgraph.compiler.kernels.writer import Writer
+from mlgraph.compiler.schedule.attention import Schedule
+
+_KERNELS = {
+    "thread a query": vector.thread_a_query,
+    "workgroup a query": vector.workgroup_a_query,
+    "tiles": tiled.by_tiles,
+    "matrix units": matrix_units.on_matrix_units,
+}
+
+
+def attention(writer: Writer, schedule: Schedule) -> None:
+    _KERNELS[schedule.kernel](Heads(writer, schedule))

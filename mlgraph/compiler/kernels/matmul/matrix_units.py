@@ -1,0 +1,68 @@
+"""float16 products with float32 sums on a GPU's matrix units."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from mlgraph.compiler.kernels.matmul.grid import Move, Operand, Product
+from mlgraph.compiler.kernels.subgroup_matrices import HALVES, MatrixUnits
+from mlgraph.compiler.kernels.writer import Writer
+from mlgraph.compiler.schedule.matmul import Layout, Tile
+from mlgraph.ir.dims import Dim
+
+_ROWS_AT_ONCE = 4
+
+
+def on_matrix_units(writer: Writer, tile: Tile, layout: Layout) -> None:
+    shader, (down, across) = writer.shader, tile.owners
+    units = MatrixUnits(writer, down * across, tile.workgroup_bytes // 16)
+    side, threads = units.side, units.threads
+    # Sums leave a strip at a time: one matrix's height of each subgroup. The threads take some of its lines at once.
+    quads, strip_lines = tile.columns // 4, down * side
+    lines_at_once = min(threads // quads, strip_lines)
+    passes = strip_lines // lines_at_once
+    count = math.gcd(passes, _ROWS_AT_ONCE)
+    product = Product(writer, "matrix units", layout, count)
+
+    def stride(operand: Operand) -> int:
+        """From one line of an operand's tile to the next. One more vector keeps lines on different banks."""
+        return (tile.depth if operand.along_depth else operand.extent) // HALVES + 1
+
+    def offset(operand: Operand, outer: Dim, depth: Dim) -> Dim:
+        line, vector = (outer, depth) if operand.along_depth else (depth, outer)
+        start = 0 if operand.is_left else (tile.rows if product.a.along_depth else tile.depth) * stride(product.a)
+        return start + line * stride(operand) + vector
+
+    def stash(move: Move) -> None:
+        shader.line(f"{units.cell(offset(move.operand, move.outer, move.depth))} = {move.register};")
+
+    def fragment(operand: Operand, outer: Dim, depth: int) -> str:
+        at = offset(operand, *((outer, depth // HALVES) if operand.along_depth else (outer // HALVES, depth)))
+        kind, by_rows = "left" if operand.is_left else "right", operand.is_left == operand.along_depth
+        return shader.snapshot(units.load(kind, at, stride(operand), by_rows=by_rows), operand.name)  # type: ignore[arg-type]
+
+    with units.main() as (thread, subgroup):
+        rows, columns = range(0, tile.own_rows, side), range(0, tile.own_columns, side)
+        sums = {cell: shader.var(units.zeros("result"), "sums") for cell in itertools.product(rows, columns)}
+        first_row, first_column = subgroup // across * tile.own_rows, subgroup % across * tile.own_columns
+        with product.staged_steps(thread, threads, stash), units.working():
+            for depth in range(0, tile.depth, side):
+                left = {row: fragment(product.a, first_row + row, depth) for row in rows}
+                right = {column: fragment(product.b, first_column + column, depth) for column in columns}
+                for (row, column), name in sums.items():
+                    units.accumulate(name, left[row], right[column])
+
+        for row in rows:
+            if row:
+                shader.line("workgroupBarrier();")
+            with units.working():
+                for column in columns:
+                    at = subgroup // across * side * (quads + 1) + (first_column + column) // 4
+                    units.store(sums[row, column], at, quads + 1)
+            shader.line("workgroupBarrier();")
+            with shader.only_if(thread < lines_at_once * quads), shader.loop("part", passes // count) as part:
+                own = [(part * count + k) * lines_at_once + thread // quads % lines_at_once for k in range(count)]
+                cells = [f"bitcast<vec4f>({units.cell(line * (quads + 1) + thread % quads)})" for line in own]
+                places = [line // side * tile.own_rows + row + line % side for line in own]
+                product.finish(thread % quads, list(zip(places, cells, strict=True)))

@@ -1,0 +1,32 @@
+"""Every choice that is made for speed, as a value. Kernels write what a schedule says, and choose nothing.
+
+Each file has one kind of `Schedule`, the `candidates` for a problem on a target, and `choose`, which picks among them.
+Any candidate gives a right result. A choice that depends on named sizes leaves a guard.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from mlgraph.compiler.access import Accesses
+from mlgraph.compiler.groups import Group, Stored
+from mlgraph.compiler.schedule import attention, elementwise, matmul, reduce
+from mlgraph.ir import nodes
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Node
+from mlgraph.target import Target
+
+Schedule: TypeAlias = attention.Schedule | elementwise.Schedule | matmul.Layout | reduce.Schedule
+
+
+def schedule_of(group: Group, stored: Mapping[Node, Stored], target: Target, guards: Guards) -> Schedule:
+    """A product's tile is chosen before fusion, since splitting its sum changes the graph. All else is chosen here."""
+    accesses, outputs = Accesses(group.members, stored, guards), [stored[node].dtype for node in group.outputs]
+    if group.row_statistics or isinstance(group.anchor, nodes.Reduce):
+        return reduce.choose(reduce.Problem.of(group, accesses, outputs), target, guards)
+    if isinstance(group.anchor, nodes.Contract):
+        return matmul.layout_of(group.anchor, accesses)
+    if isinstance(group.anchor, nodes.Attention):
+        return attention.choose(attention.Problem.of(group.anchor, group.scores), target, guards)
+    return elementwise.choose(group, outputs, target)

@@ -1,0 +1,133 @@
+"""Schedules of attention: which of its kernels, and the queries and keys of a tile."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple
+
+from mlgraph.ir import dims
+from mlgraph.ir.dims import MAX_SIZE, Dim
+from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Contract, Node
+from mlgraph.target import Target
+
+# The largest head that is worth fusing on matrix units, and without them. A thread holds its share in registers.
+MAX_HEAD_SIZE, _MAX_PLAIN_HEAD_SIZE = 256, 160
+# As many as one token has for a head of keys that its query heads share.
+_FEW_QUERIES = 8
+# With fewer keys than this, finding those that a mask rules out costs more than skipping them saves.
+_MANY_KEYS = 1024
+
+
+class Problem(NamedTuple):
+    heads: Dim
+    queries: Dim
+    keys: Dim
+    # Of the product that makes the scores. 0 if they come from elsewhere.
+    depth: int
+    width: int
+    is_float16: bool
+
+    @classmethod
+    def of(cls, node: Node, scores: Contract | None) -> Problem:
+        """`node` is an Attention, or the product that it is to replace."""
+        logits, values = node.inputs[:2]
+        *batch, keys, width = values.shape
+        operands = [values, *(scores.inputs if scores else ())]
+        return cls(
+            dims.product(batch),
+            dims.product(logits.shape[len(batch) : -1]),
+            keys,
+            int(dims.product(scores.extents[3])) if scores else 0,
+            int(width),
+            all(x.dtype is DataType.FLOAT16 for x in operands),
+        )
+
+
+class Schedule(NamedTuple):
+    """A workgroup's queries, and the keys of one step."""
+
+    kernel: Literal["thread a query", "workgroup a query", "tiles", "matrix units"]
+    queries: int
+    keys: int
+    # With tiles, the threads that share each four queries. On matrix units, the queries of a subgroup.
+    share: int = 1
+
+    def tile_quads(self, depth: int, width: int) -> tuple[int, int, int]:
+        """The vec4s of workgroup memory for queries, for keys and then weights, and for maxima and then values."""
+        depth_quads, width_quads = math.ceil(depth / 4), math.ceil(width / 4)
+        weights, maxima = self.keys * self.queries // 4, self.share * self.queries // 4
+        return self.queries * depth_quads, max(self.keys * depth_quads, weights), max(self.keys * width_quads, maxima)
+
+    def matrix_vectors(self, depth: int, width: int, side: int) -> tuple[int, int]:
+        """The 16-byte vectors of workgroup memory for keys or values, and in all. Scores follow the former."""
+        depth_line, width_line = (math.ceil(size / side) * side // 8 + 1 for size in (depth, width))
+        operand = self.keys * max(depth_line, width_line)
+        return operand, max(operand + self.queries * (self.keys // 4 + 1), self.queries * depth_line)
+
+
+_TILES = [Schedule("tiles", *sizes) for sizes in ((64, 64, 16), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))]
+# The queries of a workgroup, its keys, and the queries of a subgroup, counted in matrices.
+_MATRIX_TILES = ((4, 4, 1), (8, 4, 2), (8, 2, 2), (8, 2, 1), (4, 2, 1), (2, 4, 1), (2, 2, 1))
+
+
+def candidates(problem: Problem, target: Target) -> list[Schedule]:
+    """Of those for many queries, the best for large problems come first."""
+    if target.is_software:
+        return [Schedule("thread a query", 8, 1)]
+    tiles = [x for x in _TILES if 16 * sum(x.tile_quads(problem.depth, problem.width)) <= target.workgroup_bytes]
+    return [*_on_matrix_units(problem, target), *tiles, Schedule("workgroup a query", 1, 128)]
+
+
+def _on_matrix_units(problem: Problem, target: Target) -> list[Schedule]:
+    side, lanes = target.matrix_side, target.subgroup_sizes[1]
+
+    def fits(x: Schedule) -> bool:
+        threads = x.queries // x.share * lanes
+        nbytes = 16 * x.matrix_vectors(problem.depth, problem.width, side)[1] + 4 * (threads + x.queries) + 16
+        # A thread's keys must be whole matrices, and its sums must fit in registers.
+        is_even = x.queries <= threads <= 256 and x.keys * x.queries // threads % side == 0
+        return is_even and nbytes <= target.workgroup_bytes and x.share * problem.width <= side * MAX_HEAD_SIZE
+
+    if not (side and problem.is_float16 and problem.depth):
+        return []
+    return list(filter(fits, (Schedule("matrix units", q * side, k * side, s * side) for q, k, s in _MATRIX_TILES)))
+
+
+def choose(problem: Problem, target: Target, guards: Guards) -> Schedule:
+    """The largest tile that still gives every core work."""
+    *listed, for_few_queries = candidates(problem, target)
+    if not listed or guards.decide(problem.queries <= _FEW_QUERIES):
+        return for_few_queries
+    if listed[0].kernel == "matrix units":
+        return listed[0]
+    heads, queries = guards.bucket(problem.heads, (16,)), guards.bucket(problem.queries, (512, 4096))
+
+    def suits(tile: Schedule) -> bool:
+        count = math.ceil(queries / tile.queries)
+        each_core = heads * count / target.cores
+        if tile.queries > 32:
+            return each_core >= 2 and count * tile.queries <= 1.2 * queries
+        return tile.keys <= 32 or each_core < 3  # the smaller tiles have half the threads
+
+    return next(filter(suits, listed))
+
+
+def is_worth_fusing(problem: Problem, target: Target, guards: Guards) -> bool:
+    """Whether one kernel can take the whole attention, and is better than several."""
+    size, listed = max(problem.depth, problem.width), candidates(problem, target)
+    if size > _MAX_PLAIN_HEAD_SIZE:
+        has_units = size <= MAX_HEAD_SIZE and listed[0].kernel == "matrix units"
+        if not has_units or guards.decide(problem.queries <= _FEW_QUERIES):
+            return False
+    if target.is_software:
+        return guards.decide(problem.keys <= target.max_iterations)
+    # For a few queries, very many keys are better spread over the device. A tiled kernel loops up to 8 times a key.
+    most = 4096 if guards.decide(problem.queries <= _FEW_QUERIES) else min(target.max_iterations // 8, MAX_SIZE)
+    return len(listed) > 1 and guards.decide(problem.keys <= most)
+
+
+def is_worth_skipping_keys(problem: Problem, guards: Guards) -> bool:
+    """Whether to find out first which keys a mask leaves to each query."""
+    return not guards.decide(problem.queries <= _FEW_QUERIES) and guards.decide(problem.keys >= _MANY_KEYS)

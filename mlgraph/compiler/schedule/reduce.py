@@ -1,0 +1,93 @@
+"""Schedules of reductions, and of rows that are normalised by their own reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlgraph.compiler.access import Accesses
+from mlgraph.compiler.groups import Group
+from mlgraph.ir import dims, views
+from mlgraph.ir.dims import Dim
+from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.guards import Guards
+from mlgraph.target import Target
+
+_MAX_THREADS = 256
+# Elements that a thread handles without a loop.
+_MAX_UNROLLED = 32
+
+
+class Problem(NamedTuple):
+    rows: Dim
+    length: Dim
+    # Whether neighbours in memory belong to neighbouring rows, rather than to one row.
+    is_across: bool
+    # Whether it mostly reads a type of less than 32 bits, along its rows.
+    is_packed: bool
+
+    @classmethod
+    def of(cls, group: Group, accesses: Accesses, outputs: Sequence[DataType]) -> Problem:
+        node = group.reductions[0]
+        (source,) = node.inputs
+        origin = (0,) * source.rank
+        next_row = views.interleave(views.unflatten(1, node.shape), (0,) * len(node.axes), node.axes)
+        stores_packed_rows = bool(group.row_statistics) and any(dtype.bits < 32 for dtype in outputs)
+        is_across = not stores_packed_rows and node.count != 1 and accesses.are_neighbours(source, origin, next_row)
+        access = accesses.main(source, origin)
+        is_packed = access is not None and access[1].bits < 32 and not (is_across or group.row_statistics)
+        return cls(node.count, dims.product(source.shape[axis] for axis in node.axes), is_across, is_packed)
+
+
+class Schedule(NamedTuple):
+    """A `team` of threads shares each row, and a workgroup has several `teams`."""
+
+    # A thread's lanes lie across neighbouring rows, or else along one. One of the two counts is 1.
+    is_across: bool
+    row_lanes: int
+    column_lanes: int
+    team: int
+    teams: int
+    # The steps along a row that are written out in line. A short row is then loaded once, and stays in registers.
+    unrolled: int
+
+
+def candidates(problem: Problem, target: Target) -> list[Schedule]:
+    """The smallest team first."""
+    # With more lanes of packed weights, the threads' reads of the vector that they multiply would lie far apart.
+    run = dims.alignment(problem.rows if problem.is_across else problem.length)
+    lanes = next(n for n in (8, 4, 2, 1) if run % n == 0 and (n < 8 or problem.is_packed))
+    row_lanes, column_lanes = (lanes, 1) if problem.is_across else (1, lanes)
+
+    def with_teams(team: int, teams: int) -> Schedule:
+        steps, most = dims.ceil_div(problem.length // column_lanes, team), _MAX_UNROLLED // lanes
+        unrolled = steps if isinstance(steps, int) and steps <= most else 1 if team == 1 else min(most, 4)
+        return Schedule(problem.is_across, row_lanes, column_lanes, team, teams, unrolled)
+
+    if target.is_software:
+        return [with_teams(1, 8 if isinstance(problem.rows, int) and problem.rows <= 1024 else 32)]
+    largest, threads = (64, _MAX_THREADS) if problem.is_across else (_MAX_THREADS, 128)
+    return [with_teams(1 << k, max(threads >> k, 1)) for k in range(largest.bit_length())]
+
+
+def choose(problem: Problem, target: Target, guards: Guards) -> Schedule:
+    """A team that reads whole cache lines and fills the device, but leaves each thread several loads in flight."""
+    listed = candidates(problem, target)
+    if len(listed) == 1:
+        return listed[0]
+    chunks = problem.length // listed[0].column_lanes
+    if not isinstance(chunks, int):
+        # One team serves all named lengths that a decoder is likely to meet, so that it never waits for a compiler.
+        chunks = 128 if guards.decide(problem.length <= 4096) else 1024
+    enough = target.cores * 1024 // guards.bucket(problem.rows // listed[0].row_lanes, (1024,))
+    least = 1 if problem.is_across else min(max(chunks // 6, 8), 32)
+    wanted = min(max(enough, least, chunks // 256), chunks // 2)
+    return next((schedule for schedule in listed if schedule.team >= wanted), listed[-1])
+
+
+def part_length(rows: Dim, length: Dim, target: Target, guards: Guards) -> int | None:
+    """The length of the parts in which to reduce a row that is too long for one workgroup. None to leave it whole."""
+    if guards.decide(length <= 8192):
+        return None
+    is_busy = not target.is_software and guards.decide(length <= 65_536) and guards.decide(rows >= target.cores)
+    return None if is_busy else 2048
