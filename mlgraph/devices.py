@@ -16,6 +16,12 @@ from mlgraph.errors import NotSupportedError
 from mlgraph.host import HostBackend
 from mlgraph.runtime import adapters as found
 from mlgraph.runtime.backend import DeviceBackend
+from mlgraph.runtime.webgpu.adapter import description
+
+_DAWN_ADVICE = (
+    "If this GPU has matrix units (NVIDIA's from RTX 20, AMD's from RDNA 3), float16 models run several times as fast "
+    "after `pip install mlgraph[dawn]`."
+)
 
 
 @frozen
@@ -32,6 +38,14 @@ class AdapterInfo:
     limits: Mapping[str, int]
     # Whether `create_context()` takes it.
     is_default: bool
+    # The implementation of WebGPU that a context on it gets: wgpu or dawn.
+    implementation: str
+    # What would make it faster, if anything.
+    advice: str | None
+
+    def __str__(self) -> str:
+        """As `MLContext.adapter` has it."""
+        return description(self.name, self.kind, self.backend, self.implementation)
 
 
 def adapters() -> list[AdapterInfo]:
@@ -47,6 +61,8 @@ def adapters() -> list[AdapterInfo]:
             features=tuple(sorted((python := adapter.as_python()).features)),
             limits=dict(python.limits),
             is_default=adapter is default,
+            implementation=adapter.api.name,
+            advice=_DAWN_ADVICE if found.would_gain_from_dawn(adapter) else None,
         )
         for index, adapter in enumerate(listed)
     ]

@@ -4,10 +4,12 @@ import functools
 import os
 
 import attrs
+import pytest
 
 import mlgraph
-from mlgraph.runtime import adapters
+from mlgraph.runtime import adapters, webgpu
 from mlgraph.runtime.backend import DeviceBackend
+from mlgraph.runtime.webgpu.adapter import adapters_of
 
 # WebGPU's guaranteed limits.
 DEFAULT_LIMITS = {
@@ -44,4 +46,20 @@ def context_like(profile):
         backend = DeviceBackend.given(python.request_device_sync(required_limits=python.limits | DEFAULT_LIMITS))
     backend.target = attrs.evolve(backend.target, **PROFILES[profile])
     backend._allocator.shard_bytes = backend.target.shard_bytes
+    return mlgraph.MLContext(backend)
+
+
+@functools.cache
+def on_matrix_units(subgroups_vary=False):
+    """A context on Dawn. With `subgroups_vary`, it is told that its subgroups may be twice their size, as on AMD."""
+    pytest.importorskip("wgpudawn")
+    having = [
+        x for x in adapters_of(webgpu.implementation("dawn"), opengl=False) if adapters.matrix_unit(x, x.abilities)
+    ]
+    if not having:
+        pytest.skip("no adapter has matrix units; lavapipe has them from version 26")
+    backend = DeviceBackend.opening(min(having, key=lambda adapter: adapter.is_software))
+    least, most = backend.target.subgroup_sizes
+    sizes = least, max(most, 2 * least) if subgroups_vary else most
+    backend.target = attrs.evolve(backend.target, subgroup_sizes=sizes, **PROFILES["large GPU"])
     return mlgraph.MLContext(backend)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.util
+import logging
 import os
 from collections.abc import Iterable, Iterator
 
@@ -11,17 +13,50 @@ from mlgraph.runtime.webgpu.adapter import Abilities, Adapter, adapters_of
 from mlgraph.target import Target
 
 _BY_PERFORMANCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
+# NVIDIA and AMD. The matrix units of other makers have shapes or types that our kernels cannot use.
+_VENDORS_OF_MATRIX_UNITS = (0x10DE, 0x1002)
 
 
 def all_adapters() -> Iterator[Adapter]:
     """Fastest first. Starting OpenGL is slow, so it waits until the GPUs of modern interfaces have been passed over."""
-    name = os.environ.get("MLGRAPH_WEBGPU", "").strip().lower() or "wgpu"
-    if name not in webgpu.NAMES:
-        raise NotSupportedError(f"MLGRAPH_WEBGPU is {name!r}, but must be wgpu or dawn")
-    api = webgpu.implementation(name)
+    api = webgpu.implementation(_named_implementation() or "wgpu")
     modern = _fastest_first(adapters_of(api, opengl=False))
-    yield from (adapter for adapter in modern if not adapter.is_software)
+    yield from _on_dawn_where_better([adapter for adapter in modern if not adapter.is_software])
     yield from _fastest_first([*(adapter for adapter in modern if adapter.is_software), *adapters_of(api, opengl=True)])
+
+
+def would_gain_from_dawn(adapter: Adapter) -> bool:
+    """Whether it may have matrix units, which only the absent package could reach."""
+    return _may_have_matrix_units(adapter) and not _has_dawn()
+
+
+def _named_implementation() -> str:
+    name = os.environ.get("MLGRAPH_WEBGPU", "").strip().lower()
+    if name and name not in webgpu.NAMES:
+        raise NotSupportedError(f"MLGRAPH_WEBGPU is {name!r}, but must be wgpu or dawn")
+    return name
+
+
+def _has_dawn() -> bool:
+    return importlib.util.find_spec("wgpudawn") is not None
+
+
+def _may_have_matrix_units(adapter: Adapter) -> bool:
+    return adapter.backend == "Vulkan" and not adapter.is_software and adapter.vendor_id in _VENDORS_OF_MATRIX_UNITS
+
+
+def _on_dawn_where_better(gpus: list[Adapter]) -> Iterator[Adapter]:
+    """wgpu's list, in which Dawn's adapter stands for each GPU whose matrix units it reaches. So indices stay put."""
+    others: list[Adapter] = []
+    if any(map(_may_have_matrix_units, gpus)) and not _named_implementation() and _has_dawn():
+        try:
+            others = adapters_of(webgpu.implementation("dawn"), opengl=False)
+        except (ImportError, OSError) as error:
+            logging.getLogger("mlgraph").warning("wgpudawn does not load, so matrix units go unused: %s", error)
+    for gpu in gpus:
+        twin = next((other for other in others if other.hardware == gpu.hardware), None)
+        others = [other for other in others if other is not twin]  # equal GPUs are listed in the same order
+        yield twin if twin and matrix_unit(twin, twin.abilities) else gpu
 
 
 def _fastest_first(adapters: list[Adapter]) -> list[Adapter]:

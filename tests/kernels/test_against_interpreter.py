@@ -11,33 +11,9 @@ from mlgraph.ir.graph import Graph
 from mlgraph.ir.verify import verify
 from mlgraph.target import Target
 from tests.devices import PROFILES, context_like
+from tests.kernels.cases import Cases, attend, built, check, heads, weights
 
-CASES = {}
-
-
-def case(dtype="float32", **shapes):
-    """A graph over inputs of these shapes. A name before "=" in a size makes it a named dimension."""
-
-    def register(function):
-        CASES[function.__name__] = function, dtype, shapes
-        return function
-
-    return register
-
-
-def weights(b, *shape, dtype="float32"):
-    values = np.random.default_rng(sum(shape)).standard_normal(shape) / np.sqrt(shape[0])
-    return b.constant(values.astype(dtype))
-
-
-def heads(b, x, count):
-    *batch, length, width = x.shape
-    return b.transpose(b.reshape(x, [*batch, length, count, width // count]), permutation=[0, 2, 1, 3])
-
-
-def attend(b, q, k, v, bias=None):
-    scores = q @ b.transpose(k, permutation=[0, 1, 3, 2]) * 0.3
-    return b.softmax(scores if bias is None else scores + bias, 3) @ v
+CASES = case = Cases()
 
 
 @case(x=[3, 5, 7], y=[5, 1])
@@ -206,6 +182,32 @@ def attention_many_tiles(b, x):
     return attend(b, x, x, x)
 
 
+@case(q=[1, 2, 70, 8], other=[1, 1, 70, 8], k=[1, 1, "n=1100", 8])
+def attention_skipping_keys(b, q, other, k):
+    """A window in the middle of the keys, and a mask that leaves none to some queries."""
+    late = b.ext.iota([70, k.shape[2]], lambda i, j: j - 30 * i + 600) < 0
+    return (
+        b.ext.attention(q, k, k, window=[200, 0], query_offset=b.constant(np.int32([500]))),
+        b.ext.attention(other, k, k, mask=late, zero_masked_rows=True),
+    )
+
+
+@case(x=[1, 8, 9, "w=7"])
+def convolutions_of_joined_channels(b, x):
+    parts = [x]
+    for count in (1, 2, 3):
+        joined = b.concat(parts, 1)
+        parts.append(b.relu(b.conv2d(joined, weights(b, 8, 8 * count, 3, 3), padding=[1, 1, 1, 1])))
+    return parts[-1]
+
+
+@case(x=[9, 40], y=[9, 40])
+def residuals_that_a_norm_also_stores(b, x, y):
+    first = x + y
+    second = first + b.layer_normalization(first) @ weights(b, 40, 40)
+    return second * (b.layer_normalization(second) @ weights(b, 40, 40)), b.transpose(first * first)
+
+
 @case(x=["steps=5", 2, 6])
 def recurrence(b, x):
     def advance(state, step):
@@ -241,31 +243,9 @@ def larger_than_a_shard(b, x, y):
     return b.where(x > y, x, y * 2.0), b.softmax(x, 1)
 
 
-def built(context, name):
-    """The builder, its outputs, the feeds, and the named sizes that they have."""
-    function, dtype, shapes = CASES[name]
-    builder, rng = mlgraph.MLGraphBuilder(context), np.random.default_rng(1)
-    operands, feeds, named = {}, {}, {}
-    for key, shape in shapes.items():
-        sizes = [int(str(size).rpartition("=")[2]) for size in shape]
-        declared = [size if isinstance(size, int) else size.partition("=")[0] for size in shape]
-        named |= {name: size for name, size in zip(declared, sizes, strict=True) if isinstance(name, str)}
-        operands[key] = builder.input(key, data_type=dtype, shape=declared)
-        is_float = dtype.startswith("float")
-        feeds[key] = (rng.standard_normal(sizes) if is_float else rng.integers(-(2**62), 2**62, sizes)).astype(dtype)
-    results = function(builder, **operands)
-    outputs = {f"y{i}": y for i, y in enumerate(results if isinstance(results, tuple) else [results])}
-    return builder, outputs, feeds, named
-
-
-def run(context, name):
-    builder, outputs, feeds, _ = built(context, name)
-    return context.compute(builder.build(outputs), feeds)
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_passes_keep_the_rules_of_the_ir(host, name):
-    _, outputs, _, sizes = built(host, name)
+    _, outputs, _, sizes = built(host, CASES[name])
     verify(graph := canonicalise(Graph({key: x._node for key, x in outputs.items()}), True))
     for target in Target(), Target(is_software=True), Target(cores=132):
         verify(specialise(graph, target, mlgraph.Guards(sizes), True))
@@ -278,19 +258,7 @@ SEGMENTED = {"matmul_aligned", "reductions_int64", "larger_than_a_shard", "self_
     ("profile", "name"), [(p, name) for p in PROFILES for name in CASES if name in SEGMENTED or "shards" not in p]
 )
 def test_kernels_agree_with_the_interpreter(gpu, host, profile, name):
-    check(host, profile, name)
-
-
-def check(host, profile, name):
-    expected = run(host, name)
-    for key, actual in run(context_like(profile), name).items():
-        assert (actual.dtype, actual.shape) == (expected[key].dtype, expected[key].shape)
-        if actual.dtype.kind == "f":
-            tolerance = 2e-3 if actual.dtype == np.float16 else 1e-5
-            scale = abs(expected[key]).max(initial=0, where=np.isfinite(expected[key]))
-            np.testing.assert_allclose(actual, expected[key], rtol=tolerance, atol=tolerance * scale)
-        else:
-            np.testing.assert_array_equal(actual, expected[key])
+    check(host, context_like(profile), CASES[name])
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

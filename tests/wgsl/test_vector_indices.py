@@ -8,7 +8,8 @@ import pytest
 import mlgraph
 from mlgraph.compiler.wgsl import library
 from tests.devices import context_like
-from tests.kernels.test_against_interpreter import CASES, built
+from tests.kernels.cases import built
+from tests.kernels.test_against_interpreter import CASES
 
 
 def vector_indices(source):
@@ -34,7 +35,7 @@ def test_the_library_has_none():
 def test_no_kind_of_kernel_has_one(gpu, profile):
     context = context_like(profile)
     for name in CASES:
-        builder, outputs, _, sizes = built(context, name)
+        builder, outputs, _, sizes = built(context, CASES[name])
         for kernel in context.kernels(builder.build(outputs), sizes=sizes):
             assert not vector_indices(kernel.wgsl), name
 

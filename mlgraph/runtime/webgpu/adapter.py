@@ -41,6 +41,7 @@ class Adapter:
         self.kind = header.ADAPTER_TYPES.get(info.adapterType, "Unknown")
         self.backend = header.BACKEND_TYPES.get(info.backendType, "Unknown")
         self.vendor_id: int = info.vendorID
+        self.hardware = info.vendorID, info.deviceID, self.backend
         self.subgroup_sizes: tuple[int, int] = info.subgroupMinSize, info.subgroupMaxSize
         api.c.AdapterInfoFreeMembers(info)
         if not self.is_software:
@@ -48,7 +49,7 @@ class Adapter:
         self.abilities = Abilities.of(api, handle, api.c.AdapterGetLimits, api.c.AdapterHasFeature)
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.kind}, {self.backend})"
+        return description(self.name, self.kind, self.backend, self.api.name)
 
     @property
     def is_software(self) -> bool:
@@ -59,6 +60,10 @@ class Adapter:
         layer = self.api.python_layer()
         self.api.c.AdapterAddRef(self.handle)
         return layer.gpu._create_adapter(layer.ffi.cast("WGPUAdapter", self.handle))
+
+
+def description(name: str, kind: str, backend: str, implementation: str) -> str:
+    return f"{name} ({kind}, {backend}{', Dawn' if implementation == 'dawn' else ''})"
 
 
 def adapters_of(api: Implementation, *, opengl: bool) -> list[Adapter]:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+import mlgraph
 from mlgraph import profiling
 from onnx_frontend.cli import benchmark
 from onnx_frontend.cli.benchmark import Figures, Task, in_new_process
@@ -67,6 +68,8 @@ def bench(
     if trace is not None:
         destinations.write_text(trace, json.dumps(profiling.chrome_trace(kernels)))
         terminal.note(f"Saved {trace}")
+    if advice := next((x.advice for x in mlgraph.adapters() if str(x) == ours["device"]), None):
+        terminal.note(advice)
     if as_json:
         terminal.print_json({"results": results, "kernels": benchmark.kernel_records(kernels) if profile else None})
     else:

@@ -46,7 +46,9 @@ def devices(
 
 def _show(adapter: mlgraph.AdapterInfo, everything: bool) -> None:
     chosen = "  <- chosen" if adapter.is_default else ""
-    terminal.say(f"{adapter.index}: {adapter.name} ({adapter.kind}, {adapter.backend}){chosen}", "bold")
+    terminal.say(f"{adapter.index}: {adapter}{chosen}", "bold")
+    if adapter.advice:
+        terminal.say(f"   {adapter.advice}")
     features = [name for name in adapter.features if everything or name.endswith(_FEATURES)]
     others = len(adapter.features) - len(features)
     terminal.say(f"   features: {', '.join([*features, *[f'{others} more (see --all)'] * bool(others)]) or 'none'}")
