@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
+
+import numpy as np
 
 from mlgraph import Dim, Expr, Guards, MLGraphBuilder, MLOperand, Weights
 from onnx_frontend.types import Array
@@ -67,10 +70,15 @@ class Knowledge:
             self.guards.may_decide = self.guards.may_fix = True
 
     def operand(self, items: Array, data_type: str) -> MLOperand:
-        """The inverse of evaluation: `items` may hold expressions."""
+        """The inverse of evaluation: `items` may hold expressions. More than a shape has are taken as numbers."""
+        if items.dtype == object and items.size > MAX_SHAPE_ITEMS:
+            items = np.vectorize(functools.cache(self._number), [data_type])(items)
         if items.dtype != object:
             return self.builder.ext.weights(Weights(items))
         return self.builder.reshape(self.builder.ext.sizes(list(items.flat), data_type=data_type), items.shape)
+
+    def _number(self, item: Dim | float) -> float:
+        return self.guards.fix(item) if isinstance(item, Expr) else item
 
     def simplified(self, operand: MLOperand) -> MLOperand:
         """A few numbers taken from a shape, without the arithmetic behind them. Often they are plain constants."""

@@ -158,3 +158,9 @@ def test_float16_does_not_overflow_inside_an_operator(context, optimize):
     actual = InferenceSession(half, context=context, optimize=optimize).run(None, feeds)
     for name, y, wide in zip(outputs.split(), actual, expected, strict=True):
         np.testing.assert_allclose(y, wide.astype(np.float16), 4e-3, 4e-3, strict=True, err_msg=name)
+
+
+def test_a_size_as_float64_fills_a_tensor_larger_than_a_shape(context):
+    nodes = [node("Size", "x", "n"), node("Cast", "n", "f", to=TensorProto.DOUBLE), node("Expand", "f shape", "y")]
+    runs = [{"x": floats(n)} for n in (3, 5, 3)]
+    compare(context, model(nodes, runs, "y", {"shape": np.array([700])}), runs)
