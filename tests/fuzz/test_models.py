@@ -1,5 +1,7 @@
 """A few seeds of the fuzzer of ONNX models, and that it sees the faults that it is for."""
 
+import re
+
 import pytest
 
 from onnx_frontend import registry, translation
@@ -25,5 +27,4 @@ def test_a_planted_fault_is_found_and_shown_alone(host, monkeypatch, faulty, kin
     translation("Mul")(faulty)
     reports = (cases.report(seed, host) for seed in range(50))
     report = next(each for each in reports if kind in each)
-    nodes = report[report.index("\n{\n") + 3 : report.index("\n}\n")].splitlines()
-    assert len(nodes) == 1 and "= Mul (" in nodes[0], report
+    assert re.findall(r"^ +v\d+[, v\d]* = (\w+)", report, re.MULTILINE) == ["Mul"], report

@@ -12,6 +12,7 @@ import sys
 import time
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("MLGRAPH_CACHE", "off")  # thousands of models would push the user's own out
 
 from tests.fuzz.models import workers
 

@@ -107,7 +107,7 @@ def generate(seed):
         author = Author(100 * seed + attempt)
         for _ in range(author.choice(1, 1, 2)):
             author.start()
-        author.grow(author.choice(2, 3, 3, 4, 5))
+        author.grow(author.weighted({2: 30, 3: 35, 4: 20, 6: 12, 14: 3}))
         read = {name for step in author.steps for name in step.reads}
         made = {name for step in author.steps for name in step.node.output}
         outputs = [x for x in dict.fromkeys(author.pool) if x in made and (x not in read or author.chance(0.1))]
