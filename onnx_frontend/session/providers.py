@@ -12,6 +12,10 @@ from onnx_frontend.errors import InvalidArgument
 
 GPU = "WebGpuExecutionProvider"
 CPU = "CPUExecutionProvider"
+_OTHERS = (
+    "CUDA Tensorrt NvTensorRTRTX ROCM MIGraphX Dml CoreML OpenVINO Dnnl Xnnpack ACL ArmNN Nnapi QNN SNPE VitisAI CANN "
+    "Rknpu VSINPU WebNN Js Azure"
+)
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]]
@@ -21,8 +25,8 @@ _opening = Lock()
 
 
 def get_available_providers() -> list[str]:
-    """CUDA is not among them, so that libraries keep CUDA's pointers and streams to themselves."""
-    return [GPU, CPU]
+    """All of onnxruntime's, since libraries refuse a name that is not listed. The first is the one that is used."""
+    return [GPU, *(f"{name}ExecutionProvider" for name in _OTHERS.split()), CPU]
 
 
 get_all_providers = get_available_providers

@@ -156,7 +156,7 @@ def test_terminate_ends_a_loop_from_another_thread(host):
 def test_any_provider_means_the_gpu(gpu, linear, arguments):
     session = ort.InferenceSession(linear, None, *arguments)
     assert session.context is ort.shared_context() and session.context.adapter == gpu.adapter
-    assert session.get_providers() == ort.get_available_providers()
+    assert session.get_providers() == ["WebGpuExecutionProvider", "CPUExecutionProvider"]
     assert session.get_provider_options()["WebGpuExecutionProvider"] == {"device_id": "0"}
 
 
