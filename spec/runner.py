@@ -6,18 +6,15 @@ shader.
 
 from __future__ import annotations
 
-import argparse
 import functools
 import json
-import multiprocessing
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import TypeAlias
 
 import mlgraph
 from spec.checks import Mismatch, check_conformance, check_validation
+from spec.command import begin, in_processes, parser_of, row
 from spec.values import Json
 
 # The names of cases by outcome. Each that did not pass is followed by the reason.
@@ -80,53 +77,31 @@ def _run_in_this_process(accelerated: bool, path: Path) -> Results:
     return run_file(_context(accelerated), path)
 
 
-def _run_files(paths: Sequence[Path], accelerated: bool, jobs: int) -> Iterator[Results]:
-    run = functools.partial(_run_in_this_process, accelerated)
-    if jobs == 1:
-        yield from map(run, paths)
-    else:
-        # A forked child that touches a device hangs.
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            yield from pool.map(run, paths)
-
-
-def _row(title: str, cells: Iterable[object]) -> str:
-    return f"{title:44}" + "".join(f"{cell:>10}" for cell in cells)
-
-
 def _counts(results: Results) -> list[int]:
     return [len(results[outcome]) for outcome in _OUTCOMES]
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m spec.runner", description=__doc__)
+    parser = parser_of("python -m spec.runner", __doc__)
     parser.add_argument("folder", type=Path, help="searched, with its subfolders, for conformance and validation cases")
-    parser.add_argument("--host", action="store_true", help="use the numpy context, not shaders")
-    parser.add_argument("--only", default="*", metavar="GLOB", help="only the files with such a name, as in 'reduce*'")
-    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="run files in N processes")
-    parser.add_argument("--summary", action="store_true", help="leave out the rows of files in which nothing failed")
     arguments = parser.parse_args(argv)
     paths = [path for path in case_files(arguments.folder) if path.match(f"{arguments.only}.json")]
     if not paths:
         parser.error(f"there is no {arguments.only}.json in {arguments.folder}")
-    if arguments.jobs < 1:
-        parser.error("--jobs must be at least 1")
     accelerated = not arguments.host
-    if accelerated and not _context(accelerated).accelerated:
-        parser.error("there is no adapter to run shaders on; --host runs the cases in numpy")
-
-    print(f"Running on {_context(accelerated).adapter}\n{_row('', _OUTCOMES)}", flush=True)
+    begin(parser, arguments, _OUTCOMES)
+    outcomes = in_processes(functools.partial(_run_in_this_process, accelerated), paths, arguments.jobs)
     total: Results = {outcome: [] for outcome in _OUTCOMES}
-    for path, results in zip(paths, _run_files(paths, accelerated, arguments.jobs), strict=True):
+    for path, results in zip(paths, outcomes, strict=True):
         title = path.relative_to(arguments.folder).with_suffix("").as_posix()
         if results["failed"] or not arguments.summary:
-            print(_row(title, _counts(results)), flush=True)
+            print(row(title, _counts(results)), flush=True)
         for outcome, names in results.items():
             total[outcome] += [f"{title}: {name}" for name in names]
     for outcome in ("excepted", "failed"):
         for line in total[outcome]:
             print(f"{outcome.upper()} {line}")
-    print(_row("total", _counts(total)))
+    print(row("total", _counts(total)))
     return 1 if total["failed"] else 0
 
 

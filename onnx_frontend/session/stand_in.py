@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from attrs import define, field
 
 from mlgraph.workers import Lock, Workers
-from onnx_frontend.errors import Fail, UnsupportedError
+from onnx_frontend.errors import Fail, InvalidArgument, ModelError, UnsupportedError
 from onnx_frontend.loading.reader import Source
 from onnx_frontend.session import inference_session, options, real_onnxruntime
 from onnx_frontend.session.fallback import Call, Fallback
@@ -23,7 +24,7 @@ __all__ = ["InferenceSession", "SessionOptions"]
 # A library that finds one of these first takes the session for a slow one, or gives it pointers to CUDA's memory.
 _NEVER_FIRST = ("CPU", "CUDA", "Tensorrt", "NvTensorRT", "ROCM", "MIGraphX")
 
-_falling_back = Lock()
+_moving = Lock()
 
 
 @define(kw_only=True)
@@ -53,18 +54,35 @@ def _answered_by_fallback(method: Callable[..., Any]) -> Any:
 
 
 def _retried_in_fallback(method: Callable[..., Any]) -> Any:
-    """Some types and shapes are refused only once a run meets them."""
+    """Some types and sizes are refused only once a run meets them. The session moves if onnxruntime can run them."""
 
     @functools.wraps(method)
     def run(self: InferenceSession, *arguments: Any, **keywords: Any) -> Any:
-        if self._fallback is None:
-            try:
-                return method(self, *arguments, **keywords)
-            except UnsupportedError as refusal:
-                self._fall_back(refusal)
-        return method(self, *arguments, **keywords)
+        is_ours = self._fallback is None
+        try:
+            return method(self, *arguments, **keywords)
+        except (ModelError, UnsupportedError) as refusal:
+            if not is_ours:
+                raise
+            with _or_raise(refusal):
+                fallback = self._real_session(self._options)
+                trial = object.__new__(InferenceSession)
+                vars(trial).update(vars(self), _engine=fallback, _recording=None)
+                result = method(trial, *arguments, **keywords)
+            self._move_to(fallback, str(refusal))
+            return result
 
     return run
+
+
+@contextlib.contextmanager
+def _or_raise(refusal: Fail) -> Iterator[None]:
+    """If onnxruntime does no better, the error is the one that there would be without it."""
+    try:
+        yield
+    except (Fail, InvalidArgument) as error:
+        refusal.add_note(f"onnxruntime could not take over: {error}")
+        raise refusal from None
 
 
 _Ours = inference_session.InferenceSession
@@ -88,8 +106,9 @@ class InferenceSession(_Ours):
         if (
             isinstance(sess_options, options.SessionOptions)
             and sess_options.optimized_model_filepath
-            and self._real_session(sess_options, disabled_optimizers=keywords.get("disabled_optimizers"))
+            and real_onnxruntime.load()
         ):
+            self._real_session(sess_options, disabled_optimizers=keywords.get("disabled_optimizers"))
             sess_options = copy.copy(sess_options)
             sess_options.optimized_model_filepath = ""
         try:
@@ -97,30 +116,23 @@ class InferenceSession(_Ours):
             if isinstance(sess_options, SessionOptions) and sess_options._initializers:
                 raise UnsupportedError("initializers in the session's options are not supported")
         except Fail as refusal:
-            self._fall_back(refusal)
+            with _or_raise(refusal):
+                self._move_to(self._real_session(self._options), str(refusal))
         self._asked = _names(providers)
 
-    def _real_session(self, given: options.SessionOptions, **keywords: Any) -> Fallback | None:
+    def _real_session(self, given: options.SessionOptions, **keywords: Any) -> Fallback:
+        if (real := real_onnxruntime.load()) is None:
+            raise UnsupportedError("onnxruntime is not installed")
         calls = given._libraries + given._initializers if isinstance(given, SessionOptions) else []
-        real = real_onnxruntime.load()
-        return Fallback(real, self._source, given, calls, **keywords) if real else None
+        return Fallback(real, self._source, given, calls, **keywords)
 
-    def _fall_back(self, refusal: Fail) -> None:
-        """Hand the model to onnxruntime. If that is absent or refuses it too, raise our own refusal."""
-        with _falling_back.held:
+    def _move_to(self, fallback: Fallback, reason: str) -> None:
+        with _moving.held:
             if self._fallback is not None:
                 return
-            try:
-                fallback = self._real_session(self._options)
-            except Fail as error:
-                refusal.add_note(f"onnxruntime refuses it too: {error}")
-                fallback = None
-            if fallback is None:
-                raise refusal
             if self._engine is None:
                 self._worker = Workers(1)
-            self._engine, self._recording = fallback, None
-            self._reason = " ".join(str(refusal).split())
+            self._engine, self._recording, self._reason = fallback, None, " ".join(reason.split())
         name = self._model_path or f"the model {fallback.session.get_modelmeta().graph_name!r}"
         logging.getLogger("mlgraph").warning("%s runs in onnxruntime on the CPU: %s", name, self._reason)
 
@@ -139,7 +151,7 @@ class InferenceSession(_Ours):
             super().__setstate__(state)
         else:
             vars(self).update(state)
-            self._fall_back(UnsupportedError(self._reason))
+            self._move_to(self._real_session(self._options), self._reason)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         """Those in use, and those that were asked for, since libraries stop if they do not get theirs."""
@@ -147,7 +159,7 @@ class InferenceSession(_Ours):
         if GPU not in used:
             return used
         leading = [name for name in self._asked if not name.startswith(_NEVER_FIRST)]
-        return {name: used.get(name, {}) for name in (*leading, GPU, *self._asked, *used)}
+        return {name: dict(used.get(name, used[GPU])) for name in (*leading, GPU, *self._asked, *used)}
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None

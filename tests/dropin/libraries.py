@@ -94,9 +94,8 @@ def insightface():
     """Its models are not on a hub, so this is a recogniser of their form, with seeded weights."""
     import onnx
     from insightface.model_zoo import get_model
-    from skimage import data
-
     from onnx import numpy_helper, parser
+    from skimage import data
 
     proto = parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
         graph (float[n, 3, 112, 112] x) => (float[n, 512] y) {

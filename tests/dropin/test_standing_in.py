@@ -171,11 +171,20 @@ def test_strings_and_maps_fall_back():
 
 
 def test_a_refusal_during_a_run_falls_back(caplog):
-    nodes = [node("SplitToSequence", "x", "pieces"), node("SequenceLength", "pieces", "y")]
-    proto = wrapped(graph(nodes, [value("x", np.float32, ["n"])], [value("y", np.int64, [])]))
-    session = stand_in.InferenceSession(proto)
-    assert session.run(None, {"x": floats(3)}) == [3] and "onnxruntime" not in caplog.text
-    assert session.run(None, {"x": floats(200_000)}) == [200_000] and caplog.text.count("runs in onnxruntime") == 1
+    """Only a run finds that the input has more axes than we allow."""
+    proto = wrapped(graph([node("Neg", "x", "y")], [value("x", np.float32)], [value("y", np.float32)]))
+    session, x = stand_in.InferenceSession(proto), floats(*[1] * 19, 2)
+    assert session.run(None, {"x": f32([3])}) == [-3] and "onnxruntime" not in caplog.text
+    assert_same(session.run(None, {"x": x}), [-x])
+    assert caplog.text.count("runs in onnxruntime") == 1
+
+
+def test_a_run_that_neither_runtime_can_make_leaves_the_session_as_it_was(gpu, caplog):
+    inputs = [value(name, np.float32, [name]) for name in "ab"]
+    session = stand_in.InferenceSession(wrapped(graph([node("Add", "a b", "y")], inputs, "y")))
+    with pytest.raises(ort.ModelError, match="node 'y'"):
+        session.run(None, {"a": floats(2), "b": floats(3)})
+    assert session.context.accelerated and not caplog.records
 
 
 def test_a_file_that_neither_runtime_takes_gets_our_error(caplog):
