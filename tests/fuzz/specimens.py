@@ -26,7 +26,7 @@ class Specimen(NamedTuple):
 @functools.cache
 def single_nodes():
     names = sorted(x.name for x in pkgutil.iter_modules(tests.onnx.__path__) if x.name.startswith("test_"))
-    names.remove("test_conformance")  # it has no Case, and cannot be imported without the suites
+    names.remove("test_field_cases")  # it has no Case, and cannot be imported without its script
     members = (x for name in names for x in vars(importlib.import_module(f"tests.onnx.{name}")).values())
     marks = (mark for x in members for mark in getattr(x, "__dict__", {}).get("pytestmark", ()))
     cases = (case for mark in marks if mark.args[:1] == ("case",) for case in mark.args[1])

@@ -1,27 +1,23 @@
-"""ONNX's node tests on numpy, and the field cases on both contexts. `conformance.py` runs them all on shaders."""
+"""ONNX's node tests on numpy. `conformance.py` runs them on shaders."""
+
+import re
 
 import onnx
 import pytest
 
-from tests.onnx.conformance import REFUSED, WRONG, check_field_case, node_outcome, suite
-from tests.suites import SUITES
+from tests.onnx.conformance import DISPUTED, IN_GRAPHS, REFUSED, WRONG, node_cases, node_outcome
 
-if not (SUITES / "onnx_node_suite.py").exists():
-    pytest.skip(f"the ONNX suites are not in {SUITES}", allow_module_level=True)
+OUT_OF_SCOPE = re.compile(r"data type (u?int2|string) is not|supported: ai\.onnx\.(ml\.|preview\.training\.|ImageDecoder)")
 
 
 def assert_right(outcomes):
+    assert len(outcomes) > 1000
     assert [x for x in outcomes if x.verdict == WRONG] == []
-    assert [x for x in outcomes if x.verdict == REFUSED and "ImageDecoder" not in x.complaint] == []
+    assert [x for x in outcomes if x.verdict == REFUSED and not OUT_OF_SCOPE.search(x.complaint)] == []
 
 
 def test_node_suite(host):
-    assert_right([node_outcome(case, host) for case in suite("onnx_node_suite").in_scope_cases()])
-
-
-@pytest.mark.parametrize("name", suite("field_cases").CASES)
-def test_field_case(context, name):
-    check_field_case(name, context)
+    assert_right([node_outcome(case, host) for case in node_cases()])
 
 
 def _with_named_sizes(case):
@@ -34,5 +30,13 @@ def _with_named_sizes(case):
 
 
 def test_node_suite_with_every_size_named(host):
-    cases = [case for case in suite("onnx_node_suite").in_scope_cases() if "expanded" not in case.name]
-    assert_right([node_outcome(_with_named_sizes(case), host) for case in cases])
+    assert_right([node_outcome(_with_named_sizes(x), host) for x in node_cases() if "expanded" not in x.name])
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("test_abs", IN_GRAPHS), ("test_dft_inverse", DISPUTED)])
+def test_a_wrong_result_is_called_wrong(host, name, verdict):
+    case = next(case for case in node_cases() if case.name == name)
+    assert node_outcome(case, host).verdict == verdict
+    proto = onnx.ModelProto.FromString(case.model.SerializeToString())
+    proto.graph.node[0].CopyFrom(onnx.helper.make_node("Neg", ["x"], ["y"]))
+    assert node_outcome(case._replace(model=proto), host).verdict == WRONG
