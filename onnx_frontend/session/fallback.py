@@ -51,9 +51,6 @@ class Fallback:
         with _our_errors():
             return list(self.session.run(output_names, input_feed))
 
-    def host_nodes(self) -> list[str]:
-        raise UnsupportedError("the whole model runs in onnxruntime")
-
     def release(self) -> None:
         del self.session
 

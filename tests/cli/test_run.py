@@ -183,7 +183,7 @@ def test_random_inputs_follow_the_seed_and_the_sizes(cli, model):
     assert "x float32[5, 2], ids int64[5]" in outcome.err
     assert outcome.json == cli(f"{RUN} --shape x=5x2 --json").json != cli(f"{RUN} --dim n=5 --seed 1 --json").json
     assert cli(f"{RUN} ids=[1,2,3,4,5] --random --json").json["outputs"][0] == outcome.json["outputs"][0]
-    assert "Taken as 1: n." in cli(RUN).err
+    assert "Sizes chosen: n=1." in cli(RUN).err
 
 
 @pytest.mark.parametrize("kind", ["bool", "uint8", "int4", "bfloat16", "float16", "double", "uint64"])

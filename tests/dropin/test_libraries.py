@@ -33,7 +33,9 @@ TOLERANCES_APART = {
 def run_on_both(programs, folder, *path):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [*path, ROOT]))}
     for runtime in ("onnxruntime", "mlgraph"):
-        subprocess.run([sys.executable, "-m", libraries.__name__, runtime, folder, *programs], env=environment, check=True)
+        subprocess.run(
+            [sys.executable, "-m", libraries.__name__, runtime, folder, *programs], env=environment, check=True
+        )
 
 
 def assert_agree(folder, program, atol):

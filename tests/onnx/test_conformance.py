@@ -7,7 +7,9 @@ import pytest
 
 from tests.onnx.conformance import DISPUTED, IN_GRAPHS, REFUSED, WRONG, node_cases, node_outcome
 
-OUT_OF_SCOPE = re.compile(r"data type (u?int2|string) is not|supported: ai\.onnx\.(ml\.|preview\.training\.|ImageDecoder)")
+OUT_OF_SCOPE = re.compile(
+    r"data type (u?int2|string) is not|supported: ai\.onnx\.(ml\.|preview\.training\.|ImageDecoder)"
+)
 
 
 def assert_right(outcomes):

@@ -10,13 +10,13 @@ from typing import Annotated
 import typer
 
 import mlgraph
-from mlgraph import profiling
+from mlgraph import KernelReport, profiling
 from onnx_frontend.cli import benchmark
 from onnx_frontend.cli.benchmark import Figures, Task, in_new_process
 from onnx_frontend.cli.common import destinations, terminal
 from onnx_frontend.cli.common.options import Device, Inputs, Json, ModelPath
 from onnx_frontend.cli.common.status import PeerError, Status, UsageError
-from onnx_frontend.cli.data import inputs
+from onnx_frontend.cli.data import files, inputs
 from onnx_frontend.cli.references import Reference
 from onnx_frontend.loading import reader
 
@@ -55,9 +55,13 @@ def bench(
     if device.numpy and (profile or trace):
         raise UsageError("--numpy has no kernels to profile or trace")
     destinations.check_destination(trace, model)
-    task = Task(model, inputs.gather(reader.load(model).graph, given), runs, seconds)
-    with terminal.working("Timing mlgraph"):
-        ours, kernels = in_new_process(benchmark.mlgraph_figures, task, device, given.seed, profile or bool(trace))
+
+    def measure(feeds: files.Named) -> tuple[Task, tuple[Figures, list[KernelReport]]]:
+        task = Task(model, feeds, runs, seconds)
+        with terminal.working("Timing mlgraph"):
+            return task, in_new_process(benchmark.mlgraph_figures, task, device, given.seed, profile or bool(trace))
+
+    task, (ours, kernels) = inputs.Feeds(reader.load(model).graph, given).used(measure)
     results = [ours]
     if not alone and Reference.ONNXRUNTIME.is_installed:
         try:

@@ -63,11 +63,13 @@ def check(
     reference = reference or (Reference.ONNXRUNTIME if Reference.ONNXRUNTIME.is_installed else Reference.ONNX)
     with terminal.working("Loading"):
         graph = reader.load(model).graph
-    feeds = inputs.gather(graph, given)
+    candidates = inputs.Feeds(graph, given)
     names, is_random = [value.name for value in graph.outputs], any(submodels.is_random(x.proto) for x in graph.nodes)
     tolerance = _half_precision_tolerance(graph) if tolerance is None else tolerance
     del graph
     context = device.context()
+    with terminal.working(f"Running {reference}"):
+        feeds, results = _run_reference(reference, model, candidates)
 
     def diagnose() -> Diagnosis:
         return Diagnosis(submodels.Extractor(onnx.load(model), feeds), feeds, context, reference, tolerance)
@@ -75,7 +77,7 @@ def check(
     diagnosis = diagnose() if is_random else None
     with terminal.working(f"Comparing with {reference}"):
         if diagnosis is None:
-            expected = dict(zip(names, reference.open(model)(feeds), strict=True))
+            expected = dict(zip(names, results, strict=True))
             differences = run_and_compare(model, feeds, expected, context, tolerance)
         else:
             terminal.note("Random nodes are not checked: both runtimes get the reference's draws.")
@@ -104,6 +106,12 @@ def check(
     finally:
         (terminal.print_json if as_json else _show)(report)
     return _STATUS[report["verdict"]]
+
+
+def _run_reference(reference: Reference, model: Path, candidates: inputs.Feeds) -> tuple[files.Named, list[files.Data]]:
+    """Only the reference judges a guess at the sizes: if we alone refuse one, that is a finding."""
+    run = reference.open(model)
+    return candidates.used(lambda feeds: (feeds, run(feeds)), batch=2)
 
 
 def _half_precision_tolerance(graph: Graph) -> float | None:

@@ -55,7 +55,8 @@ def inspect(
     kernels: list[KernelReport] = []
     if run and not unsupported:
         try:
-            report["run"], kernels = _run(model, inputs.gather(loaded.graph, given), device, given.seed, bool(html))
+            feeds = inputs.Feeds(loaded.graph, given)
+            report["run"], kernels = feeds.used(lambda each: _run(model, each, device, given.seed, bool(html)))
         except (MLError, UsageError) as error:  # what is known without a run is still worth showing
             status, report["error"] = status_of(error), str(error)
     if html is not None:

@@ -46,12 +46,12 @@ def run(
     if save is not None:
         _check_format(save, names)
         destinations.check_destination(save, model)
-    feeds = inputs.gather(graph, given)
+    feeds = inputs.Feeds(graph, given)
     del graph
     context = device.context()
     with terminal.working("Compiling and running"):
         session = InferenceSession(model, context=context, seed=given.seed)
-        outputs = dict(zip(names, session.run(names, feeds), strict=True))
+        outputs = dict(zip(names, feeds.used(lambda each: session.run(names, each)), strict=True))
     arrays = files.tensors(outputs)
     if save is not None:
         if save.suffix.lower() not in (".json", ".pb"):

@@ -39,12 +39,12 @@ class Inputs:
         typer.Argument(
             metavar="INPUT",
             help="FILE, NAME=FILE or NAME=JSON, such as x=[1,2]. A file is .npy, .npz, .json, an ONNX .pb, a folder "
-            "of input_*.pb, or an image. With none, the inputs are random.",
+            "of input_*.pb, an image or a sound. With none, the inputs are random.",
             show_default=False,
         ),
     ] = None
     dims: Annotated[
-        list[str] | None, _option("Random inputs", "--dim", "NAME=SIZE", "A named dimension; else 1. Repeatable.")
+        list[str] | None, _option("Random inputs", "--dim", "NAME=SIZE", "A named dimension; else guessed. Repeatable.")
     ] = None
     shapes: Annotated[
         list[str] | None, _option("Random inputs", "--shape", "NAME=2,3", "An input's whole shape. Repeatable.")
@@ -62,3 +62,7 @@ class Inputs:
     stretch: Annotated[
         bool, _option("Images", "--stretch", None, "Stretch to the model's size, instead of cropping the middle.")
     ] = False
+    sample_rate: Annotated[
+        int | None,
+        _option("Sound", "--sample-rate", "HZ", "Resample to this; else the file's rate stays.", min=1, max=768_000),
+    ] = None

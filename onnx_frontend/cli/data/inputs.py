@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from onnx_frontend import types
 from onnx_frontend.cli.common import terminal
 from onnx_frontend.cli.common.options import Inputs
-from onnx_frontend.cli.common.status import UsageError
-from onnx_frontend.cli.data import files, images
+from onnx_frontend.cli.common.status import PeerError, UsageError
+from onnx_frontend.cli.data import audio, files, images
 from onnx_frontend.cli.data.conversion import converted
 from onnx_frontend.cli.data.files import Data
-from onnx_frontend.model import Graph, Value, ValueType
+from onnx_frontend.cli.data.random_values import index_limit, random_value
+from onnx_frontend.cli.data.sizes import Sizes, axis_names
+from onnx_frontend.errors import InvalidArgument, ModelError
+from onnx_frontend.model import Graph, Value
 from onnx_frontend.session import feeds
 
-_MAX_RANDOM_ITEMS = 2**31
+Result = TypeVar("Result")
+
 _LITERAL = re.compile(r"\s*(\[.*|true|false|NaN|-?Infinity|[-+.\d][-+.,\deE\s]*)", re.DOTALL)
-
-
-def gather(graph: Graph, options: Inputs) -> dict[str, Data]:
-    """Feeds that fit the graph's inputs. Says on standard error which of them it made up."""
-    return _Gatherer(graph, options).gather()
+_HOW_TO_SET = "with --dim NAME=SIZE or --shape INPUT=2,3"
 
 
 def described(data: Data) -> str:
@@ -35,22 +33,57 @@ def described(data: Data) -> str:
     return "nothing" if data is None else f"{data.dtype.name}{list(data.shape)}"
 
 
-class _Gatherer:
+class Feeds:
+    """The inputs that the command line gives, read and checked, and a way to make up the rest."""
+
     def __init__(self, graph: Graph, options: Inputs) -> None:
         self._options = options
         self._inputs = {value.name: value for value in graph.inputs}
         self._required = [value for value in graph.inputs if value.constant is None]
         self._given: dict[str, Data] = {}
-        shapes = (value.declared.shape or () for value in self._required if value.declared)
-        names = list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
+        self._sizes = Sizes(graph, self._required)
         self._dims = {}
-        for name, sizes in _settings("--dim", options.dims, "dimension", names).items():
+        for name, sizes in _settings("--dim", options.dims, "dimension", self._sizes.names).items():
             if len(sizes) != 1:
                 raise UsageError(f"--dim {name} takes one size, not {len(sizes)}")
             self._dims[name] = sizes[0]
         self._shapes = _settings("--shape", options.shapes, "input", [value.name for value in self._required])
+        self._missing = self._gather()
+        self._index_limits = {value: index_limit(graph, value) for value in self._missing}
 
-    def gather(self) -> dict[str, Data]:
+    def used(self, use: Callable[[dict[str, Data]], Result], batch: int = 1) -> Result:
+        """What `use` gives for the first feeds whose guessed sizes it accepts. Names them on standard error."""
+        shapes = {value: self._open_shape(value) for value in self._missing}
+        wanted = list(dict.fromkeys(size for shape in shapes.values() for size in shape if isinstance(size, str)))
+        failures = []
+        for guess in self._sizes.guesses(wanted, self._dims, batch):
+            made = {value.name: self._random(value, shape, guess) for value, shape in shapes.items()}
+            try:
+                result = use(self._given | made)
+            except (ModelError, InvalidArgument, PeerError) as error:
+                failures.append((guess, error))
+                if guess:
+                    continue
+                self._tell(made, guess)
+                raise
+            self._tell(made, guess)
+            return result
+        (guess, failure), others = failures[0], len(failures) - 1
+        raise UsageError(
+            f"the model leaves sizes open, and did not run with the guess {_listed(guess)}"
+            f"{f' or with {others} more' if others else ''}. Give the sizes that it expects, {_HOW_TO_SET}.\n"
+            f"With that guess: {failure}"
+        )
+
+    def _tell(self, made: Mapping[str, Data], guess: Mapping[str, int]) -> None:
+        if made:
+            listed = ", ".join(f"{name} {described(data)}" for name, data in made.items())
+            terminal.note(f"Random inputs, seed {self._options.seed}: {listed}")
+        if guess:
+            terminal.note(f"Sizes chosen: {_listed(guess)}. Set others {_HOW_TO_SET}.")
+
+    def _gather(self) -> list[Value]:
+        """Read what is given, and return the inputs that are left."""
         for source in self._options.sources or ():
             for value, data in self._read(source):
                 self._give(value, data, source)
@@ -61,15 +94,7 @@ class _Gatherer:
             raise UsageError(f"these inputs are missing: {listed}. Give them, or add --random to make them up")
         for name, shape in self._shapes.items():
             self._bind(self._inputs[name], shape, f"--shape {name}")
-        unset: dict[str, None] = {}
-        for value in missing:
-            self._give(value, self._random(value, unset), "a random input")
-        if missing:
-            listed = ", ".join(f"{x.name} {described(self._given[x.name])}" for x in missing)
-            terminal.note(f"Random inputs, seed {self._options.seed}: {listed}")
-        if unset:
-            terminal.note(f"Taken as 1: {', '.join(unset)}. Set sizes with --dim NAME=SIZE or --shape NAME=2,3.")
-        return self._given
+        return missing
 
     def _give(self, value: Value, raw: Any, source: str) -> None:
         what = f"{source}: input {value.name!r}"
@@ -118,6 +143,9 @@ class _Gatherer:
             is_json = path.suffix.lower() == ".json"
             content = files.parse_json(path.read_bytes(), path) if is_json else files.read_numpy(path)
             yield from self._entries(content, named, source)
+        elif path.suffix.lower() in audio.SUFFIXES:
+            value = named or self._only(source)
+            yield value, audio.read(path, value, self._declared_shape(value), self._options.sample_rate)
         else:
             value = named or self._only(source)
             yield value, images.read(path, value, self._declared_shape(value), self._options)
@@ -167,29 +195,22 @@ class _Gatherer:
             return None
         return [self._dims.get(size, size) if isinstance(size, str) else size for size in value.declared.shape]
 
-    def _random(self, value: Value, unset: dict[str, None]) -> Data:
-        declared, sizes = value.declared or ValueType(types.FLOAT, None), self._declared_shape(value)
-        if sizes is None:
+    def _open_shape(self, value: Value) -> list[int | str]:
+        if (shape := self._declared_shape(value)) is None:
             raise UsageError(f"the model gives no shape for input {value.name!r}: add --shape {value.name}=2,3")
-        unset |= {
-            size or f"axis {i} of {value.name}": None for i, size in enumerate(sizes) if not isinstance(size, int)
-        }
-        shape = [size if isinstance(size, int) else 1 for size in sizes]
-        if math.prod(shape) > _MAX_RANDOM_ITEMS:
-            raise UsageError(f"input {value.name!r} would have the shape {shape}: over {_MAX_RANDOM_ITEMS:,} items")
+        return [axis_names(value)[axis] if size is None else size for axis, size in enumerate(shape)]
+
+    def _random(self, value: Value, shape: Sequence[int | str], guess: Mapping[str, int]) -> Data:
+        sizes = [guess[size] if isinstance(size, str) else size for size in shape]
         # Seeded by position too, so that an input keeps its values whichever others are given.
-        generator = np.random.default_rng([self._options.seed, self._required.index(value)])
-        element = declared.element
-        if element.is_float or element.is_minifloat:
-            array = generator.standard_normal(shape, np.float32)
-        elif element in (types.INT8, types.UINT8):
-            limits = np.iinfo(element.numpy)
-            array = generator.integers(limits.min, limits.max, shape, element.numpy, endpoint=True)
-        else:
-            # Wider integers are usually indices or masks, for which only these are sure to be valid.
-            array = generator.integers(0, 2, shape, np.uint8)
-        array = np.asarray(array).astype(element.numpy, copy=False)
-        return [array] if declared.is_sequence else array
+        seed = self._options.seed, self._required.index(value)
+        data = random_value(value, sizes, self._index_limits[value], seed)
+        feeds.accept(value, data)
+        return data
+
+
+def _listed(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
 def _settings(flag: str, texts: Sequence[str] | None, kind: str, known: Sequence[str]) -> Mapping[str, tuple[int, ...]]:
