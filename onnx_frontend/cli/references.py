@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import enum
 import importlib
 import importlib.util
@@ -18,6 +19,8 @@ from onnx_frontend.cli.common.status import PeerError
 from onnx_frontend.cli.data.files import Data, Named
 
 Run: TypeAlias = Callable[[Named], list[Data]]
+
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class Reference(enum.StrEnum):
@@ -66,10 +69,25 @@ def _plain_onnxruntime(model: Path | onnx.ModelProto) -> Any:
 
     options = _quiet(onnxruntime.SessionOptions())
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    if isinstance(model, Path):
-        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    options.intra_op_num_threads = 1  # a part is run once, and threads take longer to start than most nodes to run
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    if not isinstance(model, Path):
+        options.intra_op_num_threads = 1  # a part is run once, and threads take longer to start than most nodes to run
+    proto = onnx.load(model, load_external_data=False) if isinstance(model, Path) else copy.deepcopy(model)
+    if _drop_accuracy_levels(proto.graph) and isinstance(model, Path):
+        options.add_session_config_entry(_WEIGHTS_FOLDER, str(model.absolute().parent))
+        model = proto
+    source = model if isinstance(model, Path) else proto.SerializeToString()
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+def _drop_accuracy_levels(graph: onnx.GraphProto) -> int:
+    """Count and clear them. They let onnxruntime round MatMulNBits' activations to 8 bits, and so miss by percents."""
+    count = 0
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.name == "accuracy_level" and attribute.i:
+            attribute.i, count = 0, count + 1
+        elif attribute.HasField("g"):
+            count += _drop_accuracy_levels(attribute.g)
+    return count
 
 
 def _quiet(options: Any) -> Any:

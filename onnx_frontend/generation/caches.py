@@ -46,7 +46,7 @@ def find_caches(session: InferenceSession, capacity: int, head_size: int | None)
         if past < len(node.input) and present < len(node.output)
     }
     readers = collections.Counter(name for node in graph.node for name in node.input)
-    widths = {x.name: dims[-1].dim_value for x in graph.value_info if (dims := x.type.tensor_type.shape.dim)}
+    implied = implied_sizes(graph)
     for value in session.get_inputs():
         node, result = updates.get(value.name, (None, ""))
         names = result, value.name.replace("past", "present", 1), re.sub("past_key_values?", "present", value.name)
@@ -60,10 +60,10 @@ def find_caches(session: InferenceSession, capacity: int, head_size: int | None)
         if node.op_type == "TensorScatter":
             axis, width = attributes.get("axis", -2) % len(value.shape), head_size
         else:
-            axis, width = 2, _head_width(node, attributes, widths) or head_size
+            axis, width = 2, implied.get((value.name, 3)) or head_size
         if attributes.get("sliding_window_cache"):
             # It drops old tokens to make room, so in place a step would damage the state before it.
-            shape = _shape(value, axis, attributes.get("local_window_size", 0), width)
+            shape = _shape(value, axis, implied[value.name, 2], width)
             yield Cache(value.name, present, data_type, shape, None, None)
         elif node.op_type == "GroupQueryAttention" and readers[value.name] > 1:
             # The model may take the count of tokens from this cache's shape, so it has to grow.
@@ -73,10 +73,18 @@ def find_caches(session: InferenceSession, capacity: int, head_size: int | None)
             yield Cache(value.name, present, data_type, shape, node.op_type, shape[axis])
 
 
-def _head_width(attention: onnx.NodeProto, attributes: dict[str, int], widths: dict[str, int]) -> int:
-    """The last axis of a GroupQueryAttention's cache, or 0 if the file does not say how wide the result is."""
-    size = widths.get(attention.output[0], 0) // max(attributes.get("num_heads", 1), 1)
-    return (size + 1) // 2 if attributes.get("kv_cache_bit_width") == 4 else size
+def implied_sizes(graph: onnx.GraphProto) -> dict[tuple[str, int], int]:
+    """The sizes that GroupQueryAttention needs of its caches, by name and axis, or 0 if the file does not say."""
+    widths = {x.name: dims[-1].dim_value for x in graph.value_info if (dims := x.type.tensor_type.shape.dim)}
+    sizes = {}
+    for node in (node for node in graph.node if node.op_type == "GroupQueryAttention"):
+        attributes = {x.name: x.i for x in node.attribute}
+        head = widths.get(node.output[0], 0) // max(attributes.get("num_heads", 1), 1)
+        for cache in node.input[3:5]:
+            sizes[cache, 3] = (head + 1) // 2 if attributes.get("kv_cache_bit_width") == 4 else head
+            if attributes.get("sliding_window_cache"):
+                sizes[cache, 2] = attributes.get("local_window_size", 0)
+    return sizes
 
 
 def _shape(past: NodeArg, token_axis: int | None, tokens: int, head_size: int | None) -> tuple[int, ...]:

@@ -210,3 +210,17 @@ def test_the_reference_falls_back_or_fails_plainly(cli, model, monkeypatch):
 )
 def test_what_counts_as_agreement(actual, expected, agrees):
     assert (not compare("", np.array(actual), np.array(expected), 1e-4).complaint) == agrees
+
+
+def test_the_reference_keeps_its_full_precision(cli, model):
+    generator = np.random.default_rng(0)
+    model(
+        """(float[n, 64] x) => (float[n, 8] y) {
+            y = com.microsoft.MatMulNBits<K=64, N=8, bits=4, block_size=32, accuracy_level=4>(x, w, scales)
+        }""",
+        lambda proto: proto.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1)),
+        w=generator.integers(0, 256, (8, 2, 16), np.uint8),
+        scales=generator.random(16, np.float32),
+    )
+    onnx.save(onnx.load("model.onnx"), "model.onnx", save_as_external_data=True, size_threshold=0)
+    assert cli("check model.onnx --numpy --every-node --json").json["verdict"] == "agrees"

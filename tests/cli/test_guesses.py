@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_frontend.cli.data.formulas import formulas
+from tests.onnx.models import value
 
 RUN = "run model.onnx --numpy"
 
@@ -30,6 +31,7 @@ def renaming(**names):
         ("int64[batch, sequence]", "ids", [1, 16]),
         ("int64[sequence, batch]", "ids", [16, 1]),
         ("float[n, 2, ?, 8]", "past_key", [1, 2, 5, 8]),
+        ("float[n, 1, points, 2]", "x", [1, 1, 16, 2]),
         ("float[n, t]", "audio", [1, 16000]),
     ],
 )
@@ -82,6 +84,7 @@ DECODER = """(float[batch, {0}] new, float[batch, {1}] cache, float[batch, total
     ("names", "total"),
     [
         (("new", "past"), "past + new"),
+        (("tokens", "past"), "total"),
         (("sequence_length", "past_sequence_length"), "total_sequence_length"),
     ],
 )
@@ -124,6 +127,24 @@ def test_formulas(text, size):
 @pytest.mark.parametrize("text", ["batch-size", "batch size", "a**9**9", "__import__('os')", "a.b", "?", "-1", "min()"])
 def test_other_names_are_only_names(text):
     assert formulas([text, "a", "batch"]) == {}
+
+
+def test_a_cache_has_the_head_size_of_its_attention(cli, model):
+    def declare_width(proto):
+        proto.graph.value_info.append(value("attended", np.float32, ["n", "new", 64]))
+
+    cache = "float[n, 1, past, head]"
+    text = f"""(float[n, new, 128] qkv, {cache} k, {cache} v) => (float[] y) {{
+        attended, k2, v2 = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(qkv, , , k, v, last, total)
+        y = Identity(attended)
+    }}"""
+    model(text, declare_width, last=np.int32([20]), total=np.int32(21))
+    assert "past=5, head=32." in cli(RUN).err
+
+
+def test_a_length_is_that_of_the_first_input(cli, model):
+    model("(int64[n, t] x, int64[n] x_lengths) => (int64[n] y) { y = Identity(x_lengths) }")
+    assert cli(f"{RUN} --dim t=9 --json").json["outputs"][0]["first"] == [9]
 
 
 def test_token_ids_cover_their_table_and_the_mask_hides_none(cli, model):

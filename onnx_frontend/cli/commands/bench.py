@@ -61,7 +61,7 @@ def bench(
         with terminal.working("Timing mlgraph"):
             return task, in_new_process(benchmark.mlgraph_figures, task, device, given.seed, profile or bool(trace))
 
-    task, (ours, kernels) = inputs.Feeds(reader.load(model).graph, given).used(measure)
+    task, (ours, kernels) = inputs.Feeds(reader.load(model), given).used(measure)
     results = [ours]
     if not alone and Reference.ONNXRUNTIME.is_installed:
         try:

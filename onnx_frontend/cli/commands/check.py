@@ -62,11 +62,11 @@ def check(
     destinations.check_destination(save, model)
     reference = reference or (Reference.ONNXRUNTIME if Reference.ONNXRUNTIME.is_installed else Reference.ONNX)
     with terminal.working("Loading"):
-        graph = reader.load(model).graph
-    candidates = inputs.Feeds(graph, given)
+        loaded = reader.load(model)
+    graph, candidates = loaded.graph, inputs.Feeds(loaded, given)
     names, is_random = [value.name for value in graph.outputs], any(submodels.is_random(x.proto) for x in graph.nodes)
     tolerance = _half_precision_tolerance(graph) if tolerance is None else tolerance
-    del graph
+    del graph, loaded
     context = device.context()
     with terminal.working(f"Running {reference}"):
         feeds, results = _run_reference(reference, model, candidates)

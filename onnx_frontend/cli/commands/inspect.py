@@ -55,7 +55,7 @@ def inspect(
     kernels: list[KernelReport] = []
     if run and not unsupported:
         try:
-            feeds = inputs.Feeds(loaded.graph, given)
+            feeds = inputs.Feeds(loaded, given)
             report["run"], kernels = feeds.used(lambda each: _run(model, each, device, given.seed, bool(html)))
         except (MLError, UsageError) as error:  # what is known without a run is still worth showing
             status, report["error"] = status_of(error), str(error)

@@ -41,13 +41,13 @@ def run(
     Example: mlgraph run model.onnx ids=ids.npy mask=mask.npy -o outputs.npz
     """
     with terminal.working("Loading"):
-        graph = reader.load(model).graph
-    names = list(dict.fromkeys(only or [value.name for value in graph.outputs]))
+        loaded = reader.load(model)
+    names = list(dict.fromkeys(only or [value.name for value in loaded.graph.outputs]))
     if save is not None:
         _check_format(save, names)
         destinations.check_destination(save, model)
-    feeds = inputs.Feeds(graph, given)
-    del graph
+    feeds = inputs.Feeds(loaded, given)
+    del loaded
     context = device.context()
     with terminal.working("Compiling and running"):
         session = InferenceSession(model, context=context, seed=given.seed)

@@ -60,18 +60,14 @@ class Formula:
 
 def formulas(names: Collection[str]) -> dict[str, Formula]:
     """The formula of each name that has one."""
-    found = {name: formula for name in names if (formula := _parse(name, names))}
-    # The convention of decoders that onnxruntime-genai exports.
-    if {"total_sequence_length", "past_sequence_length", "sequence_length"} <= set(names):
-        found["total_sequence_length"] = _formula("past_sequence_length + sequence_length")
-    return found
+    return {name: formula for name in names if (formula := _parse(name, names))}
 
 
 def _parse(text: str, known: Collection[str]) -> Formula | None:
     if text.isidentifier() or len(text) > _MAX_LENGTH:
         return None
     try:
-        formula = _formula(text)
+        formula = formula_of(text)
         formula.size(dict.fromkeys(formula.names, 1))
     except (SyntaxError, ValueError, TypeError):
         return None
@@ -79,7 +75,7 @@ def _parse(text: str, known: Collection[str]) -> Formula | None:
     return None if is_hyphenated or not formula.names else formula
 
 
-def _formula(text: str) -> Formula:
+def formula_of(text: str) -> Formula:
     tree = ast.parse(text.strip(), mode="eval").body
     functions = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
     variables = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in functions]

@@ -18,7 +18,8 @@ from onnx_frontend.cli.data.files import Data
 from onnx_frontend.cli.data.random_values import index_limit, random_value
 from onnx_frontend.cli.data.sizes import Sizes, axis_names
 from onnx_frontend.errors import InvalidArgument, ModelError
-from onnx_frontend.model import Graph, Value
+from onnx_frontend.loading.reader import Model
+from onnx_frontend.model import Value
 from onnx_frontend.session import feeds
 
 Result = TypeVar("Result")
@@ -36,12 +37,13 @@ def described(data: Data) -> str:
 class Feeds:
     """The inputs that the command line gives, read and checked, and a way to make up the rest."""
 
-    def __init__(self, graph: Graph, options: Inputs) -> None:
+    def __init__(self, model: Model, options: Inputs) -> None:
+        graph = model.graph
         self._options = options
         self._inputs = {value.name: value for value in graph.inputs}
         self._required = [value for value in graph.inputs if value.constant is None]
         self._given: dict[str, Data] = {}
-        self._sizes = Sizes(graph, self._required)
+        self._sizes = Sizes(model, self._required)
         self._dims = {}
         for name, sizes in _settings("--dim", options.dims, "dimension", self._sizes.names).items():
             if len(sizes) != 1:
@@ -57,7 +59,10 @@ class Feeds:
         wanted = list(dict.fromkeys(size for shape in shapes.values() for size in shape if isinstance(size, str)))
         failures = []
         for guess in self._sizes.guesses(wanted, self._dims, batch):
-            made = {value.name: self._random(value, shape, guess) for value, shape in shapes.items()}
+            made: dict[str, Data] = {}
+            for value, shape in shapes.items():
+                sizes = [guess[size] if isinstance(size, str) else size for size in shape]
+                made[value.name] = self._random(value, sizes, (self._given | made).get(self._required[0].name))
             try:
                 result = use(self._given | made)
             except (ModelError, InvalidArgument, PeerError) as error:
@@ -200,11 +205,10 @@ class Feeds:
             raise UsageError(f"the model gives no shape for input {value.name!r}: add --shape {value.name}=2,3")
         return [axis_names(value)[axis] if size is None else size for axis, size in enumerate(shape)]
 
-    def _random(self, value: Value, shape: Sequence[int | str], guess: Mapping[str, int]) -> Data:
-        sizes = [guess[size] if isinstance(size, str) else size for size in shape]
+    def _random(self, value: Value, shape: Sequence[int], first: Data) -> Data:
         # Seeded by position too, so that an input keeps its values whichever others are given.
         seed = self._options.seed, self._required.index(value)
-        data = random_value(value, sizes, self._index_limits[value], seed)
+        data = random_value(value, shape, self._index_limits[value], first, seed)
         feeds.accept(value, data)
         return data
 

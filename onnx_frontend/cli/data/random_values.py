@@ -16,8 +16,8 @@ from onnx_frontend.types import Array
 _MAX_ITEMS = 2**31
 
 
-def random_value(value: Value, shape: Sequence[int], limit: int, seed: Sequence[int]) -> Data:
-    """`limit` is the end of the range of integers wider than a byte."""
+def random_value(value: Value, shape: Sequence[int], limit: int, first: Data, seed: Sequence[int]) -> Data:
+    """`limit` is the end of the range of integers wider than a byte. `first` is the model's first input."""
     if math.prod(shape) > _MAX_ITEMS:
         raise UsageError(f"input {value.name!r} would have the shape {list(shape)}: over {_MAX_ITEMS:,} items")
     generator = np.random.default_rng(seed)
@@ -27,6 +27,8 @@ def random_value(value: Value, shape: Sequence[int], limit: int, seed: Sequence[
         array = generator.standard_normal(shape, np.float32)
     elif value.name.endswith("attention_mask"):
         array = np.ones(shape, np.uint8)  # decoders take its sum for the number of tokens
+    elif value.name.endswith(("length", "lengths")) and isinstance(first, np.ndarray) and first.ndim == 2:
+        array = np.full(shape, first.shape[1])
     elif element in (types.INT8, types.UINT8):
         limits = np.iinfo(element.numpy)
         array = generator.integers(limits.min, limits.max, shape, element.numpy, endpoint=True)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import enum
+import keyword
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from onnx_frontend.cli.common.status import UsageError
-from onnx_frontend.cli.data.formulas import formulas
+from onnx_frontend.cli.data.formulas import Formula, formula_of, formulas
+from onnx_frontend.generation.caches import implied_sizes
+from onnx_frontend.loading.reader import Model
 from onnx_frontend.model import Graph, Value
 
 
@@ -29,6 +32,7 @@ _BY_NAME = {
     Role.CHANNELS: "channel|^c$",
     Role.LENGTH: "seq|len|token|time|step|frame",
 }
+_LEAST_SIDE = 8
 _AUDIO_INPUTS = "audio|wave|pcm|signal|input_values"
 
 # No two are equal, so that a runtime that mistakes one axis for another goes wrong.
@@ -54,18 +58,30 @@ def axis_names(value: Value) -> list[int | str]:
 
 
 class Sizes:
-    """The open dimensions of a graph's inputs."""
+    """The open dimensions of a model's inputs."""
 
-    def __init__(self, graph: Graph, inputs: Sequence[Value]) -> None:
+    def __init__(self, model: Model, inputs: Sequence[Value]) -> None:
         self._places: dict[str, tuple[Value, int]] = {}
         for value in inputs:
             for axis, name in enumerate(axis_names(value)):
                 if isinstance(name, str):
                     self._places.setdefault(name, (value, axis))
-        self._from_weights = {name: _size_in_weights(graph, *place) for name, place in self._places.items()}
-        self._formulas = formulas(self._places)
+        of_caches = implied_sizes(model.proto.graph)
+        self._implied = {
+            name: of_caches.get((value.name, axis)) or _size_in_weights(model.graph, value, axis)
+            for name, (value, axis) in self._places.items()
+        }
+        self._formulas = formulas(self._places) | self._totals(inputs)
         declared = [name for name, (value, axis) in self._places.items() if _is_named(value, axis)]
         self.names = list(dict.fromkeys([*declared, *(name for x in self._formulas.values() for name in x.names)]))
+
+    def _totals(self, inputs: Sequence[Value]) -> dict[str, Formula]:
+        """A decoder's total length is its past one and that of its first input, whether or not the name says so."""
+        plain = [name for name in self._places if name.isidentifier() and not keyword.iskeyword(name)]
+        pasts = [name for name in plain if "past" in name and not self._implied[name]]
+        new = [name for value in inputs[:1] for name in axis_names(value)[1:2] if name in plain]
+        totals = [name for name in plain if "total" in name and name not in (*pasts, *new)]
+        return {name: formula_of(f"{pasts[0]} + {new[0]}") for name in totals if pasts and new}
 
     def guesses(self, wanted: Sequence[str], known: Mapping[str, int], batch: int) -> Iterator[dict[str, int]]:
         """Sizes for the `wanted` names and those that they follow from, the likeliest first, each set only once."""
@@ -86,7 +102,7 @@ class Sizes:
 
         def choose(names: Sequence[str]) -> None:
             for name in names:
-                sizes.setdefault(name, self._from_weights.get(name) or usual[self._role(name)])
+                sizes.setdefault(name, self._implied.get(name) or usual[self._role(name)])
 
         for name, formula in self._formulas.items():
             # What is past may be of any length, even 0, so it is what takes up the slack.
@@ -122,10 +138,12 @@ class Sizes:
         if len(shape) < 4:
             is_audio = re.search(_AUDIO_INPUTS, value.name, re.IGNORECASE) and axis == len(shape) - 1
             return Role.SAMPLES if is_audio else Role.LENGTH
-        channels = shape[-1] if shape[-1] in (1, 3) else shape[1]
+        channels, *sides = (shape[-1], *shape[1:-1]) if shape[-1] in (1, 3) else shape[1:]
         if name == channels:
             return Role.CHANNELS
-        count = channels if isinstance(channels, int) else self._from_weights.get(channels) or 3
+        if any(isinstance(side, int) and side < _LEAST_SIDE for side in sides):
+            return Role.LENGTH
+        count = channels if isinstance(channels, int) else self._implied.get(channels) or 3
         return Role.IMAGE if len(shape) == 4 and count in (1, 3) else Role.GRID
 
 
