@@ -90,23 +90,42 @@ def nudenet():
     return [np.array([x[key] for x in found]) for key in ("score", "box")], detector.onnx_session
 
 
-def insightface():
-    """Its models are not on a hub, so this is a recogniser of their form, with seeded weights."""
+def _save_model(path, text, **constants):
     import onnx
-    from insightface.model_zoo import get_model
-    from onnx import numpy_helper, parser
+
+    proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> graph {text}')
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in constants.items())
+    onnx.save(proto, path)
+
+
+def insightface():
+    """Its models are not on a hub, so these are a detector and a recogniser of their form, with seeded weights."""
+    from insightface.app import FaceAnalysis
     from skimage import data
 
-    proto = parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
-        graph (float[n, 3, 112, 112] x) => (float[n, 512] y) {
-            patches = Conv<strides=[14, 14]>(x, w)
-            y = Flatten(patches)
-        }""")
-    weights = np.random.default_rng(0).standard_normal((8, 3, 14, 14), np.float32) / 24
-    proto.graph.initializer.append(numpy_helper.from_array(weights, "w"))
-    onnx.save(proto, "recogniser.onnx")
-    recogniser = get_model("recogniser.onnx")
-    return list(recogniser.get_feat([data.astronaut(), data.coffee()])), recogniser.session
+    def weights(channels, side):
+        return np.random.default_rng(channels).standard_normal((channels, 3, side, side), np.float32) / side
+
+    heads = [(f"y{width}_{stride}", width, stride) for width in (1, 4, 10) for stride in (8, 16, 32)]
+    outputs = ", ".join(f"float[?, {width}] {y}" for y, width, _ in heads)
+    body = "".join(
+        f"""{y}a = Conv<strides=[{stride}, {stride}]>(x, {y}w)  {y}b = Transpose<perm=[0, 2, 3, 1]>({y}a)
+            {y}c = Sigmoid({y}b)  {y} = Reshape({y}c, {y}shape)
+        """
+        for y, _, stride in heads
+    )
+    constants = {f"{y}w": weights(2 * width, stride) for y, width, stride in heads}
+    constants |= {f"{y}shape": np.int64([-1, width]) for y, width, _ in heads}
+    os.makedirs("faces", exist_ok=True)
+    _save_model("faces/detector.onnx", f"(float[1, 3, h, w] x) => ({outputs}) {{ {body} }}", **constants)
+    text = "(float[n, 3, 112, 112] x) => (float[n, 512] y) { a = Conv<strides=[14, 14]>(x, w)  y = Flatten(a) }"
+    _save_model("faces/recogniser.onnx", text, w=weights(8, 14))
+
+    os.environ["HOME"] = os.getcwd()  # it keeps a cache there
+    app = FaceAnalysis("faces")
+    app.prepare(ctx_id=0, det_thresh=0.9, det_size=(128, 128))
+    faces = app.get(data.astronaut(), max_num=2)
+    return [x for face in faces for x in (face.bbox / 512, face.normed_embedding)], app.models["recognition"].session
 
 
 if __name__ == "__main__":

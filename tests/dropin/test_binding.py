@@ -74,8 +74,8 @@ def test_one_session_feeds_another_without_the_host(session, monkeypatch):
     first_binding.bind_output("y", "cuda")
     second_binding.bind_output("z", "cuda")
     with monkeypatch.context() as patch:
-        patch.delattr(mlgraph.MLContext, "read_tensor")
-        patch.delattr(mlgraph.MLContext, "write_tensor")
+        patch.setattr(mlgraph.MLContext, "read_tensor", None)
+        patch.setattr(mlgraph.MLContext, "write_tensor", None)
         session.run_with_iobinding(first_binding)
         second_binding.bind_ortvalue_input("y", y := first_binding.get_outputs()[0])
         second.run_with_iobinding(second_binding)

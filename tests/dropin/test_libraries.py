@@ -26,7 +26,7 @@ TOLERANCES_APART = {
     "optimum_encoder_decoder": 1e-4,
     "sentence_transformers": 1e-5,
     "nudenet": 1e-4,
-    "insightface": 1e-4,
+    "insightface": 1e-3,  # it rounds each aligned face to 8 bits between the two models
 }
 
 
