@@ -21,8 +21,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from mlgraph import spill
 from mlgraph.ir import listing
 from mlgraph.ir.codec import decode, encode
+from mlgraph.ir.dtypes import Array
 from mlgraph.ir.weights import Weights
 from mlgraph.workers import Workers
 
@@ -100,12 +102,18 @@ def digest(weights: Sequence[Weights]) -> bytes:
     """A hash of the types, shapes and contents of some weights. Each is read once, on several threads."""
     unread = {base: base.bytes() for x in weights if (base := x.base or x) not in _digests}
     pieces = [(x, data[k : k + _PIECE_BYTES]) for x, data in unread.items() for k in range(0, data.size, _PIECE_BYTES)]
-    jobs = [_hashers.submit(hashlib.sha256, data) if data.size > _PIECE_BYTES // 8 else None for _, data in pieces]
+    jobs = [_hashers.submit(_hash, data) if data.size > _PIECE_BYTES // 8 else None for _, data in pieces]
     hashes = {x: hashlib.sha256() for x in unread}
     for (x, data), job in zip(pieces, jobs, strict=True):
-        hashes[x].update((job.result() if job else hashlib.sha256(data)).digest())  # type: ignore[arg-type]
+        hashes[x].update(job.result() if job else _hash(data))
     _digests.update({x: hashed.digest() for x, hashed in hashes.items()})
     return hashlib.sha256(b"".join(repr(x).encode() + _digests[x.base or x] for x in weights)).digest()
+
+
+def _hash(data: Array) -> bytes:
+    hashed = hashlib.sha256(data.data).digest()
+    spill.evict(data)
+    return hashed
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mlgraph import spill
 from mlgraph.ir.dtypes import Array, DataType, from_bytes, to_bytes
 
 
@@ -39,6 +40,10 @@ class Weights:
 
     def bytes(self) -> Array:
         return self._data if self._is_raw else to_bytes(self._data, self.dtype)
+
+    def evict(self) -> None:
+        """If the data lies in a temporary file, give back its memory until it is next read."""
+        spill.evict(self._data)
 
     def reinterpreted(self, data_type: str, shape: Sequence[int]) -> Weights:
         """The same bytes as another type and shape. Asking again gives the same object, and so shares its upload."""

@@ -37,6 +37,8 @@ class Constants:
         def upload(key: Hashable, data: Array) -> None:
             self._transfers.write(memory := self._allocator.memory(data.size), data)
             found[key] = self._uploaded[key] = memory  # type: ignore[index]
+            for position in missing[key].weights:  # type: ignore[index]
+                weights[position].evict()
 
         ahead = 0
         for key, constant in missing.items():

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from mlgraph import spill
 from mlgraph.ir.dtypes import Array
 from mlgraph.runtime.memory import Allocator, DeviceMemory
 from mlgraph.runtime.webgpu.device import Buffer, Copy, Device
@@ -104,6 +105,7 @@ class Transfers:
         device, staging, size = self._device, self._take_staging(_FOR_WRITING, data.size), data.size + -data.size % 4
         target = device.mapped(staging, size, device.request_map(staging, size))
         _copy(target[: data.size], data, staging)
+        spill.evict(data)
         target[data.size :] = 0
         device.unmap(staging)
         device.submit([(staging, 0, buffer, offset, data.size)])

@@ -1,7 +1,7 @@
 """The bytes of a model's weights: in its own file, or in files beside it.
 
-They are read, not mapped. They are needed again for new shapes, and by then a mapped file could have been
-overwritten, which would change results, or truncated, which would kill the process.
+They are copied, not mapped. They are needed again for new shapes, and by then a mapped file could have been
+overwritten, which would change results, or truncated, which would kill the process. A large model's copy is on disk.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from mlgraph.workers import CORES, Workers
+from mlgraph import spill
+from mlgraph.workers import CORES, Job, Workers
 from onnx_frontend.errors import ModelError
 from onnx_frontend.loading import formats
 from onnx_frontend.loading.limits import MAX_UNPACKED_BYTES, Allowance
@@ -22,7 +23,10 @@ from onnx_frontend.loading.wire import Span
 from onnx_frontend.types import Array
 
 _READ_THREADS = min(CORES, 8)
-_LEAST_SHARE, _MOST_SHARE = 1 << 19, 1 << 30
+_LEAST_SHARE, _MOST_SHARE = 1 << 19, 8 << 20
+# Once a model's files come to this much, its weights are copied to disk, all but the small ones.
+_LARGE_MODEL_BYTES = 1 << 30
+_LEAST_SPILLED_BYTES = 1 << 16
 
 _readers = Workers(_READ_THREADS)
 
@@ -40,24 +44,29 @@ class Storage:
         self, file: BinaryIO | None = None, spans: Mapping[str, Span] | None = None, path: Path | None = None
     ) -> None:
         self.spans = spans or {}
+        self._file_bytes = sum(span.length for span in self.spans.values())
         self.allowance = Allowance(
-            MAX_UNPACKED_BYTES + sum(span.length for span in self.spans.values()),
+            MAX_UNPACKED_BYTES + self._file_bytes,
             f"the model's weights unpack to over {MAX_UNPACKED_BYTES} bytes more than its files hold",
         )
         self._file = file
         self._path = path
         self._found: dict[str, Path] = {}
         self._counted: set[tuple[int, int]] = set()
+        self._spill: spill.Spill | None = None
 
     def close(self) -> None:
-        self._file = self._path = None
+        self._file = self._path = self._spill = None
 
-    def read(self, extent: Extent) -> Array:
-        """The message of a ModelError from here lacks its subject: the caller puts the tensor's name before it."""
+    def read(self, extent: Extent, *, is_kept: bool) -> Array:
+        """`is_kept` says that the bytes will be held as they are, not converted and dropped.
+
+        The message of a ModelError from here lacks its subject: the caller puts the tensor's name before it.
+        """
         location, offset, length = extent
         if location is None:
             assert self._file is not None
-            return self._read(self._file, extent)
+            return self._read(self._file, extent, is_kept)
         try:
             with self._find(location).open("rb") as file:
                 status = os.fstat(file.fileno())
@@ -69,21 +78,35 @@ class Storage:
                 if (identity := (status.st_dev, status.st_ino)) not in self._counted:
                     self._counted.add(identity)
                     self.allowance.left += status.st_size
-                return self._read(file, extent)
+                    self._file_bytes += status.st_size
+                return self._read(file, extent, is_kept)
         except OSError as error:
             raise ModelError(f"is in {location!r}, which cannot be read: {error.strerror}") from None
 
-    def _read(self, file: BinaryIO, extent: Extent) -> Array:
+    def _read(self, file: BinaryIO, extent: Extent, is_kept: bool) -> Array:
         self.allowance.spend(extent.length)
-        data = np.empty(extent.length, np.uint8)
-        if extent.length < 2 * _LEAST_SHARE or not hasattr(os, "preadv") or isinstance(file, io.BytesIO):
-            file.seek(extent.offset)
-            count = file.readinto(data)  # type: ignore[attr-defined]
-        else:  # one core copies at a fraction of the memory's speed
-            step = min(max(-(-extent.length // _READ_THREADS), _LEAST_SHARE), _MOST_SHARE)
-            shares = [(file.fileno(), [data[at : at + step]], extent.offset + at) for at in range(0, data.size, step)]
-            count = sum(job.result() for job in [_readers.submit(os.preadv, *share) for share in shares])
-        if count != extent.length:
+        if is_kept and self._file_bytes >= _LARGE_MODEL_BYTES and extent.length >= _LEAST_SPILLED_BYTES:
+            self._spill = self._spill or spill.Spill()
+            data = self._spill.empty(extent.length)
+        else:
+            data = np.empty(extent.length, np.uint8)
+        # One core copies at a fraction of the memory's speed.
+        is_shared = extent.length >= 2 * _LEAST_SHARE and hasattr(os, "preadv") and not isinstance(file, io.BytesIO)
+        step = min(max(-(-extent.length // _READ_THREADS), _LEAST_SHARE), _MOST_SHARE) if is_shared else _MOST_SHARE
+
+        def fill(start: int) -> int:
+            share = data[start : start + step]
+            if is_shared:
+                count = os.preadv(file.fileno(), [share], extent.offset + start)  # type: ignore[list-item]
+            else:
+                file.seek(extent.offset + start)
+                count = file.readinto(share)  # type: ignore[attr-defined]
+            spill.evict(share)
+            return count
+
+        starts = range(0, extent.length, step)
+        counts = map(Job.result, [_readers.submit(fill, start) for start in starts]) if is_shared else map(fill, starts)
+        if sum(counts) != extent.length:
             raise ModelError("is in a file that was truncated while being read")
         return data
 

@@ -74,8 +74,10 @@ class TensorReader:
         else:
             return _from_list(proto, element)
         if (key := (extent, element, shape)) not in self._read:
-            data = self._storage.read(extent)
-            if field in (proto.RAW_DATA_FIELD_NUMBER, _FIXED_WIDTH.get(element)):
+            is_raw = field in (proto.RAW_DATA_FIELD_NUMBER, _FIXED_WIDTH.get(element))
+            is_converted = element is types.BOOL or (element.bits == 16 and element is not types.FLOAT16)
+            data = self._storage.read(extent, is_kept=is_raw and not is_converted)
+            if is_raw:
                 self._read[key] = _from_bytes(data, element, shape, length)
             else:
                 self._read[key] = _from_list(proto, element, wire.delimited(field, data.tobytes()))
