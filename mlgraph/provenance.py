@@ -20,7 +20,9 @@ class Provenance(NamedTuple):
     | `output` | Which of the call's results the operand is |
 
     Functions are recorded as what they gave: an `Expr` or an operand for each item of an `index`, and a `Body` for a
-    function of operands. "constant" has either `weights` or a `value`, and stands for `ext.weights` too. "ext.loop"
+    function of operands, or None if it was never called.
+
+    "constant" has either `weights` or a `value`, and stands for `ext.weights` too. "ext.loop"
     stands for `ext.repeat` too. "parameter" is an operand that a `Body` was called with.
     """
 

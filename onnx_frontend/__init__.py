@@ -26,6 +26,7 @@ from onnx_frontend.session.replacement import replace_onnxruntime
 if TYPE_CHECKING:
     from onnx_frontend import ops, types
     from onnx_frontend.calls import NodeCall
+    from onnx_frontend.export.exporter import export_model
     from onnx_frontend.importer import import_model
     from onnx_frontend.registry import on_host, translation
     from onnx_frontend.session.io_binding import IOBinding
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 # The modules of the names that need onnx. They are imported on first use, which a session overlaps with the driver.
 _LATER = {
     "NodeCall": "calls",
+    "export_model": "export.exporter",
     "import_model": "importer",
     "on_host": "registry",
     "translation": "registry",
@@ -68,6 +70,7 @@ __all__ = [
     "__version__",
     "capi",
     "disable_telemetry_events",
+    "export_model",
     "get_all_providers",
     "get_available_providers",
     "get_device",

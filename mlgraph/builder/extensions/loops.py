@@ -60,7 +60,7 @@ class LoopExtensions(ExtensionCore):
         for first, kept in zip(firsts, history, strict=True):
             call.check_size("the states", first.dtype.wide, (count + 1 if kept else 2, *first.shape))
 
-        recorded: dict[str, Any] = {"initial": list(initial), "steps": count, "history": history}
+        recorded: dict[str, Any] = {"initial": list(initial), "steps": count, "advance": None, "history": history}
 
         def on_nodes(states: Sequence[Node], step: Node) -> list[Node]:
             parameters = [MLOperand(builder, node) for node in (*states, step)]

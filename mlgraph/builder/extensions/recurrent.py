@@ -145,7 +145,7 @@ class RecurrentExtensions(ExtensionCore):
         call = self._builder._call(operator.name, label)
 
         listed = call.items("activations", activations)
-        recorded = listed.copy()
+        recorded = [None if callable(each) else each for each in listed]
 
         def on_nodes(position: int, x: Node) -> Node:
             parameter = MLOperand(self._builder, x)

@@ -1,0 +1,1 @@
+"""Turns the builder's operands into a standard ONNX model."""
