@@ -1,1 +1,1 @@
-"""Speed beside ONNX Runtime's WebGPU provider and PyTorch. See docs/performance.md."""
+"""Speed beside ONNX Runtime's WebGPU provider, PyTorch's CUDA graphs and llama.cpp. See docs/performance.md."""

@@ -1,4 +1,4 @@
-"""Time mlgraph beside ONNX Runtime's WebGPU provider and PyTorch on one GPU: python -m benchmarks [names]"""
+"""Time mlgraph beside ONNX Runtime's WebGPU provider, PyTorch's CUDA graphs and llama.cpp, on one GPU."""
 
 from __future__ import annotations
 
@@ -6,110 +6,111 @@ import argparse
 import json
 import multiprocessing
 import os
+import shutil
 import statistics
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from benchmarks import measurements
+from benchmarks import engines, workloads
 from benchmarks.chart import chart
-from benchmarks.measurements import Result
+from benchmarks.decoders import LLAMA_BENCH
+from benchmarks.engines import CUDA, LLAMA_CPP, OURS
+from benchmarks.figures import ONNX_RUNTIME, Figures, Table, speedups
 from benchmarks.models import MODELS
-from benchmarks.streams import STREAMS
+from benchmarks.workloads import GROUPS, WORKLOADS
 
-_ENGINES = ("mlgraph", "mlgraph-dawn", "ort", "ort-capture", "ort-cpu", "torch")
-_NAMES = (*MODELS, *STREAMS, "matmul")
-_MATMUL_TYPES = (("float32", "float32"), ("float16", "float16"), ("int8", "int8"), ("uint8", "int8"))
-
-
-def _processes(count: int = 1) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
-
-
-def _applies(engine: str, name: str) -> bool:
-    if engine == "mlgraph-dawn":
-        return name in MODELS and MODELS[name].is_half
-    return name in MODELS or engine not in ("torch", "ort-capture")
-
-
-def _is_right(name: str, result: Result) -> bool:
-    """float16 rounds at every layer, and the reference for 4-bit weights rounds its activations to 8 bits."""
-    is_rounded = MODELS[name].is_half if name in MODELS else STREAMS[name].is_quantised
-    return result.error < (0.1 if is_rounded else 1e-4)
-
-
-def _line(name: str, result: Result) -> str:
-    parts = [f"{1e3 / result.rate:9.2f} ms" if name in MODELS else f"{result.rate:9.1f} {STREAMS[name].unit}"]
-    parts.append(f"error {result.error:.1e}" + ("" if _is_right(name, result) else " WRONG"))
-    if result.cold_seconds is not None:
-        parts.append(f"cold {result.cold_seconds:.2f} s")
-    for kind, nbytes in (("host", result.host_bytes), ("device", result.device_bytes)):
-        if nbytes is not None:
-            parts.append(f"{kind} {nbytes / 1e6:.0f} MB")
-    return "  ".join(parts)
-
-
-def _speedups(name: str, results: Mapping[str, Result]) -> dict[str, float]:
-    """Over ONNX Runtime's best mode. A wrong output counts for nothing."""
-    rates = {engine: result.rate for engine, result in results.items() if _is_right(name, result)}
-    best = max((rate for engine, rate in rates.items() if engine.startswith("ort")), default=None)
-    return {engine: rate / best for engine, rate in rates.items() if not engine.startswith("ort")} if best else {}
+_ENGINES = (*OURS, *ONNX_RUNTIME, CUDA, LLAMA_CPP)
+_PEERS = {"ONNX Runtime": ONNX_RUNTIME, "CUDA graphs": [CUDA], "llama.cpp": [LLAMA_CPP]}
 
 
 def main() -> None:
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    options = _options()
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    names = _made(options.names, options.folder, options.jobs)
+    table: dict[str, dict[str, Figures]] = {name: {} for name in names}
+    for engine in options.engines:
+        for name, measure in _measurements(engine, names, options.folder):
+            try:
+                table[name][engine] = {key: x if x is True else float(f"{x:.4g}") for key, x in measure().items()}
+                outcome = "  ".join(f"{key} {x}" for key, x in table[name][engine].items())
+            except Exception as error:
+                outcome = f"failed: {error!r:.300}"
+            print(f"{name:18}{engine:14}{outcome}", flush=True)
+            if options.json:  # after each, so that a run which is cut short keeps its figures
+                options.json.write_text(json.dumps(table, indent=1) + "\n")
+    _summarise(table)
+    if options.chart and speedups(table):
+        options.chart.write_text(chart(table))
+
+
+def _options() -> argparse.Namespace:
+    folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "mlgraph-benchmarks")
+    usual = [x for x in _ENGINES if x != "ort-cpu" and (x != LLAMA_CPP or shutil.which(LLAMA_BENCH))]
+    known = " ".join([*GROUPS, *WORKLOADS])
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", default=_NAMES, help=f"any of: {' '.join(_NAMES)}")
-    parser.add_argument("--engines", nargs="+", choices=_ENGINES, default=[x for x in _ENGINES if x != "ort-cpu"])
-    parser.add_argument("--folder", type=Path, default=cache / "mlgraph/benchmarks", help="keeps the models")
-    parser.add_argument("--jobs", type=int, default=1, help="how many models to export at once")
+    parser.add_argument("names", nargs="*", default=list(WORKLOADS), help=f"groups or workloads: {known}")
+    parser.add_argument("--engines", nargs="*", choices=_ENGINES, default=usual, help="with none, only make the models")
+    parser.add_argument("--folder", type=Path, default=folder, help="keeps the models")
+    parser.add_argument("--jobs", type=int, default=1, help="how many models to make at once")
     parser.add_argument("--json", type=Path, help="where to write all the figures")
     parser.add_argument("--chart", type=Path, help="where to write the speed-ups as SVG")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in _NAMES]:
-        parser.error(f"there is no workload {', '.join(unknown)}; the workloads are {', '.join(_NAMES)}")
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    options.folder.mkdir(parents=True, exist_ok=True)
-    paths = {name: options.folder / f"{name}.onnx" for name in options.names if name != "matmul"}
-    with _processes(options.jobs) as pool:
-        making = {name: pool.submit(measurements.make, name, path) for name, path in paths.items() if not path.exists()}
-    for name, made in making.items():
-        if made.exception() is not None:
-            print(f"{name:18}could not be made: {made.exception()!r:.200}")
-            paths.pop(name).unlink(missing_ok=True)
-
-    results: dict[str, dict[str, Result]] = {name: {} for name in paths}
-    for engine in options.engines:
-        if paths and engine != "torch":
-            with _processes() as warming:
-                warming.submit(measurements.open_only, engine, next(iter(paths.values())))
-        with _processes() as lasting:  # PyTorch takes seconds to start, and its start-up is not compared
-            for name in (name for name in paths if _applies(engine, name)):
-                with _processes() as fresh:
-                    job = (lasting if engine == "torch" else fresh).submit(
-                        measurements.measure, name, engine, paths[name]
-                    )
-                if job.exception() is None:
-                    results[name][engine] = job.result()
-                outcome = _line(name, job.result()) if engine in results[name] else f"failed: {job.exception()!r:.200}"
-                print(f"{name:18}{engine:14}{outcome}", flush=True)
-    if "matmul" in options.names:
-        for types in _MATMUL_TYPES:
-            print(f"{'matmul':18}{' x '.join(types):18}{measurements.matmul_rate(*types) / 1e12:5.1f} Top/s")
-    _summarise(results, options.json, options.chart)
+    options.names = list(dict.fromkeys(name for given in options.names for name in GROUPS.get(given, [given])))
+    if unknown := [name for name in options.names if name not in WORKLOADS]:
+        parser.error(f"there is no workload {', '.join(unknown)}; the groups and workloads are {known}")
+    return options
 
 
-def _summarise(results: Mapping[str, Mapping[str, Result]], figures: Path | None, picture: Path | None) -> None:
-    speedups = {name: row for name in results if (row := _speedups(name, results[name]))}
-    for name, row in speedups.items():
-        print(f"{name:18}speed-up: " + ", ".join(f"{engine} {ratio:.2f}" for engine, ratio in row.items()))
-    if ours := [row["mlgraph"] for name, row in speedups.items() if name in MODELS and "mlgraph" in row]:
-        print(f"{len(ours)} fixed shapes: geometric mean {statistics.geometric_mean(ours):.2f}, least {min(ours):.2f}")
-    if figures:
-        tables = {name: {engine: x._asdict() for engine, x in row.items()} for name, row in results.items()}
-        figures.write_text(json.dumps(tables, indent=1))
-    if picture and speedups:
-        picture.write_text(chart("Speed, as a multiple of ONNX Runtime WebGPU's best mode", speedups))
+def _made(names: Sequence[str], folder: Path, jobs: int) -> list[str]:
+    """Make the workloads that the folder lacks, and return those that it then has."""
+    with _processes(jobs) as pool:
+        making = {name: pool.submit(workloads.make, name, folder) for name in names if not (folder / name).exists()}
+    for name, job in making.items():
+        if job.exception() is not None:
+            print(f"{name:18}could not be made: {job.exception()!r:.300}", flush=True)
+    return [name for name in names if (folder / name).exists()]
+
+
+def _measurements(engine: str, names: Sequence[str], folder: Path) -> Iterator[tuple[str, Callable[[], Figures]]]:
+    """Each workload that an engine runs, with the function that measures it."""
+    names = [name for name in names if WORKLOADS[name].runs_on(engine)]
+    if engine == CUDA:  # PyTorch takes seconds to import, and its start-up is not compared
+        with _processes() as lasting:
+            yield from ((name, lasting.submit(workloads.measure, name, engine, folder).result) for name in names)
+        return
+    if any(name in MODELS for name in names):
+        with tempfile.TemporaryDirectory() as caches, _processes(1, engines.environment(engine, caches)) as process:
+            process.submit(engines.preload, engine)
+    yield from ((name, partial(_measure, name, engine, folder)) for name in names)
+
+
+def _measure(name: str, engine: str, folder: Path) -> Figures:
+    """In a new process whose caches are empty. A model then starts in a second one, which finds them filled."""
+    is_restarted = name in MODELS and engine != "ort-capture"
+    figures: Figures = {}
+    with tempfile.TemporaryDirectory() as caches:
+        for job in [workloads.measure, workloads.restart] if is_restarted else [workloads.measure]:
+            with _processes(1, engines.environment(engine, caches)) as process:
+                figures |= process.submit(job, name, engine, folder).result()
+    return figures
+
+
+def _processes(count: int = 1, environment: Mapping[str, str] | None = None) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), workloads.enter, (environment or {},))
+
+
+def _summarise(table: Table) -> None:
+    for label, peers in _PEERS.items():
+        ratios = speedups(table, peers)
+        for engine in OURS:
+            for group, names in GROUPS.items():
+                if ours := {name: ratios[name][engine] for name in names if engine in ratios.get(name, ())}:
+                    mean = statistics.geometric_mean(ours.values())
+                    each = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ours.items())
+                    print(f"{engine} over {label}, {group}: geometric mean {mean:.2f} ({each})")
 
 
 if __name__ == "__main__":

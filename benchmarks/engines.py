@@ -1,8 +1,7 @@
-"""The runtimes that are compared. All have onnxruntime's interface, and are imported only when a session opens."""
+"""The engines that are compared. Those that run ONNX files are imported only when a session opens."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,15 +11,34 @@ import numpy as np
 Feeds: TypeAlias = dict[str, np.ndarray]
 Runner: TypeAlias = Callable[[Feeds], Sequence[np.ndarray]]
 
+# The WebGPU implementation under each of our engines.
+OURS = {"mlgraph": "wgpu", "mlgraph-dawn": "dawn"}
+CUDA, LLAMA_CPP = "cuda-graph", "llama.cpp"
+
 _CAPTURE_OPTIONS = {"enableGraphCapture": "1", "enableInt64": "1", "validationMode": "disabled"}
 
 
-def open_session(engine: str, path: Path) -> Any:
-    if engine.startswith("mlgraph"):
-        os.environ["MLGRAPH_WEBGPU"] = "dawn" if engine == "mlgraph-dawn" else "wgpu"
+def environment(engine: str, caches: str) -> dict[str, str]:
+    """The variables that choose an engine, and move our programs and NVIDIA's and Mesa's shaders to one folder."""
+    moved = dict.fromkeys(("MLGRAPH_CACHE", "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR"), caches)
+    return moved | ({"MLGRAPH_WEBGPU": OURS[engine]} if engine in OURS else {})
+
+
+def preload(engine: str) -> None:
+    """Bring an engine's files, and the driver's, into the system's cache, so that no timed start pays for the disk."""
+    import onnx.parser
+
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[4] x) => (float[4] y) {y = Relu(x)}'
+    )
+    open_session(engine, model.SerializeToString()).run(None, {"x": np.ones(4, np.float32)})
+
+
+def open_session(engine: str, model: Path | bytes) -> Any:
+    if engine in OURS:
         import onnx_frontend
 
-        return onnx_frontend.InferenceSession(path)
+        return onnx_frontend.InferenceSession(model)
 
     import onnxruntime
 
@@ -30,10 +48,12 @@ def open_session(engine: str, path: Path) -> Any:
         import onnxruntime_ep_webgpu as plugin
 
         onnxruntime.register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())
-        device = next(x for x in onnxruntime.get_ep_devices() if x.ep_name == plugin.get_ep_name())
+        devices = [x for x in onnxruntime.get_ep_devices() if x.ep_name == plugin.get_ep_name()]
+        if not devices:
+            raise RuntimeError("ONNX Runtime's WebGPU provider finds no GPU")
         options.enable_mem_pattern = engine != "ort-capture"
-        options.add_provider_for_devices([device], _CAPTURE_OPTIONS if engine == "ort-capture" else {})
-    return onnxruntime.InferenceSession(path, options)
+        options.add_provider_for_devices(devices[:1], _CAPTURE_OPTIONS if engine == "ort-capture" else {})
+    return onnxruntime.InferenceSession(model, options)
 
 
 def device_value(session: Any, engine: str, like: np.ndarray) -> Any:

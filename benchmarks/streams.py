@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.engines import Feeds, device_value
+from benchmarks.bound_decoder import BoundDecoder
+from benchmarks.engines import OURS, Feeds, open_session
+from benchmarks.figures import Figures, accuracy
+from tests.models.distance import relative_error
 
 _CACHE_CAPACITY = 512
 _WARM_UP = 20
@@ -41,67 +44,52 @@ def _utterances() -> list[Feeds]:
     return calls
 
 
-class Calls(NamedTuple):
-    """Independent calls. `amount` says how much of `unit` an output is."""
-
+class Stream(NamedTuple):
     make: Callable[[Path], None]
-    feeds: Callable[[], Sequence[Feeds]]
-    amount: Callable[[np.ndarray], float]
-    unit: str
+    # Each of these takes a session and its engine. The sample is an output to check against the CPU provider's.
+    rate: Callable[[Any, str], float]
+    sample: Callable[[Any, str], np.ndarray]
     is_quantised: bool = False
 
-    def measure(self, session: Any, engine: str) -> float:
-        calls = self.feeds()
-        for feeds in calls[:_WARM_UP]:
-            session.run(None, feeds)
+    def runs_on(self, engine: str) -> bool:
+        return engine in (*OURS, "ort", "ort-cpu")
+
+    def measure(self, engine: str, path: Path) -> Figures:
+        session = open_session(engine, path)
+        rate = self.rate(session, engine)
+        error = relative_error(self.sample(session, engine), self.sample(open_session("ort-cpu", path), "ort-cpu"))
+        return {"rate": rate} | accuracy(error, is_rounded=self.is_quantised)
+
+
+def _calls(
+    make: Callable[[Path], None], feeds: Callable[[], Sequence[Feeds]], amount: Callable[[np.ndarray], float]
+) -> Stream:
+    """Independent calls. `amount` says how much work an output stands for."""
+
+    def rate(session: Any, _: str) -> float:
+        calls = feeds()
+        for call in calls[:_WARM_UP]:
+            session.run(None, call)
         start = time.perf_counter()
-        total = sum(self.amount(session.run(None, feeds)[0]) for feeds in calls[_WARM_UP:])
+        total = sum(amount(session.run(None, call)[0]) for call in calls[_WARM_UP:])
         return total / (time.perf_counter() - start)
 
-    def sample(self, session: Any, engine: str) -> np.ndarray:
-        return np.asarray(session.run(None, self.feeds()[0])[0])
+    return Stream(make, rate, lambda session, _: np.asarray(session.run(None, feeds()[0])[0]))
 
 
-class Decoding(NamedTuple):
-    """Greedy tokens after a short prompt, with the cache bound on the device and updated in place."""
-
-    make: Callable[[Path], None]
-    unit: str = "tokens/s"
-    is_quantised: bool = True
-
-    def measure(self, session: Any, engine: str) -> float:
-        step = _stepper(session, engine)
-        for count in (_WARM_UP, _NEW_TOKENS):
-            logits = step(_PROMPT, len(_PROMPT))
-            start = time.perf_counter()
-            for total in range(len(_PROMPT) + 1, len(_PROMPT) + 1 + count):
-                logits = step([int(logits.argmax())], total)
-        return _NEW_TOKENS / (time.perf_counter() - start)
-
-    def sample(self, session: Any, engine: str) -> np.ndarray:
-        step = _stepper(session, engine)
-        step(_PROMPT, len(_PROMPT))
-        return step(_PROMPT[:1], len(_PROMPT) + 1)
+def _token_rate(session: Any, engine: str) -> float:
+    """Greedy tokens a second after a short prompt."""
+    decoder = BoundDecoder(session, engine, _CACHE_CAPACITY, _HEAD_SIZE)
+    for count in (_WARM_UP, _NEW_TOKENS):
+        decoder.rewind(0)
+        list(decoder.generate(_PROMPT, max_tokens=1))
+        start = time.perf_counter()
+        list(decoder.generate(max_tokens=count))
+    return _NEW_TOKENS / (time.perf_counter() - start)
 
 
-def _stepper(session: Any, engine: str) -> Callable[[Sequence[int], int], np.ndarray]:
-    """The function from new tokens, and the count of all tokens, to the last logits."""
-    binding = session.io_binding()
-    binding.bind_output("logits")
-    for past in session.get_inputs():
-        if past.name.startswith("past_key_values"):
-            cache = device_value(session, engine, np.empty((1, past.shape[1], _CACHE_CAPACITY, _HEAD_SIZE), "f4"))
-            binding.bind_ortvalue_input(past.name, cache)
-            binding.bind_ortvalue_output(past.name.replace("past_key_values", "present"), cache)
-
-    def step(ids: Sequence[int], total: int) -> np.ndarray:
-        binding.bind_cpu_input("input_ids", np.array([ids], np.int64))
-        binding.bind_cpu_input("attention_mask", np.ones((1, total), np.int64))
-        binding.bind_output("logits")
-        session.run_with_iobinding(binding)
-        return np.asarray(binding.get_outputs()[0].numpy()[0, -1])
-
-    return step
+def _logits(session: Any, engine: str) -> np.ndarray:
+    return BoundDecoder(session, engine, _CACHE_CAPACITY, _HEAD_SIZE).sample(_PROMPT)
 
 
 def _download(repository: str, file: str) -> Callable[[Path], None]:
@@ -123,8 +111,9 @@ def _quantised_smollm2(path: Path) -> None:
 
 _MINILM = _download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 _PIPER = _download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
-STREAMS: dict[str, Calls | Decoding] = {
-    "smollm2-int4": Decoding(_quantised_smollm2),
-    "minilm": Calls(_MINILM, _sentences, len, "sentences/s"),
-    "piper": Calls(_PIPER, _utterances, lambda wave: wave.size / _SAMPLE_RATE, "s of speech/s"),
+# Their rates are tokens, sentences and seconds of speech, each a second.
+STREAMS = {
+    "smollm2-int4": Stream(_quantised_smollm2, _token_rate, _logits, is_quantised=True),
+    "minilm": _calls(_MINILM, _sentences, len),
+    "piper": _calls(_PIPER, _utterances, lambda wave: wave.size / _SAMPLE_RATE),
 }
