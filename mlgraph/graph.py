@@ -67,6 +67,9 @@ class MLGraph(EitherSpelling):
         self._inputs, self._outputs, conditions, _, self._states, self._checks = signature
         self._guards = Guards(conditions=conditions)
         self._names = frozenset(signature.names)
+        # For each input, the first that has the same declared shape.
+        first: dict[Shape, str] = {}
+        self._alike = {name: first.setdefault(shape, name) for name, (_, shape) in self._inputs.items()}
         # The shapes and sizes of the last run, with the sizes and the outputs that they gave.
         self._last: tuple[object, Binding] | None = None
 
@@ -114,8 +117,9 @@ class MLGraph(EitherSpelling):
         sizes = dict(given)
         sources = dict.fromkeys(given, "sizes")
         # A decoder's dozens of caches are all alike, so each pair of declared and given shapes is checked once.
-        distinct = {(expected.shape, shapes[name]): name for name, expected in self._inputs.items()}
-        for (expected, shape), name in distinct.items():
+        pairs = {(first, shapes[name]): name for name, first in self._alike.items()}
+        distinct = [(self._inputs[name].shape, shape, name) for (_, shape), name in pairs.items()]
+        for expected, shape, name in distinct:
             if shape == expected:
                 continue
             self._expect(len(shape) == len(expected), name, shape)
@@ -132,7 +136,7 @@ class MLGraph(EitherSpelling):
             if not isinstance(size, int) or not 1 <= size <= dims.MAX_SIZE:
                 raise TypeError(f"dimension {name!r} is {size!r} in {sources[name]}, but must be a positive int32")
         self._guards.enforce(sizes)
-        for (expected, shape), name in distinct.items():
+        for expected, shape, name in distinct:
             self._expect(shape == dims.concrete(expected, sizes), name, shape)
         return sizes
 

@@ -31,7 +31,11 @@ class Bindings:
     ) -> None:
         self._program, self._pipelines, self._device, self._allocator = program, pipelines, device, allocator
         self._constants = constants
-        self._lengths = compiled(buffer.nbytes for buffer in program.buffers)
+        # A model's layers are alike, so its hundreds of buffers have a few lengths.
+        self._formulas = {dim: k for k, dim in enumerate(dict.fromkeys(buffer.nbytes for buffer in program.buffers))}
+        self._lengths = compiled(self._formulas)
+        # The last direct numbers, and for all the others each slot with the position of a length that it must hold.
+        self._needs: tuple[Collection[int] | None, Collection[tuple[int, int]]] = None, ()
         self._varying_slots = {buffer.slot for buffer in program.buffers if not isinstance(buffer.nbytes, int)}
         self._users: list[list[int]] = [[] for _ in program.buffers]
         for position, dispatch in enumerate(program.dispatches):
@@ -50,10 +54,13 @@ class Bindings:
 
     def reserve(self, sizes: Mapping[str, int], direct: Collection[int], parameter_bytes: int) -> Buffer:
         """Have room for all but the `direct` numbers, and give the uniform buffer. Buffers only grow."""
+        if direct != self._needs[0]:
+            own = (x for number, x in enumerate(self._program.buffers) if number not in direct)
+            self._needs = direct, dict.fromkeys((x.slot, self._formulas[x.nbytes]) for x in own if x.slot is not None)
         needed: dict[int, int] = {}
-        for number, (buffer, nbytes) in enumerate(zip(self._program.buffers, self._lengths(sizes), strict=True)):
-            if buffer.slot is not None and number not in direct and nbytes >= needed.get(buffer.slot, 0):
-                needed[buffer.slot] = nbytes
+        lengths = self._lengths(sizes)
+        for slot, position in self._needs[1]:
+            needed[slot] = max(lengths[position], needed.get(slot, 0))
         if any(slot not in self._working or self._working[slot].size < nbytes for slot, nbytes in needed.items()):
             self._forget()
             wanted = {slot: buffer.size for slot, buffer in self._working.items()}

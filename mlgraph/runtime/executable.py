@@ -23,8 +23,10 @@ from mlgraph.runtime.webgpu.errors import DeviceError
 from mlgraph.target import Target
 
 # The device starts on the first few dispatches while the rest are encoded, and is never left far behind.
+# While the host runs ahead of its reads the device has work already, so there are as few submissions as can be.
 _FIRST_SUBMISSION = 12
 _LARGEST_SUBMISSION = 64
+_MOST_COMMANDS = 1024
 _MAX_TIMED = 2048
 
 
@@ -52,16 +54,18 @@ class DeviceExecutable(Executable):
         self._given = {**program.inputs, **program.states}
         self._tensors = [*program.inputs.values(), *program.outputs.values()]
         self._tensor_bytes = compiled(tensor.nbytes for tensor in self._tensors)
+        self._positions = {tensor.buffers: position for position, tensor in enumerate(self._tensors)}
         # An output may be an input or a constant, seen in another shape. No kernel then writes it.
         self._unwritten = {*held, *(number for tensor in self._given.values() for number in tensor.buffers)}
 
         # What the buffers and the uniform are ready for: the sizes, and the numbers that are bound directly.
         self._ready: tuple[Mapping[str, int], Collection[int]] | None = None
-        self._nbytes: dict[tuple[int, ...], int] = {}
+        self._nbytes: list[int] = []
         self._in_working_memory: dict[tuple[int, ...], DeviceMemory] = {}
         # What the submissions were made for. Most changes of size change only parameters.
         self._outline: object = None
         self._submissions: list[list[Command]] = []
+        self._fewest_submissions: list[list[Command]] = []
 
     def serves(self, sizes: Mapping[str, int]) -> bool:
         return (self._ready is not None and sizes == self._ready[0]) or self._guards.hold(sizes)
@@ -93,14 +97,17 @@ class DeviceExecutable(Executable):
     ) -> list[Array]:
         program, transfers, device = self._program, self._transfers, self._device
         # The user's own buffers are copied, since two of them may be one, and kernels write up to 15 bytes too many.
-        direct: dict[int, Buffer] = {}
+        given_numbers: list[int] = []
+        given_shards: list[Buffer] = []
         copied_in, copied_out = [], []
         for name, tensor in self._given.items():
             source = inputs[name]
             if isinstance(source, DeviceMemory) and (self._is_private(source) or name in program.states):
-                direct.update(zip(tensor.buffers, source.shards, strict=True))
+                given_numbers += tensor.buffers
+                given_shards += source.shards
             else:
                 copied_in.append((tensor, source))
+        direct = dict(zip(given_numbers, given_shards, strict=True))
         for name, memory in outputs.items():
             numbers = program.outputs[name].buffers
             if self._is_private(memory) and numbers[0] not in direct and numbers[0] not in self._unwritten:
@@ -120,7 +127,7 @@ class DeviceExecutable(Executable):
                 transfers.write(self._memory(tensor, direct), source)
         for tensor, memory in copied_out:
             after += transfers.copies(self._memory(tensor, direct), memory)
-        *earlier, last = self._submissions
+        *earlier, last = self._fewest_submissions if transfers.is_host_ahead else self._submissions
         handles = self._bindings.handles
         for commands in earlier:
             device.submit(before, commands, handles)
@@ -139,7 +146,8 @@ class DeviceExecutable(Executable):
     def _memory(self, tensor: Tensor, direct: Mapping[int, Buffer]) -> DeviceMemory:
         numbers = tensor.buffers
         if (memory := self._in_working_memory.get(numbers)) is None:
-            memory = DeviceMemory(self._nbytes[numbers], [self._bindings.buffer(number, direct) for number in numbers])
+            shards = [self._bindings.buffer(number, direct) for number in numbers]
+            memory = DeviceMemory(self._nbytes[self._positions[numbers]], shards)
             if numbers[0] not in direct:
                 self._in_working_memory[numbers] = memory
         return memory
@@ -149,22 +157,24 @@ class DeviceExecutable(Executable):
         launches = self._launcher.launches(sizes)
         parameters = np.frombuffer(launches.parameters, np.uint8)
         self._device.upload(self._bindings.reserve(sizes, direct, parameters.size), 0, parameters)
-        self._nbytes = {x.buffers: n for x, n in zip(self._tensors, self._tensor_bytes(sizes), strict=True)}
+        self._nbytes = self._tensor_bytes(sizes)
         windows = [(key, x.workgroups, x.work.bit_length()) for key, own in launches.windows.items() for x in own]
         if (windows, launches.steps) != self._outline:
             self._outline = None
-            self._submissions = self._grouped(launches)
+            self._fewest_submissions = self._grouped(launches)
+            self._submissions = _ramped(self._fewest_submissions)
             self._outline = windows, launches.steps
         self._ready = dict(sizes), direct
 
     def _grouped(self, launches: Launches) -> list[list[Command]]:
+        """The commands, in as few submissions as the watchdog allows."""
         submissions: list[list[Command]] = [[]]
-        most, work = _FIRST_SUBMISSION, 0
+        work = 0
         for position, (offset, workgroups, launch_work) in self._launcher.in_order(launches):
             work += launch_work
-            if submissions[-1] and (len(submissions[-1]) >= most or work > self._target.work_per_submission):
+            if submissions[-1] and (len(submissions[-1]) >= _MOST_COMMANDS or work > self._target.work_per_submission):
                 submissions.append([])
-                most, work = min(most * 3, _LARGEST_SUBMISSION), launch_work
+                work = launch_work
             pipeline = self._pipelines[self._program.dispatches[position].kernel]
             submissions[-1].append(command(pipeline, position, offset, workgroups))
         return submissions
@@ -207,3 +217,13 @@ class DeviceExecutable(Executable):
             start, end = data.view(np.int64).reshape(-1, 2).T
             seconds += ((end - start) * self._device.tick_seconds).tolist()
         return seconds
+
+
+def _ramped(submissions: Sequence[list[Command]]) -> list[list[Command]]:
+    """The same commands, cut further so that an idle device starts soon."""
+    shorter, most = [], _FIRST_SUBMISSION
+    for commands in submissions:
+        while commands:
+            shorter.append(commands[:most])
+            commands, most = commands[most:], min(most * 3, _LARGEST_SUBMISSION)
+    return shorter or [[]]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import array
 import itertools
+import struct
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -29,7 +29,15 @@ class Launches(NamedTuple):
     # For each loop, and 1 for none.
     steps: dict[int | None, int]
     # The contents of the uniform buffer.
-    parameters: array.array[int]
+    parameters: bytearray
+
+
+class _Windows(NamedTuple):
+    """One kernel's launches and their part of the uniform, with the formulas' values and the offset that gave them."""
+
+    cause: tuple[list[int], int]
+    launches: list[Launch]
+    parameters: bytes
 
 
 class Launcher:
@@ -44,19 +52,26 @@ class Launcher:
             loop: (own, compiled(dim for x in own.values() for dim in (x.end, x.work, *x.parameters)))
             for loop, own in kernels.items()
         }
+        # From the last sizes. When one size changes, as a decoder's context does, most kernels do not.
+        self._last: dict[tuple[int, int], _Windows] = {}
 
     def launches(self, sizes: Mapping[str, int]) -> Launches:
-        launches = Launches({}, {None: 1, **dict(enumerate(self._loop_steps(sizes)))}, array.array("I"))
+        steps: dict[int | None, int] = {None: 1, **dict(enumerate(self._loop_steps(sizes)))}
+        found: dict[tuple[int, int], _Windows] = {}
+        uniform = bytearray()
         for loop, (kernels, formulas) in self._kernels.items():
-            for step in range(launches.steps[loop]):
-                values = iter(formulas({**sizes, STEP: step}))
+            for step in range(steps[loop]):
+                values, end = formulas({**sizes, STEP: step}), 0
                 for number, kernel in kernels.items():
-                    end, work, *words = itertools.islice(values, 2 + len(kernel.parameters))
-                    if (number, step) not in launches.windows:
-                        launches.windows[number, step] = self._windows(
-                            kernel.first, end, work, words, launches.parameters
-                        )
-        return launches
+                    start, end = end, end + 2 + len(kernel.parameters)
+                    if (key := (number, step)) not in found:
+                        windows, cause = self._last.get(key), (values[start:end], len(uniform))
+                        if windows is None or windows.cause != cause:
+                            windows = self._windows(kernel.first, *cause)
+                        found[key] = windows
+                        uniform += windows.parameters
+        self._last = found
+        return Launches({key: windows.launches for key, windows in found.items()}, steps, uniform)
 
     def in_order(self, launches: Launches) -> Iterator[tuple[int, Launch]]:
         """Every launch of a run, with the position of its dispatch."""
@@ -65,13 +80,15 @@ class Launcher:
                 for launch in launches.windows[dispatch.kernel, step]:
                     yield position, launch
 
-    def _windows(self, start: int, end: int, work: int, words: list[int], uniform: array.array[int]) -> list[Launch]:
-        """Cut a kernel's workgroups to fit the grid's limit and the watchdog's, adding their words to the uniform."""
+    def _windows(self, start: int, values: list[int], offset: int) -> _Windows:
+        """Cut a kernel's workgroups to fit the grid's limit and the watchdog's."""
+        end, work, *words = values
         most = min(max(self._target.work_per_submission // max(work, 1), self._target.cores), MAX_WORKGROUPS)
-        launches = []
+        shared = struct.pack(f"<{len(words)}I", *[word & 0xFFFFFFFF for word in words])
+        shared += bytes(-(4 + len(shared)) % PARAMETER_ALIGNMENT)
+        launches, parameters = [], bytearray()
         for first in range(start, end, most):
             count = min(most, end - first)
-            launches.append(Launch(4 * len(uniform), count, count * work))
-            uniform.extend([word & 0xFFFFFFFF for word in (first, *words)])
-            uniform.frombytes(bytes(-4 * len(uniform) % PARAMETER_ALIGNMENT))
-        return launches
+            launches.append(Launch(offset + len(parameters), count, count * work))
+            parameters += struct.pack("<I", first & 0xFFFFFFFF) + shared
+        return _Windows((values, offset), launches, bytes(parameters))

@@ -15,6 +15,8 @@ STORAGE = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST
 
 # A loop holds its last result while it makes the next, so two of each serve it.
 _POOLED_RESULTS = 2
+# A loop that runs ahead of its reads holds a few more, of small things such as the outcomes of checks.
+_POOLED_SMALL_RESULTS, _SMALL_BYTES = 6, 4096
 _MAX_POOLED_BYTES = 256 << 20
 
 
@@ -98,7 +100,8 @@ class ResultPool(Pool):
         else:
             # A result that has outgrown its buffer, as a decoder's cache does, is likely to grow again.
             has_grown = any(buffer.size < nbytes for buffer, _ in kept)
-            del kept[: max(len(kept) + 1 - _POOLED_RESULTS, 0)]
+            most = _POOLED_SMALL_RESULTS if nbytes <= _SMALL_BYTES else _POOLED_RESULTS
+            del kept[: max(len(kept) + 1 - most, 0)]
             fresh = self._allocate(min(nbytes + nbytes // 4, self._largest) if has_grown else nbytes)
             assert isinstance(fresh, DeviceMemory)
             (buffer,) = fresh.shards

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -37,6 +38,12 @@ class Transfers:
         self._staging: dict[int, Buffer] = {}
         self._queued_bytes = 0
         self._step = min(allocator.shard_bytes, _STAGING_BYTES)
+        self._unread: weakref.WeakSet[Buffer] = weakref.WeakSet()
+
+    @property
+    def is_host_ahead(self) -> bool:
+        """Whether a read has been begun and not yet waited for."""
+        return bool(self._unread)
 
     def release_staging(self) -> None:
         self._staging.clear()
@@ -87,11 +94,13 @@ class Transfers:
         device, staging = self._device, self._take_staging(_FOR_READING, size)
         submit([(buffer, offset, staging, start, target.size) for buffer, offset, start, target in pieces])
         mapping = device.request_map(staging, size)
+        self._unread.add(staging)
         if size > _PAGE_BYTES:
             for _, _, _, target in pieces:
                 target[::_PAGE_BYTES] = 0  # the system finds the pages while the device works
 
         def finish() -> list[Array]:
+            self._unread.discard(staging)
             data = device.mapped(staging, size, mapping)
             for _, _, start, target in pieces:
                 _copy(target, data[start : start + target.size], staging)

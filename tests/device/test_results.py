@@ -1,11 +1,13 @@
 """Tensors that are bound directly, and results that come from a pool."""
 
+import collections
 import copy
 
 import numpy as np
 import pytest
 
 import mlgraph
+from mlgraph.runtime.webgpu.device import Device
 
 COUNT = 1 << 18
 
@@ -84,3 +86,30 @@ def test_a_begun_read_gives_the_data_as_it_was(context):
 def test_numpy_reads_only_a_readable_tensor(context):
     with pytest.raises(TypeError, match="readable=True"):
         np.asarray(context.create_tensor(data_type="int32", shape=[2]))
+
+
+def test_a_loop_that_runs_ahead_of_its_reads_submits_each_step_once_and_makes_no_objects(gpu, monkeypatch):
+    def chain(builder, x):
+        builder.ext.check(builder.greater_or_equal(x, x * 0.0), "x is negative")
+        for _ in range(20):
+            x = builder.reverse(builder.cumulative_sum(x, 0)) * 0.0 + x
+        return {"y": x + 1.0}
+
+    def step(x, earlier):
+        x = kept(gpu, graph, x)["y"]
+        read = gpu.begin_read(x)
+        results.append(earlier()[0])
+        return x, read
+
+    graph, results, calls = graph_of(gpu, chain, [4]), [], collections.Counter()
+    assert len(gpu.kernels(graph)) > 20
+    state = np.zeros(4, "f"), lambda: [0]
+    for _ in range(12):
+        state = step(*state)
+    for name in ("submit", "buffer", "bind_group"):
+        own = getattr(Device, name)
+        monkeypatch.setattr(Device, name, lambda *x, name=name, own=own: calls.update([name]) or own(*x))
+    for _ in range(10):
+        state = step(*state)
+    assert results == list(range(22))
+    assert calls == {"submit": 20}
