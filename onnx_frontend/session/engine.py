@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from attrs import define
@@ -17,15 +17,12 @@ from onnx_frontend.loading.reader import Model
 from onnx_frontend.model import Graph, Value
 from onnx_frontend.session import feeds
 from onnx_frontend.session.host_nodes import host_nodes
-from onnx_frontend.session.replay import Replay, signature_of
+from onnx_frontend.session.replay import Replay, Wrapper, types_of
 from onnx_frontend.session.runner import Plan, Runner, Watcher
 from onnx_frontend.tracing.segments import Segment
 from onnx_frontend.tracing.tracer import Settings
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Tensor
-
-# Makes what the user gets of a named output that stays on the device.
-Wrapper: TypeAlias = Callable[[str, MLTensor, ElementType], Any]
 
 
 @define
@@ -36,7 +33,7 @@ class _Request:
     inputs: Sequence[Value]
     # The outputs that come to the host.
     fetch: Collection[Value]
-    # The signature of the last feeds and, once it has come twice running, the quick way to repeat their run.
+    # The types of the last feeds and, once they have come twice running, the quick way to repeat their run.
     last: tuple[list[object] | None, Replay | None] = (None, None)
 
 
@@ -72,26 +69,21 @@ class Engine:
         if isinstance(output_names, str):
             raise InvalidArgument(f"output_names must be a list, such as [{output_names!r}], or None for all")
         names = tuple(output_names or ()), tuple(input_feed), tuple(on_device), tuple(in_place.items())
-        request, signature = self._request(*names), signature_of(input_feed)
-        last_signature, replay = request.last
-        is_repeated = signature is not None and signature == last_signature
+        request, feed_types = self._request(*names), types_of(input_feed)
+        last_types, replay = request.last
+        is_repeated = feed_types is not None and feed_types == last_types
         try:
-            if is_repeated and replay is not None:
-                results, kept = replay.run(input_feed, watch), replay.on_device
-                return [
-                    wrap(name, results[x], element) if x in kept else results[x] for name, x, element in replay.outputs
-                ]
-            segments: list[tuple[Segment, Mapping[str, int]]] = []
+            if is_repeated and replay and (outputs := replay.run(input_feed, watch, wrap)) is not None:
+                return outputs
+            segments: list[Segment] = []
 
             def note(segment: Segment, given: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
-                segments[:] = [(segment, sizes)]
+                segments[:] = [segment]
                 watch(segment, given, sizes)
 
             outputs = self._run(request, input_feed, note if is_repeated else watch, in_place, wrap)
-            request.last = (
-                signature,
-                Replay.of(request.plan, *segments[0], input_feed, request.fetch) if segments else None,
-            )
+            replay = Replay.of(request.plan, segments[0], input_feed, request.fetch, in_place) if segments else None
+            request.last = feed_types, replay
             return outputs
         except CheckError as error:
             raise InvalidArgument(str(error)) from None

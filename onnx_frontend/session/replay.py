@@ -1,52 +1,74 @@
-"""Repeats a run that was one graph from feeds to outputs, while the feeds keep their types and shapes.
+"""Repeats a run that was one graph from feeds to outputs, while the feeds keep their types and their shapes fit it.
 
-Such a run needs none of the checks and matching that chose its graph, which cost more than a small model does.
+Such a run needs few of the checks and none of the search that chose its graph, which cost more than a small model
+does, or a decoder's step.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from attrs import define
 
 from mlgraph import MLTensor
 from onnx_frontend.model import Value
 from onnx_frontend.session.runner import Plan, Watcher
-from onnx_frontend.tracing.recipes import Computed
+from onnx_frontend.tracing.recipes import Computed, Passed
 from onnx_frontend.tracing.segments import Segment
 from onnx_frontend.types import ElementType
 
+# Makes what the user gets of a named output that stays on the device.
+Wrapper: TypeAlias = Callable[[str, MLTensor, ElementType], Any]
 
-def signature_of(feeds: Mapping[str, Any]) -> list[object] | None:
-    """The types and shapes of the feeds, if all are plain arrays or tensors."""
-    signature: list[object] = []
+
+def types_of(feeds: Mapping[str, Any]) -> list[object] | None:
+    """Whether each feed is an array, and its data type. None unless all are plain arrays or tensors."""
+    types: list[object] = []
     for feed in feeds.values():
         if type(feed) is np.ndarray:
-            signature += True, feed.dtype, feed.shape
+            types += True, feed.dtype
         elif type(feed) is MLTensor:
-            signature += False, feed.data_type, feed.shape
+            types += False, feed.data_type
         else:
             return None
-    return signature
+    return types
 
 
-class Replay(NamedTuple):
+class _Output(NamedTuple):
+    name: str
+    element: ElementType
+    # The name of an output of the graph, or of a feed that is updated in place.
+    source: str
+    is_state: bool
+    is_on_device: bool
+
+
+@define
+class Replay:
     segment: Segment
-    sizes: Mapping[str, int]
+    # The shape that the segment expects of each feed.
+    _patterns: Sequence[tuple[int | str, ...]]
     # The name of the feed for each input of the graph.
-    inputs: Mapping[str, str]
-    # For each of the user's outputs, the graph's output and its type.
-    outputs: tuple[tuple[str, str, ElementType], ...]
-    on_device: tuple[str, ...]
+    _inputs: Mapping[str, str]
+    _outputs: Sequence[_Output]
+    _on_device: tuple[str, ...]
+    # The last shapes, and the sizes that they gave.
+    _last: tuple[object, Mapping[str, int] | None] = (None, None)
 
     @classmethod
     def of(
-        cls, plan: Plan, segment: Segment, sizes: Mapping[str, int], feeds: Mapping[str, Any], fetch: Collection[Value]
+        cls,
+        plan: Plan,
+        segment: Segment,
+        feeds: Mapping[str, Any],
+        fetch: Collection[Value],
+        in_place: Mapping[str, str],
     ) -> Replay | None:
         """None unless the segment is the whole plan, and nothing is converted, copied or drawn at random."""
         is_whole = any(segment is variant for variant in plan.start.variants) and segment.end.node is None
-        if not is_whole or segment.graph is None or segment.random_keys or segment.host_nodes or segment.states:
+        if not is_whole or segment.graph is None or segment.random_keys or segment.host_nodes:
             return None
         if any(expectation.items is not None for expectation in segment.pattern.expectations):
             return None
@@ -55,17 +77,38 @@ class Replay(NamedTuple):
             feed = feeds[source]
             if not isinstance(feed, MLTensor) and feed.dtype.name != segment.graph.inputs[name].data_type:
                 return None
+        updated = {inputs[name] for name in segment.states}
+        states = {output: source for output, source in in_place.items() if source in updated}
+        on_device = tuple(name for name, value in segment.owners.items() if value not in fetch)
         outputs = []
         for value in plan.outputs:
-            recipe = segment.results.get(value)
-            if not isinstance(recipe, Computed) or recipe.element.numpy.name != recipe.element.carrier:
-                return None
-            outputs.append((value.name, recipe.name, recipe.element))
-        on_device = tuple(name for name, value in segment.owners.items() if value not in fetch)
-        return cls(segment, sizes, inputs, tuple(outputs), on_device) if len(set(outputs)) == len(outputs) else None
+            match segment.results.get(value):
+                case Computed(name, element) if element.numpy.name == element.carrier:
+                    outputs.append(_Output(value.name, element, name, False, name in on_device))
+                case Passed((past, _)) if past.declared and states.get(value.name) == past.name:
+                    outputs.append(_Output(value.name, past.declared.element, past.name, True, True))
+                case _:
+                    return None
+        if len(set(outputs)) < len(outputs):
+            return None
+        # A feed that the segment does not read must keep the shape that was checked against the model.
+        expected = {expectation.slot[0].name: expectation.shape for expectation in segment.pattern.expectations}
+        patterns = [expected.get(name, feed.shape) for name, feed in feeds.items()]
+        return cls(segment, patterns, inputs, outputs, on_device)
 
-    def run(self, given: Mapping[str, Any], watch: Watcher) -> dict[str, Any]:
-        """The graph's outputs."""
-        segment, feeds = self.segment, {name: given[source] for name, source in self.inputs.items()}
-        watch(segment, feeds, self.sizes)
-        return segment.context.compute(segment.graph, feeds, sizes=self.sizes, on_device=self.on_device)  # type: ignore[arg-type]
+    def run(self, given: Mapping[str, Any], watch: Watcher, wrap: Wrapper) -> list[Any] | None:
+        """The user's outputs, or None if the feeds do not fit, and nothing has run."""
+        segment, (last_shapes, sizes) = self.segment, self._last
+        if (shapes := [feed.shape for feed in given.values()]) != last_shapes:
+            sizes = segment.pattern.sizes(set(zip(self._patterns, shapes, strict=True)))
+            self._last = shapes, sizes
+        if sizes is None or (segment.states and len(set(map(id, given.values()))) < len(given)):
+            return None
+        feeds, kept = {name: given[source] for name, source in self._inputs.items()}, self._on_device
+        watch(segment, feeds, sizes)
+        results = segment.context.compute(segment.graph, feeds, sizes=sizes, on_device=kept)  # type: ignore[arg-type]
+        outputs = []
+        for name, element, source, is_state, is_on_device in self._outputs:
+            data = given[source] if is_state else results[source]
+            outputs.append(wrap(name, data, element) if is_on_device else data)
+        return outputs

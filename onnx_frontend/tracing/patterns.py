@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mlgraph import Guards, MLTensor, Weights
@@ -44,6 +44,10 @@ class Pattern(NamedTuple):
                 if isinstance(data, MLTensor) or data.shape != shape:
                     return None
                 pairs.add((items, numbers(on_host(data))))
+        return self.sizes(pairs)
+
+    def sizes(self, pairs: Iterable[tuple[tuple[Any, ...], tuple[Any, ...]]]) -> dict[str, int] | None:
+        """From the shapes and items that are expected, each paired with those that came, if they fit."""
         sizes = dict(self.parameters)
         if not all(_bind(pattern, actual, sizes) for pattern, actual in pairs):
             return None
