@@ -17,7 +17,10 @@ from mlgraph.ir.views import Index
 class Place(NamedTuple):
     stored: Stored
     offset: Dim
+    # Where any of these fails, the element is zero.
     conditions: tuple[Truth, ...]
+    # Of the parts of a concatenation, the first for which this holds has the element.
+    is_here: Truth = True
 
 
 class Accesses:
@@ -47,10 +50,7 @@ class Accesses:
         return dims.rebuilt(other[0] - one[0], {}, lambda _: True, _WITHIN_AXES) in (1, -1)
 
     def places(self, node: Node, index: Index, conditions: tuple[Truth, ...] = ()) -> list[Place] | None:
-        """If `node` only views and joins stored tensors: places, of which the first that applies has the element.
-
-        If none applies, the element is zero.
-        """
+        """Where the element may be, if `node` only views and joins stored tensors."""
         if node not in self._members:
             return [Place(self._stored[node], self._stored[node].offset(index), conditions)]
         if isinstance(node, nodes.Reindex) and (node.padding is None or not any(node.padding.bits)):
@@ -60,15 +60,12 @@ class Accesses:
         found: list[Place] = []
         position = index[node.axis]
         for part in node.inputs:
-            inside = (position < part.shape[node.axis],)
-            own = (
-                None
-                if part in self._members
-                else self.places(part, build.replace(index, node.axis, position), conditions + inside)
-            )
-            if own is None:
+            if part in self._members:
                 return None
-            found, position = found + own, position - part.shape[node.axis]
+            stored, size = self._stored[part], part.shape[node.axis]
+            offset = stored.offset(build.replace(index, node.axis, position))
+            found.append(Place(stored, offset, conditions, part is node.inputs[-1] or position < size))
+            position = position - size
         return found
 
     def _largest_input(self, node: Node) -> tuple[Node | None, Dim]:

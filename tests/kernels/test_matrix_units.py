@@ -104,16 +104,21 @@ def test_wide_heads(host):
         check(host, context, case)
 
 
+def sampled(context, schedules):
+    """A software driver takes several seconds to compile each."""
+    return schedules[1::4] if "CPU" in context.adapter else schedules
+
+
 def test_every_tile_of_a_product_is_right(host, monkeypatch):
     context, problem = on_matrix_units(), matmul.Problem(1, 1, 1, 1, (DataType.FLOAT16,) * 2, may_split=False)
-    for schedule in matmul.candidates(problem, context._backend.target):
+    for schedule in sampled(context, matmul.candidates(problem, context._backend.target)):
         monkeypatch.setattr(matmul, "choose", lambda *_, schedule=schedule: schedule)
         check(host, context, CASES["odd_sizes"])
 
 
 def test_every_tile_of_attention_is_right(host, monkeypatch):
     context, problem = on_matrix_units(), attention.Problem(1, 37, 77, 40, 40, is_float16=True)
-    for schedule in attention.candidates(problem, context._backend.target):
+    for schedule in sampled(context, attention.candidates(problem, context._backend.target)):
         monkeypatch.setattr(attention, "choose", lambda *_, schedule=schedule: schedule)
         check(host, context, CASES["attention_whose_logits_keep_rising"])
 

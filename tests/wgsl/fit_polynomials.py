@@ -71,6 +71,8 @@ def fits():
     x = nodes(1, 4)
     yield "erf above 1, in x - 1", polynomial(x - 1, range(6), np.log2(erfc(x)), erf(x) / erfc(x) / LN2)
     yield "gelu", normal_tail(nodes(0, 13.25))
+    x = nodes(0, 6.25)
+    yield "gelu for float16", polynomial(x, range(1, 8), np.log2(erfc(x / math.sqrt(2))), np.full_like(x, 1 / LN2))
 
 
 if __name__ == "__main__":

@@ -204,6 +204,18 @@ def test_one_operand_given_twice_is_not_folded_away(gpu):
         assert_same(name, got, references[name](SPECIAL, SPECIAL).astype(got.dtype), SPECIAL)
 
 
+def test_gelu_of_every_float16_is_rounded_all_but_correctly(gpu):
+    x = np.arange(1 << 16).astype(np.uint16).view(np.float16)
+    x = x[np.isfinite(x)]
+    got, exact = run_functions(gpu, ["gelu"], x, x)["gelu"], ELEMENTARY["gelu"](x.astype(np.float64))
+    steps = np.spacing(np.minimum(abs(exact), 60_000).astype(np.float16)).astype(np.float64)
+    assert (abs(got - exact) / steps).max() < 0.52
+    special = np.float16([np.inf, -np.inf, np.nan])
+    assert_same(
+        "gelu", run_functions(gpu, ["gelu"], special, special)["gelu"], np.float16([np.inf, 0, np.nan]), special
+    )
+
+
 @pytest.mark.parametrize("name", ["erf", "gelu"])
 def test_the_interpreter_is_accurate_in_float64(name):
     x = np.concatenate([np.linspace(-37, 37, 20_011), np.geomspace(1e-300, 1, 999), [np.inf, -np.inf, np.nan]])

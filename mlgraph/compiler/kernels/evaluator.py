@@ -133,17 +133,13 @@ class Evaluator:
                 start = ends[k] - node.inputs[k].shape[node.axis]
                 return self.values(node.inputs[k], [build.replace(i, node.axis, i[node.axis] - start) for i in lanes])
 
-            last = next(k for k, truth in enumerate(truths) if truth is True)
-            possible = [k for k in range(last) if truths[k] is not False]
-            if not possible:
-                results += part_values(last)
+            possible = [k for k, truth in enumerate(truths) if truth is not False]
+            if truths[possible[0]] is True:
+                results += part_values(possible[0])
                 continue
             names = [self._shader.var(f"{value_type(node.dtype)}()", "joined") for _ in lanes]
-            tests = [self._shader.condition(truths[k]) for k in possible]
-            headers = [f"if {tests[0]}", *(f"else if {test}" for test in tests[1:]), "else"]
-            for k, header in zip([*possible, last], headers, strict=True):
-                with self._shader.block(header):
-                    self._assign(names, part_values(k))
+            for k in self._shader.first_of(truths):
+                self._assign(names, part_values(k))
             results += names
         return results
 

@@ -70,11 +70,13 @@ def define_load(
     run_axis: int,
     zero_axis: int | None,
     lanes: int = 4,
+    part: int | None = None,
 ) -> None:
     """Define `name(batch, row, column)`, which gives a run of elements. The argument at `run_axis` counts in runs.
 
     They come as a vector of `dtype` or, if that is None, packed into words as their own narrow type.
     Past the end of `zero_axis`, which is summed over, it gives zeros. Past the end of the other it gives anything.
+    With `part`, the caller has found that a packed run lies in that part of a concatenation.
     """
     shader, evaluator = writer.shader, writer.evaluator
     extents, own_type = matrices.extents, matrices.node.dtype
@@ -92,13 +94,15 @@ def define_load(
                 index[axis] = shader.within(index[axis], limits[axis], "inside")
         run = _run(index, run_axis, lanes)
         if dtype is None and matrices.is_packed(writer, run_axis, lanes):
-            for stored, offset, conditions in writer.accesses.places(matrices.node, matrices.index(*run[0])) or ():
-                with shader.only_if(*conditions):
-                    loaded = writer.buffers[stored.holder].load_words(
-                        [offset // per_word(own_type) + k for k in range(words)]
-                    )
+            places = writer.accesses.places(matrices.node, matrices.index(*run[0])) or []
+            for stored, offset, conditions, is_here in (
+                places if part is None else [places[part]._replace(is_here=True)]
+            ):
+                with shader.only_if(*conditions, is_here):
+                    run_words = [offset // per_word(own_type) + k for k in range(words)]
+                    loaded = writer.buffers[stored.holder].load_words(run_words, are_inside=True)
                     shader.line(f"return {result}({', '.join(loaded)});")
-                if all(truth is True for truth in conditions):
+                if all(truth is True for truth in (*conditions, is_here)):
                     return
             shader.line(f"return {result}();")
             return
@@ -125,43 +129,44 @@ def define_word_load(
         writer.shader.line(f"return vec4u({', '.join(f'{inner}(batch, {place})' for place in places)});")
 
 
-def define_store(writer: Writer, result: Matrices, spans: Sequence[Bounds], count: int = 1) -> None:
-    """Define `finish(batch, column, row, sums, ...)`, which completes and stores four columns of `count` rows.
+def define_store(writer: Writer, result: Matrices, spans: Sequence[Bounds], count: int = 1, lanes: int = 4) -> None:
+    """Define `finish(batch, column, row, sums, ...)`, which completes and stores `lanes` columns of `count` rows.
 
-    `column` counts in fours. All rows are computed before any is stored, so that the loads of what is fused overlap.
+    `column` counts in runs, and a row's sums come in fours. Rows are computed together, so that their loads overlap.
     """
     shader, anchor = writer.shader, result.node
     rows, columns = dims.product(result.rows), dims.product(result.columns)
-    quads, own = dims.ceil_div(columns, 4), [f"row{k}: u32, sums{k}: {quad_type(anchor.dtype)}" for k in range(count)]
+    quads = [[f"sums{k}_{quad}" for quad in range(lanes // 4)] for k in range(count)]
+    own = [f"row{k}: u32, {', '.join(f'{x}: {quad_type(anchor.dtype)}' for x in quads[k])}" for k in range(count)]
     with shader.function("finish", ["batch: u32", "column: u32", *own]):
-        batch, _, quad = arguments(spans, 2)
-        places = [dims.variable(f"row{k}", *spans[1]) for k in range(count)]
-        with shader.only_if(places[0] < rows, quad < quads):
-            quad, stores = shader.within(quad, quads, "inside"), []
-            for k, place in enumerate(places):
-                row = shader.clamped(place, rows, "inside") if k else shader.within(place, rows, "inside")
-                sums = [f"sums{k}.{component}" for component in "xyzw"]
-                if not anchor.dtype.is_float:
-                    sums = [writer.evaluator.apply("cast", anchor.dtype.wide, anchor.dtype, value) for value in sums]
-                writer.evaluator.given[anchor] = sums
-                values = writer.results([result.index(batch, row, quad * 4 + lane) for lane in range(4)])
-                stores.append((not k or place < rows, (batch * rows + row) * columns + quad * 4, values))
-            for is_inside, offset, values in stores:
-                if dims.alignment(columns) % 4 == 0:
-                    with shader.only_if(is_inside):
-                        writer.store(offset, values)
+        (batch, _, run), runs = arguments(spans, 2, lanes), dims.ceil_div(columns, lanes)
+        first, *others = (dims.variable(f"row{k}", *spans[1]) for k in range(count))
+        with shader.only_if(first < rows, run < runs):
+            column = shader.within(run, runs, "inside") * lanes
+            inside = [shader.within(first, rows, "inside"), *(shader.clamped(row, rows, "inside") for row in others)]
+            sums = [f"{quad}.{component}" for row in quads for quad in row for component in "xyzw"]
+            if not anchor.dtype.is_float:
+                sums = [writer.evaluator.apply("cast", anchor.dtype.wide, anchor.dtype, value) for value in sums]
+            writer.evaluator.given[anchor] = sums
+            values = writer.results(
+                [result.index(batch, row, column + lane) for row in inside for lane in range(lanes)]
+            )
+            for k, (row, exists) in enumerate(zip(inside, [True, *(row < rows for row in others)], strict=True)):
+                offset, line = (batch * rows + row) * columns + column, values[k * lanes : (k + 1) * lanes]
+                if dims.alignment(columns) % lanes == 0:
+                    with shader.only_if(exists):
+                        writer.store(offset, line)
                     continue
-                for lane, value in enumerate(values):
-                    with shader.only_if(is_inside, quad * 4 + lane < columns):
+                for lane, value in enumerate(line):
+                    with shader.only_if(exists, column + lane < columns):
                         writer.store(offset + lane, [value])
 
 
-def finish(writer: Writer, batch: Dim, quad: Dim, rows: Sequence[tuple[Dim, str]]) -> None:
+def finish(writer: Writer, batch: Dim, run: Dim, rows: Sequence[tuple[Dim, str]]) -> None:
     """Call what `define_store` defined. The first row must be the least."""
     index = writer.shader.index
-    writer.shader.line(
-        f"finish({index(batch)}, {index(quad)}, {', '.join(f'{index(row)}, {sums}' for row, sums in rows)});"
-    )
+    placed = ", ".join(f"{index(row)}, {sums}" for row, sums in rows)
+    writer.shader.line(f"finish({index(batch)}, {index(run)}, {placed});")
 
 
 def _run(index: Sequence[Dim], axis: int, lanes: int) -> list[Index]:

@@ -30,7 +30,8 @@ _MAX_COPIES = 8
 # Each view of a view multiplies the size of an index expression, so a long chain of them is cut.
 _MAX_INDEX_WEIGHT = 2000
 _MAX_ROW_STATISTICS = 4
-# Small float16 constants that came from arithmetic, such as a batch norm's scale, are kept unrounded.
+# Small float16 constants that came from arithmetic, such as a batch norm's scale, are kept unrounded, unless a
+# product reads them.
 _MAX_WIDE_CONSTANT = 1 << 16
 
 _COMPUTED_IN_PLACE = (nodes.Fill, nodes.Iota, nodes.Step)
@@ -277,12 +278,12 @@ class _Fusion:
                     if use.view and use.zone is _Zone.EPILOGUE and use.weight * layout.weight <= _MAX_INDEX_WEIGHT:
                         inherited.setdefault(use.group, use.view.through(layout))
 
+        multiplied = {x for node in self._graph.nodes if isinstance(node, Contract) for x in _sources(node)}
         for node in self._graph.nodes:
             group, identity = self._groups.get(node), View.reshape(node.shape, node.shape)
             if isinstance(node, _GIVEN):
-                is_wide = (
-                    isinstance(node, nodes.Folded) and node.dtype.is_float and int(node.count) <= _MAX_WIDE_CONSTANT
-                )
+                is_small = isinstance(node, nodes.Folded) and int(node.count) <= _MAX_WIDE_CONSTANT
+                is_wide = is_small and node.dtype.is_float and node not in multiplied
                 stored[node] = Stored(node, node.dtype.wide if is_wide else node.dtype, identity)
             elif isinstance(node, nodes.Repeat):
                 stored[node] = stored[node.inputs[0]]

@@ -69,7 +69,7 @@ class Schedule(NamedTuple):
 
 _TILES = [Schedule("tiles", *sizes) for sizes in ((64, 64, 16), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))]
 # The queries of a workgroup, its keys, and the queries of a subgroup, counted in matrices.
-_MATRIX_TILES = ((4, 4, 1), (8, 4, 2), (8, 2, 2), (8, 2, 1), (4, 2, 1), (2, 4, 1), (2, 2, 1))
+_MATRIX_TILES = ((4, 2, 1), (4, 2, 2), (8, 2, 2), (8, 1, 2), (2, 2, 1))
 
 
 def candidates(problem: Problem, target: Target) -> list[Schedule]:

@@ -96,12 +96,14 @@ class Layout(NamedTuple):
 
 
 class _Costs(NamedTuple):
-    """A model of a kernel's time, fitted to timings on an H100."""
+    """A model of a kernel's time, fitted to timings on an H100 and, for matrix units, an H200."""
 
     # The multiply-adds a microsecond that one core makes with each tile.
     rates: dict[Tile, int]
     # Starting and finishing a workgroup costs as much as this much more depth.
     overhead_depth: int
+    # And this much more for each sum of a thread or subgroup, since more registers leave fewer threads to hide it.
+    overhead_per_sum: float = 0.0
     # In microseconds: waiting for a step's loads, one more dispatch, and a core storing and reloading a partial sum.
     step_latency: float = 0.44
     dispatch: float = 4.0
@@ -119,20 +121,16 @@ _REGISTER_RATES = {
 }
 # A tile's rows, columns and depth, and a subgroup's rows and columns, counted in matrices.
 _MATRIX_RATES = {
-    (8, 8, 2, 4, 4): 950_000,
-    (8, 8, 4, 4, 4): 900_000,
-    (8, 8, 2, 4, 2): 800_000,
-    (8, 4, 2, 4, 2): 750_000,
-    (8, 4, 4, 4, 2): 740_000,
-    (16, 4, 2, 4, 4): 700_000,
-    (4, 8, 2, 2, 4): 700_000,
-    (4, 4, 4, 2, 2): 600_000,
-    (4, 4, 2, 2, 2): 560_000,
-    (8, 2, 2, 2, 2): 500_000,
-    (8, 2, 4, 2, 2): 480_000,
-    (16, 2, 2, 4, 2): 480_000,
-    (4, 2, 4, 1, 2): 400_000,
-    (8, 1, 2, 2, 1): 280_000,
+    (8, 8, 2, 4, 4): 1_120_000,
+    (8, 8, 2, 4, 2): 1_030_000,
+    (8, 6, 2, 4, 3): 940_000,
+    (4, 8, 2, 2, 4): 890_000,
+    (8, 4, 2, 4, 2): 880_000,
+    (4, 4, 2, 2, 2): 820_000,
+    (4, 4, 4, 2, 2): 730_000,
+    (16, 2, 2, 4, 2): 600_000,
+    (8, 2, 2, 2, 2): 490_000,
+    (8, 1, 2, 2, 1): 300_000,
 }
 
 
@@ -165,11 +163,11 @@ def choose(problem: Problem, target: Target) -> Schedule:
         tile, splits = schedule
         workgroups = batch * splits * math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns)
         steps = math.ceil(depth / splits / tile.step)
-        each = tile.rows * tile.columns * (steps * tile.depth + costs.overhead_depth) / costs.rates[tile]
+        overhead = costs.overhead_depth + costs.overhead_per_sum * tile.own_rows * tile.own_columns
+        each = tile.rows * tile.columns * (steps * tile.depth + overhead) / costs.rates[tile]
         summing = costs.dispatch + costs.partial_sum * batch * splits * rows * columns / target.cores
-        return math.hypot(math.ceil(workgroups / target.cores) * each, steps * costs.step_latency) + summing * (
-            splits > 1
-        )
+        busy = math.hypot(math.ceil(workgroups / target.cores) * each, steps * costs.step_latency)
+        return busy + summing if splits > 1 else busy
 
     tile, splits = min(candidates(problem, target), key=microseconds)
     # A whole step in line runs up to 3% faster, but takes half as long again to compile.
@@ -204,7 +202,7 @@ def _costs(problem: Problem, target: Target) -> _Costs:
             Tile(a * side, b * side, c * side, d * side, e * side, side): x
             for (a, b, c, d, e), x in _MATRIX_RATES.items()
         }
-        return _Costs(rates, 160)
+        return _Costs(rates, 150, 0.027, dispatch=6.0, partial_sum=7.5e-5)
     return _Costs(_REGISTER_RATES, 21)
 
 

@@ -2,7 +2,7 @@
 
 Kernels ask for elements by offset, several at a time. Where the offsets are provably neighbours, they become one
 vector access. Kernels may read past the end, and discard what they get. Where the device would not make that
-harmless, every access is clamped here, so no index can reach outside a buffer.
+harmless, every access that is not known to be inside is clamped here, so no index can reach outside a buffer.
 """
 
 from __future__ import annotations
@@ -38,8 +38,9 @@ class Buffer:
         self._shader = shader
         self._shards, self._shard_words = shards, shard_bytes // 4
         self._sizes, self._nbytes = sizes, nbytes
-        self._load_widths: set[int] = set()
-        self._store_width = 0
+        # The words of each kind of load, and whether it is clamped.
+        self._loads: set[tuple[int, bool]] = set()
+        self._store_width, self._are_stores_clamped = 0, False
 
     @property
     def is_written(self) -> bool:
@@ -71,10 +72,12 @@ class Buffer:
         self._store_width = width = self._store_width or width
         for start in range(0, len(words), width):
             self._reach(first + start)
+            self._are_stores_clamped |= self._needs_clamp(first + start)
             value = words[start] if width == 1 else f"{self._type(width)}({', '.join(words[start : start + width])})"
             self._shader.line(f"store_{self.name}({self._shader.index((first + start) // width)}, {value});")
 
-    def load_words(self, offsets: Sequence[Dim]) -> list[str]:
+    def load_words(self, offsets: Sequence[Dim], *, are_inside: bool = False) -> list[str]:
+        """`are_inside` is the caller's promise, where the offsets' bounds do not show it."""
         parts = [dims.split_constant(offset) for offset in offsets]
         wanted, words = set(parts), []
         for base, constant in parts:
@@ -83,13 +86,21 @@ class Buffer:
                 if dims.alignment(base) % width == 0 and all((base, start + k) in wanted for k in range(width)):
                     break
             if (self, base, start, width) not in self._shader.known:
-                self._load_widths.add(width)
+                is_clamped = not are_inside and self._needs_clamp(base + start)
+                self._loads.add((width, is_clamped))
                 self._reach(base + start)
-                call = f"load_{self.name}_{width}({self._shader.index((base + start) // width)})"
+                call = f"{self._loader(width, is_clamped)}({self._shader.index((base + start) // width)})"
                 self._shader.known[self, base, start, width] = self._shader.let(call, self.name)
             vector = self._shader.known[self, base, start, width]
             words.append(vector if width == 1 else f"{vector}.{'xyzw'[constant - start]}")
         return words
+
+    def _needs_clamp(self, word: Dim) -> bool:
+        """A clamp costs a product a fifth of its speed."""
+        return self._nbytes is not None and not ((word >= 0) is True and (4 * word < self._nbytes) is True)
+
+    def _loader(self, width: int, is_clamped: bool) -> str:
+        return f"load_{self.name}_{width}{'_clamped' * is_clamped}"
 
     def _reach(self, word: Dim) -> None:
         first, last = 0, self._shards - 1
@@ -105,21 +116,21 @@ class Buffer:
         """The bindings, and the functions through which they are read and written."""
         # A vector's components share a memory location, so the array's element is exactly what one store writes.
         # If nothing is stored, it is what the narrowest load reads.
-        element = self._store_width or min(self._load_widths)
+        element = self._store_width or min(self._loads)[0]
         access = "read_write" if self.is_written else "read"
         array = f"array<{self._type(element)}>"
         lines = [
             f"@group(0) @binding({first_binding + k}) var<storage, {access}> {self._array(shard)}: {array};"
             for k, shard in enumerate(sorted(self.reached))
         ]
-        for width in sorted(self._load_widths):
+        for width, is_clamped in sorted(self._loads):
             assert width >= element, "a part of a vector would need a run-time index, which `types` forbids"
             parts = (f"{{array}}[{{i}} * {width // element}u + {k}u]" for k in range(width // element))
             value = "{array}[{i}]" if width == element else f"{self._type(width)}({', '.join(parts)})"
-            cases = " ".join(self._cases(width, f"return {value};"))
-            lines.append(f"fn load_{self.name}_{width}(i: u32) -> {self._type(width)} {{ {cases} }}")
+            cases = " ".join(self._cases(width, f"return {value};", is_clamped))
+            lines.append(f"fn {self._loader(width, is_clamped)}(i: u32) -> {self._type(width)} {{ {cases} }}")
         if self.is_written:
-            cases = " ".join(self._cases(element, "{array}[{i}] = value; return;"))
+            cases = " ".join(self._cases(element, "{array}[{i}] = value; return;", self._are_stores_clamped))
             lines.append(
                 f"fn store_{self.name}(i: u32, value: {self._type(element)}) {{ {cases.removesuffix(' return;')} }}"
             )
@@ -128,11 +139,11 @@ class Buffer:
     def _array(self, shard: int) -> str:
         return self.name if self._shards == 1 else f"{self.name}_shard{shard}"
 
-    def _cases(self, width: int, statement: str) -> Iterator[str]:
+    def _cases(self, width: int, statement: str, is_clamped: bool) -> Iterator[str]:
         length, last = self._shard_words // width, max(self.reached)
         for shard in sorted(self.reached):
             index = f"(i - {shard * length}u)" if shard else "i"
-            if self._nbytes is not None:
+            if is_clamped and self._nbytes is not None:
                 rest = dims.ceil_div(self._nbytes - 4 * shard * self._shard_words, 16) * (4 // width)
                 index = f"min({index}, {self._shader.index((rest if shard == self._shards - 1 else length) - 1)})"
             text = statement.format(array=self._array(shard), i=index)

@@ -69,6 +69,8 @@ def _call(function: str, dtype: DataType, operands: Sequence[str]) -> str:
     # Compilers fold x * 0 and 0 / x as if x were an ordinary number, and x / 0 to anything.
     if dtype.is_float and function in ("mul", "div") and any(map(_FLOAT_ZERO.fullmatch, operands)):
         function += "_with_zero"
+    if dtype is DataType.FLOAT16 and library.defines(f"f32_{function}_for_half"):
+        function += "_for_half"
     # Where signedness makes no difference, int64 shares the function of uint64.
     for prefix in (_prefix(dtype), "u64") if dtype.bits == 64 else (_prefix(dtype),):
         if library.defines(f"{prefix}_{function}"):

@@ -67,6 +67,17 @@ class Shader:
         remaining = [truth for truth in truths if truth is not True]
         return self.block(f"if {self.condition(*remaining)}") if remaining else contextlib.nullcontext()
 
+    def first_of(self, truths: Sequence[Truth]) -> Iterator[int]:
+        """Gives the position of each truth inside a block that runs if it is the first to hold. One must hold."""
+        last = next((k for k, truth in enumerate(truths) if truth is True), len(truths) - 1)
+        possible = [k for k in range(last) if truths[k] is not False]
+        tests = [self.condition(truths[k]) for k in possible]
+        for k, test in zip(possible, tests, strict=True):
+            with self.block(f"if {test}" if k == possible[0] else f"else if {test}"):
+                yield k
+        with self.block("else") if possible else contextlib.nullcontext():
+            yield last
+
     @contextlib.contextmanager
     def loop(self, name: str, count: Dim, part: tuple[str, str] | None = None) -> Iterator[Dim]:
         """A loop from 0 to `count`, or just its body if that is 1. `part` has the start and end of a run within it."""

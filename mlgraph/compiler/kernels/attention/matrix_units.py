@@ -13,9 +13,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from mlgraph.compiler.kernels.attention.heads import LOWEST, Heads, below, pairwise
+from mlgraph.compiler.kernels.attention.staging import Staging
 from mlgraph.compiler.kernels.subgroup_matrices import HALVES, MatrixUnits
 from mlgraph.ir import dims
-from mlgraph.ir.dims import Dim, Truth
+from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Scalar
 
@@ -57,48 +58,33 @@ class _Kernel:
             self._sums = {cell: shader.var(units.zeros("result"), "sums") for cell in cells}
             self._peak, self._total = shader.var(LOWEST, "peak"), shader.var("0.0", "total")
 
-            keys, values = self._moves(tile.keys, self._depth), self._moves(tile.keys, self._width)
-            next_keys = [shader.var("vec4u()", "next_keys") for _ in keys]
-            next_values = [shader.var("vec4u()", "next_values") for _ in values]
-
-            def fetch_keys(step: Dim) -> None:
-                for name, (key, run, exists) in zip(next_keys, keys, strict=True):
-                    with shader.only_if(exists):
-                        shader.line(f"{name} = {heads.call('load_k', run, step * tile.keys + key)};")
-
-            fetch_keys(shader.variable(visible[0], "first_step", 0, heads.steps - 1))
+            keys, values = self._staging("k", self._depth), self._staging("v", self._width)
+            keys.fetch(shader.variable(visible[0], "first_step", 0, heads.steps - 1))
             with heads.each_step(visible) as step:
-                self._stash(keys, next_keys, self._depth)
+                self._stash(keys, self._depth)
                 shader.line(_BARRIER)
-                for name, (key, run, exists) in zip(next_values, values, strict=True):
-                    with shader.only_if(exists):
-                        shader.line(f"{name} = {heads.call('load_v', step * tile.keys + key, run)};")
+                values.fetch(step)
                 self._multiply_scores(queries)
                 shader.line(_BARRIER)
-                self._stash(values, next_values, self._width)
-                if heads.steps != 1:
-                    fetch_keys(shader.clamped(step + 1, heads.steps, "next_step"))
+                self._stash(values, self._width)
+                keys.fetch_next(step)
                 self._softmax(step, visible[0])
                 self._add_weighted_values()
                 shader.line(_BARRIER)
             self._finish()
 
-    def _moves(self, lines: int, length: int) -> list[tuple[Dim, Dim, Truth]]:
-        """The line and the run of each vector of a tile that this thread loads, and whether there is one."""
-        runs = length // HALVES
-        each = (self._thread + first for first in range(0, lines * runs, self._units.threads))
-        return [(nth // runs, nth % runs, nth < lines * runs) for nth in each]
+    def _staging(self, name: str, length: int) -> Staging:
+        return Staging(self._heads, self._thread, self._units.threads, name, length // HALVES)
 
-    def _stash(self, moves: Sequence[tuple[Dim, Dim, Truth]], vectors: Sequence[str], length: int) -> None:
-        for (line, run, exists), vector in zip(moves, vectors, strict=True):
-            with self._shader.only_if(exists):
-                self._shader.line(f"{self._units.cell(line * _stride(length) + run)} = {vector};")
+    def _stash(self, staging: Staging, length: int) -> None:
+        staging.stash(lambda line, run: self._units.cell(line * _stride(length) + run))
 
     def _load_queries(self) -> dict[tuple[int, int], str]:
         """Each subgroup keeps its own in registers."""
-        heads, shader, units, stride = self._heads, self._shader, self._units, _stride(self._depth)
-        moves = self._moves(self._tile.queries, self._depth)
-        self._stash(moves, [heads.call("load_q", heads.first_query + line, run) for line, run, _ in moves], self._depth)
+        shader, units, stride = self._shader, self._units, _stride(self._depth)
+        staging = self._staging("q", self._depth)
+        staging.fetch(0)
+        self._stash(staging, self._depth)
         shader.line("atomicStore(&overtaken, 0u);")
         shader.line(_BARRIER)
         cells = itertools.product(self._rows, range(0, self._depth, self._side))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from mlgraph.compiler.kernels.attention.heads import LOWEST, Heads, below, pairwise
+from mlgraph.compiler.kernels.attention.staging import Staging
 from mlgraph.ir.dims import Dim
 
 
@@ -25,7 +27,6 @@ class _Tiles:
         for name, size in zip(("queries", "keys", "values"), tile.tile_quads(heads.depth, heads.width), strict=True):
             shader.declarations.append(f"var<workgroup> {name}: array<vec4f, {max(size, 1)}>;")
         with heads.writer.main(down * across) as thread:
-            self._thread, self._threads = thread, down * across
             x, y = thread % across, thread // across
             own_keys = [x + k * across for k in range(tile.keys // across)]
             own_quads = [x + k * across for k in range(math.ceil(heads.width_quads / across))]
@@ -40,15 +41,21 @@ class _Tiles:
                 parts = [f"values[{shader.index(k * down + y)}]" for k in range(across)]
                 return shader.snapshot(pairwise(combine, parts), "combined")
 
-            for query, quad in self._moves(tile.queries, heads.depth_quads):
-                value = heads.call("load_q", heads.first_query + query, quad)
-                shader.line(f"{self._swizzled('queries', tile.queries, query, quad)} = {value};")
-            with heads.each_step() as step:
+            queries = Staging(heads, thread, down * across, "q", heads.depth_quads)
+            queries.fetch(0)
+            queries.stash(functools.partial(self._swizzled, "queries", tile.queries))
+            # Each tile is fetched while the arithmetic on the one before is done.
+            keys, values = (
+                Staging(heads, thread, down * across, name, quads)
+                for name, quads in (("k", heads.depth_quads), ("v", heads.width_quads))
+            )
+            visible = heads.visible_steps()
+            keys.fetch(shader.variable(visible[0], "first_step", 0, heads.steps - 1))
+            with heads.each_step(visible) as step:
                 first_key = step * tile.keys
-                for key, quad in self._moves(tile.keys, heads.depth_quads):
-                    value = heads.call("load_k", quad, first_key + key)
-                    shader.line(f"{self._swizzled('keys', tile.keys, key, quad)} = {value};")
+                keys.stash(functools.partial(self._swizzled, "keys", tile.keys))
                 shader.line("workgroupBarrier();")
+                values.fetch(step)
                 logits = self._logits(own_queries, own_keys, first_key)
                 best = logits[0]
                 for logit in logits[1:]:
@@ -60,8 +67,8 @@ class _Tiles:
                     shader.line(f"{total} += {weight};")
                     shader.line(f"{self._weights(y, key)} = {weight};")
                 shader.line("workgroupBarrier();")
-                for key, quad in self._moves(tile.keys, heads.width_quads):
-                    shader.line(f"{self._value(key, quad)} = {heads.call('load_v', first_key + key, quad)};")
+                values.stash(self._value)
+                keys.fetch_next(step)
                 for component, row in zip("xyzw", sums, strict=True):
                     for name in row:
                         shader.line(f"{name} *= {fade}.{component};")
@@ -72,13 +79,6 @@ class _Tiles:
             for component, query, row in zip("xyzw", own_queries, sums, strict=True):
                 for quad, name in zip(own_quads, row, strict=True):
                     heads.finish(heads.first_query + query, quad, name, f"{whole}.{component}", f"{peak}.{component}")
-
-    def _moves(self, rows: int, quads: int) -> Iterator[tuple[Dim, Dim]]:
-        """This thread's share of the vectors in a tile."""
-        for first in range(0, rows * quads, self._threads):
-            nth = self._thread + first
-            with self._shader.only_if(nth < rows * quads):
-                yield nth // quads, nth % quads
 
     def _swizzled(self, array: str, rows: int, row: Dim, quad: Dim) -> str:
         """Both writing a row's quads and reading one quad of neighbouring rows touch distinct banks."""

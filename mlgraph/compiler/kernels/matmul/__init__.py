@@ -12,4 +12,4 @@ from mlgraph.ir.nodes import Contract
 def matmul(writer: Writer, layout: Layout) -> None:
     node = writer.group.anchor
     assert isinstance(node, Contract)
-    (on_matrix_units if node.tile.matrix_side else in_registers)(writer, node.tile, layout)
+    (on_matrix_units if node.tile.matrix_side else in_registers)(writer, node, layout)

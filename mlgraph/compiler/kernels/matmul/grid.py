@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from attrs import frozen
 
 from mlgraph.compiler.kernels.matrices import (
     Matrices,
+    arguments,
     define_load,
     define_store,
     define_word_load,
@@ -38,6 +40,8 @@ class Operand:
     dtype: DataType
     start: Dim
     extent: int
+    # How many tensors lie one after another along its depth, each with its own function to load from it.
+    parts: int
 
 
 @frozen
@@ -58,8 +62,8 @@ class Move:
 
 
 class Product:
-    def __init__(self, writer: Writer, kind: str, layout: Layout, rows_at_once: int = 1) -> None:
-        """`finish` is to be given `rows_at_once`."""
+    def __init__(self, writer: Writer, kind: str, layout: Layout, stored: tuple[int, int] = (1, 4)) -> None:
+        """`finish` is to be given the rows and columns that `stored` counts."""
         node = writer.group.anchor
         assert isinstance(node, Contract) and node.tile is not None
         self.writer, self.shader = writer, writer.shader
@@ -79,35 +83,52 @@ class Product:
         self._batch, tile_row, tile_column = views.unflatten(workgroup, grid)
 
         a, b = Matrices(node.inputs[0], batch, rows, depth), Matrices(node.inputs[1], batch, depth, columns)
+        self._left = a
         batches, depths = span(self._batch), (0, self.steps * tile.step - 1)
         row_span, column_span = span(tile_row * tile.rows, tile.rows), span(tile_column * tile.columns, tile.columns)
 
         def operand(name: str, matrices: Matrices, spans: Sequence[Bounds], start: Dim, extent: int) -> Operand:
             is_left, function, dtype = matrices is a, f"load_{name}", matrices.node.dtype
             along_depth, depth_axis = (layout.left_along_depth, 2) if is_left else (layout.right_along_depth, 1)
-            run_axis, packed = depth_axis if along_depth else 3 - depth_axis, False
+            run_axis, packed, parts = depth_axis if along_depth else 3 - depth_axis, False, 1
             if tile.packing > 1:
                 define_word_load(writer, function, matrices, spans, run_axis=run_axis, depth_axis=depth_axis)
             else:
                 is_half = dtype is DataType.FLOAT16 and tile.is_staged
                 packed = bool(tile.matrix_side) or (is_half and matrices.is_packed(writer, run_axis, self.lanes))
+                parts = self._parts_of(matrices) if packed and is_left and along_depth else 1
                 axes = {"run_axis": run_axis, "zero_axis": depth_axis, "lanes": self.lanes}
-                define_load(writer, function, matrices, None if packed else unit, spans, **axes)
-            return Operand(name, is_left, along_depth, packed, dtype, start, extent)
+                for part in range(parts) if parts > 1 else [None]:
+                    held = None if packed else unit
+                    define_load(writer, f"{function}{part or ''}", matrices, held, spans, part=part, **axes)
+            return Operand(name, is_left, along_depth, packed, dtype, start, extent, parts)
 
         self.a = operand("a", a, (batches, row_span, depths), tile_row * tile.rows, tile.rows)
         self.b = operand("b", b, (batches, depths, column_span), tile_column * tile.columns, tile.columns)
-        define_store(writer, Matrices(node, batch, rows, columns), (batches, row_span, column_span), rows_at_once)
+        define_store(writer, Matrices(node, batch, rows, columns), (batches, row_span, column_span), *stored)
+        self._stored_columns = stored[1]
 
-    def load(self, operand: Operand, outer: Dim, depth: Dim) -> str:
+    def _parts_at(self, batch: Dim, row: Dim, run: Dim) -> list[Truth]:
+        """For each part of the left side, whether a run of depth lies in it, if in none before."""
+        places = self.writer.accesses.places(self._left.node, self._left.index(batch, row, run * self.lanes))
+        return [place.is_here for place in places or ()]
+
+    def _parts_of(self, left: Matrices) -> int:
+        """The parts of a concatenation that depth alone tells apart, as it does a convolution's channels."""
+        batch, row, run = arguments([(0, extent - 1) for extent in left.extents], 2, self.lanes)
+        parts = self._parts_at(batch, row, run)
+        return len(parts) if left.is_packed(self.writer, 2, self.lanes) and parts == self._parts_at(0, 0, run) else 1
+
+    def load(self, operand: Operand, outer: Dim, depth: Dim, part: int = 0) -> str:
         """`outer` is within the workgroup's tile. The one of the two along which loads run counts in runs."""
         outer = outer + (operand.start if operand.along_depth else operand.start // self.lanes)
-        arguments = (self._batch, outer, depth) if operand.is_left else (self._batch, depth, outer)
-        return f"load_{operand.name}({', '.join(map(self.shader.index, arguments))})"
+        index = (self._batch, outer, depth) if operand.is_left else (self._batch, depth, outer)
+        return f"load_{operand.name}{part or ''}({', '.join(map(self.shader.index, index))})"
 
-    def finish(self, quad: Dim, rows: Sequence[tuple[Dim, str]]) -> None:
-        """Complete and store four columns of some rows, each with its sums, at places within the workgroup's tile."""
-        finish(self.writer, self._batch, self.b.start // 4 + quad, [(self.a.start + row, sums) for row, sums in rows])
+    def finish(self, run: Dim, rows: Sequence[tuple[Dim, str]]) -> None:
+        """Complete and store a run of columns of some rows, each with its sums, within the workgroup's tile."""
+        placed = [(self.a.start + row, sums) for row, sums in rows]
+        finish(self.writer, self._batch, self.b.start // self._stored_columns + run, placed)
 
     @contextlib.contextmanager
     def staged_steps(self, thread: Dim, threads: int, stash: Callable[[Move], None]) -> Iterator[None]:
@@ -132,10 +153,13 @@ class Product:
                 )
 
         def fetch(step: Dim) -> None:
-            for move in moves:
-                depth = step * (runs if move.operand.along_depth else self.tile.depth) + move.depth
-                with shader.only_if(move.exists):
-                    shader.line(f"{move.register} = {self.load(move.operand, move.outer, depth)};")
+            # One branch for all loads from a part. With a branch for each, each would wait for the one before.
+            for (operand, own_depth), alike in itertools.groupby(moves, lambda move: (move.operand, move.depth)):
+                depth, group = step * (runs if operand.along_depth else self.tile.depth) + own_depth, list(alike)
+                for part in shader.first_of(self._parts_at(0, 0, depth) if operand.parts > 1 else [True]):
+                    for move in group:
+                        with shader.only_if(move.exists):
+                            shader.line(f"{move.register} = {self.load(operand, move.outer, depth, part)};")
 
         fetch(0)
         with shader.loop("step", self.steps) as step:
@@ -144,7 +168,6 @@ class Product:
                     stash(move)
             shader.line("workgroupBarrier();")
             if self.steps != 1:
-                with shader.only_if(step + 1 < self.steps):
-                    fetch(step + 1)
+                fetch(shader.clamped(step + 1, self.steps, "next_step"))  # a branch would cost more than a spare load
             yield
             shader.line("workgroupBarrier();")

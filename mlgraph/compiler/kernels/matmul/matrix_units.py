@@ -8,22 +8,26 @@ import math
 from mlgraph.compiler.kernels.matmul.grid import Move, Operand, Product
 from mlgraph.compiler.kernels.subgroup_matrices import HALVES, MatrixUnits
 from mlgraph.compiler.kernels.writer import Writer
-from mlgraph.compiler.schedule.matmul import Layout, Tile
+from mlgraph.compiler.schedule.matmul import Layout
+from mlgraph.ir import dims
 from mlgraph.ir.dims import Dim
+from mlgraph.ir.nodes import Contract
 
-_ROWS_AT_ONCE = 4
+_ROWS_AT_ONCE = 2
 
 
-def on_matrix_units(writer: Writer, tile: Tile, layout: Layout) -> None:
-    shader, (down, across) = writer.shader, tile.owners
+def on_matrix_units(writer: Writer, node: Contract, layout: Layout) -> None:
+    shader, tile = writer.shader, node.tile
+    down, across = tile.owners
     units = MatrixUnits(writer, down * across, tile.workgroup_bytes // 16)
     side, threads = units.side, units.threads
     # Sums leave a strip at a time: one matrix's height of each subgroup. The threads take some of its lines at once.
-    quads, strip_lines = tile.columns // 4, down * side
-    lines_at_once = min(threads // quads, strip_lines)
+    lanes = HALVES if dims.alignment(dims.product(node.extents[2])) % HALVES == 0 else 4
+    runs, quads, strip_lines = tile.columns // lanes, tile.columns // 4, down * side
+    lines_at_once = math.gcd(1 << (threads // runs).bit_length() - 1, strip_lines)
     passes = strip_lines // lines_at_once
     count = math.gcd(passes, _ROWS_AT_ONCE)
-    product = Product(writer, "matrix units", layout, count)
+    product = Product(writer, "matrix units", layout, (count, lanes))
 
     def stride(operand: Operand) -> int:
         """From one line of an operand's tile to the next. One more vector keeps lines on different banks."""
@@ -42,6 +46,10 @@ def on_matrix_units(writer: Writer, tile: Tile, layout: Layout) -> None:
         kind, by_rows = "left" if operand.is_left else "right", operand.is_left == operand.along_depth
         return shader.snapshot(units.load(kind, at, stride(operand), by_rows=by_rows), operand.name)  # type: ignore[arg-type]
 
+    def sums_of(line: Dim, run: Dim) -> str:
+        first = line * (quads + 1) + run * (lanes // 4)
+        return ", ".join(f"bitcast<vec4f>({units.cell(first + k)})" for k in range(lanes // 4))
+
     with units.main() as (thread, subgroup):
         rows, columns = range(0, tile.own_rows, side), range(0, tile.own_columns, side)
         sums = {cell: shader.var(units.zeros("result"), "sums") for cell in itertools.product(rows, columns)}
@@ -53,16 +61,18 @@ def on_matrix_units(writer: Writer, tile: Tile, layout: Layout) -> None:
                 for (row, column), name in sums.items():
                     units.accumulate(name, left[row], right[column])
 
-        for row in rows:
-            if row:
-                shader.line("workgroupBarrier();")
+        # A loop, since a short kernel spends much of its time on fetching instructions that run only once.
+        with shader.loop("strip", len(rows)) as strip:
             with units.working():
-                for column in columns:
-                    at = subgroup // across * side * (quads + 1) + (first_column + column) // 4
-                    units.store(sums[row, column], at, quads + 1)
+                for nth in shader.first_of([dims.equal(strip, nth) for nth in range(len(rows))]):
+                    for column in columns:
+                        at = subgroup // across * side * (quads + 1) + (first_column + column) // 4
+                        units.store(sums[rows[nth], column], at, quads + 1)
             shader.line("workgroupBarrier();")
-            with shader.only_if(thread < lines_at_once * quads), shader.loop("part", passes // count) as part:
-                own = [(part * count + k) * lines_at_once + thread // quads % lines_at_once for k in range(count)]
-                cells = [f"bitcast<vec4f>({units.cell(line * (quads + 1) + thread % quads)})" for line in own]
-                places = [line // side * tile.own_rows + row + line % side for line in own]
-                product.finish(thread % quads, list(zip(places, cells, strict=True)))
+            with shader.only_if(thread < lines_at_once * runs), shader.loop("part", passes // count) as part:
+                own = [(part * count + k) * lines_at_once + thread // runs % lines_at_once for k in range(count)]
+                places = [line // side * tile.own_rows + strip * side + line % side for line in own]
+                product.finish(
+                    thread % runs, [(at, sums_of(x, thread % runs)) for at, x in zip(places, own, strict=True)]
+                )
+            shader.line("workgroupBarrier();")

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 
 from mlgraph.compiler.kernels.matmul.grid import Move, Operand, Product
 from mlgraph.compiler.kernels.writer import Writer
-from mlgraph.compiler.schedule.matmul import Layout, Tile
+from mlgraph.compiler.schedule.matmul import Layout
 from mlgraph.ir.dims import Dim
+from mlgraph.ir.nodes import Contract
 
 
-def in_registers(writer: Writer, tile: Tile, layout: Layout) -> None:
-    if tile.packing > 1:
+def in_registers(writer: Writer, node: Contract, layout: Layout) -> None:
+    if node.tile.packing > 1:
         _WordTiles(Product(writer, "matmul8", layout)).write()
     else:
         _RegisterTiles(Product(writer, "matmul", layout)).write()

@@ -97,3 +97,11 @@ fn f32_gelu(x: f32) -> f32 {
     let q = fma(fma(fma(fma(fma(0.009992882, a, 0.09969793), a, 0.4627512), a, 1.1919763), a, 1.6676545), a, 1.0);
     return fma(-a * p / q, bell, f32_relu(x));
 }
+
+// The same with log2 Q(a) as a polynomial. It takes a third of the work, and is within a fiftieth of float16's step.
+fn f32_gelu_for_half(x: f32) -> f32 {
+    let a = min(abs(x), 13.25);
+    let high = fma(fma(fma(-1.7959585e-6, a, 6.0763774e-5), a, -9.234358e-4), a, 8.4776515e-3);
+    let tail = exp2(fma(fma(fma(fma(high, a, -0.053892225), a, -0.45854065), a, -1.1512146), a, -1.0));
+    return fma(-a, tail, f32_relu(x));
+}
