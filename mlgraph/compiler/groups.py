@@ -9,6 +9,7 @@ from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Contract, Node, Reduce
+from mlgraph.ir.reductions import is_product
 from mlgraph.ir.views import Index, View
 from mlgraph.target import Target
 
@@ -77,6 +78,11 @@ def reduced_length(node: Reduce) -> Dim:
 
 def is_unrolled(node: Node) -> bool:
     return isinstance(node, Reduce) and isinstance(length := reduced_length(node), int) and length <= MAX_UNROLLED
+
+
+def reduces_in_quads(node: Reduce) -> bool:
+    """Whether a thread may compute four neighbouring results, as it does for a vector times a matrix."""
+    return is_product(node) and dims.alignment(dims.product(node.shape[-1:])) % 4 == 0
 
 
 def shard_count(nbytes: Dim, target: Target, guards: Guards) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from mlgraph.ir import build, dims
+from mlgraph.ir import build, dims, nodes
 from mlgraph.ir.build import apply
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
@@ -41,3 +41,22 @@ def arg_extreme(combiner: Literal["max", "min"], x: Node, axis: int, *, last: bo
     positions = build.iota(x.shape, lambda *index: index[axis])
     elsewhere = 0 if last else DataType.INT32.highest
     return build.reduce("max" if last else "min", build.where(found, positions, elsewhere), [axis], keep=True)
+
+
+def is_product(node: Node) -> bool:
+    """Whether the node is a sum of products of two tensors."""
+    return isinstance(node, nodes.Contract | nodes.Attention) or multiplication(node) is not None
+
+
+def multiplication(node: Node) -> Node | None:
+    """The Map that makes the terms of a product that is written as a Reduce."""
+    if not isinstance(node, nodes.Reduce) or node.combiner != "add":
+        return None
+    (term,) = node.inputs
+    while isinstance(term, nodes.Reindex | nodes.Materialize) or _is_map(term, "abs", "narrow", "cast", "bitcast"):
+        (term,) = term.inputs
+    return term if _is_map(term, "mul") and not any(isinstance(x, nodes.Fill) for x in term.inputs) else None
+
+
+def _is_map(node: Node, *functions: str) -> bool:
+    return isinstance(node, nodes.Map) and node.function in functions

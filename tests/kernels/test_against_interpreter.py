@@ -112,6 +112,17 @@ def matmul_dequantised(b, x, y):
     return x @ matrix, y @ matrix
 
 
+@case("float16", x=[1, 320], y=["n=3", 320])
+def vectors_times_packed_weights(b, x, y):
+    codes, results = np.random.default_rng(0).integers(0, 256, 12 * 320, np.uint8), []
+    for kind, count in ("uint4", 12 * 160), ("int4", 12 * 160), ("uint8", 12 * 320), ("int8", 12 * 320):
+        levels = b.ext.weights(mlgraph.Weights(codes[:count], kind, [12, 320]))
+        zero = b.ext.weights(mlgraph.Weights(codes[-count // 32 :], kind, [12, 10]))
+        matrix = b.transpose(b.dequantize_linear(levels, weights(b, 12, 10, dtype="float16"), zero))
+        results += [b.relu(x @ matrix), y @ matrix]
+    return (*results, x @ weights(b, 320, 8, dtype="float16"))
+
+
 @case(x=[2, 3, 13, 11])
 def residual_convolutions(b, x):
     x = b.relu(b.conv2d(x, weights(b, 8, 3, 3, 3), padding=[1, 1, 1, 1], bias=weights(b, 8)))

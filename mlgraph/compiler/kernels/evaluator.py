@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from mlgraph.compiler.groups import Stored
-from mlgraph.compiler.wgsl import fences, scalar
+from mlgraph.compiler.wgsl import fences, levels, scalar
 from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.compiler.wgsl.types import value_type
-from mlgraph.ir import build, dims, nodes, views
+from mlgraph.ir import build, dims, nodes, reductions, views
 from mlgraph.ir.dims import Dim, Expr, Truth
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import GRADUAL
@@ -62,7 +62,8 @@ class Evaluator:
                 numbers = [shader.signed(views.locate((node.expression,), node.shape, i)[0]) for i in indices]
                 return [shader.let(number, "iota") for number in numbers]
             case nodes.Map():
-                operands = zip(*(self.values(source, indices) for source in node.inputs), strict=True)
+                read = self._factor if node.function == "mul" else self.values
+                operands = zip(*(read(source, indices) for source in node.inputs), strict=True)
                 return [self.apply(node.function, node.inputs[-1].dtype, node.dtype, *lane) for lane in operands]
             case nodes.Materialize() | nodes.Carry():
                 return self.values(node.inputs[0], indices)
@@ -75,6 +76,41 @@ class Evaluator:
             case nodes.Reduce():
                 return self._unrolled(node, indices)
         raise AssertionError(f"{node} cannot be computed in line")
+
+    def factors(self, node: Node, indices: Sequence[Index]) -> list[list[str]]:
+        """Values whose product is the node's: a term of a product, and the scale of its quantised weights."""
+        if node in self._members and node not in self.given:
+            if isinstance(node, nodes.Reindex) and node.padding is None:
+                return self.factors(node.inputs[0], [node.view.at(index) for index in indices])
+            if isinstance(node, nodes.Map) and node.function == "mul" and any(map(self._levels_of, node.inputs)):
+                return [self._factor(source, indices) for source in node.inputs]
+        return [self.values(node, indices)]
+
+    def _factor(self, node: Node, indices: Sequence[Index]) -> list[str]:
+        """`values`, for what is only multiplied. A driver might regroup a sum with the large numbers of `levels`."""
+        if (found := self._levels_of(node)) is None:
+            return self.values(node, indices)
+        fields = [self._shader.known.get((levels.Field, value)) for value in self.values(found[0], indices)]
+        if None in fields:
+            return self.values(node, indices)
+        zeros = ["0.0f"] * len(indices) if found[1] is None else self.values(found[1], indices)
+        return [levels.steps_from(self._shader, *pair) for pair in zip(filter(None, fields), zeros, strict=True)]
+
+    def _levels_of(self, node: Node) -> tuple[Node, Node | None] | None:
+        """The small integers that the node has as floats, and the whole zero point that it takes from them, if any."""
+
+        def is_level(x: Node) -> bool:
+            is_cast = x in self._members and isinstance(x, nodes.Map) and x.function == "cast"
+            return is_cast and x.dtype.is_float and x.inputs[0].dtype.bits <= 8
+
+        if is_level(node):
+            return node.inputs[0], None
+        if node in self._members and isinstance(node, nodes.Map) and node.function == "sub":
+            level, zero = node.inputs
+            is_whole = isinstance(zero, nodes.Fill) and float(zero.scalar.value) in range(-256, 257)
+            if is_level(level) and (is_whole or is_level(zero)):
+                return level.inputs[0], zero
+        return None
 
     def look_up(
         self, lookup: nodes.Lookup, inputs: Sequence[Node], shape: dims.Shape, indices: Sequence[Index]
@@ -148,7 +184,7 @@ class Evaluator:
         extents = [source.shape[axis] for axis in node.axes]
         steps = itertools.product(*(range(extent) for extent in extents if not isinstance(extent, Expr)))
         terms = [self.values(source, [views.interleave(index, step, node.axes) for index in indices]) for step in steps]
-        in_order = node.dtype.is_float and node.combiner in ("add", "mul") and not fences.is_product(node)
+        in_order = node.dtype.is_float and node.combiner in ("add", "mul") and not reductions.is_product(node)
 
         def combine(total: str, term: str) -> str:
             total = self._shader.fence(total) if in_order else total

@@ -13,9 +13,9 @@ from mlgraph.compiler.kernels.writer import Results, Writer
 from mlgraph.compiler.schedule.reduce import Schedule
 from mlgraph.compiler.wgsl import scalar
 from mlgraph.compiler.wgsl.types import value_type
-from mlgraph.ir import dims, functions, views
+from mlgraph.ir import dims, functions, reductions, views
 from mlgraph.ir.dims import Dim, Truth
-from mlgraph.ir.nodes import Reduce, Scalar
+from mlgraph.ir.nodes import Node, Reduce, Scalar
 from mlgraph.ir.views import Index
 
 _RADIX = 8
@@ -86,16 +86,34 @@ class _Reduction:
 
     def _accumulate(self, node: Reduce) -> list[str]:
         """This thread's part of the result for each of its rows."""
-        shader, evaluator = self._shader, self._writer.evaluator
+        shader, evaluator, lanes = self._shader, self._writer.evaluator, self._row_lanes
         start = shader.literal(Scalar.of(functions.identity(node.combiner, node.dtype), node.dtype))
         partials = [shader.var(start, "partial") for _ in self._rows]
         for indices, inside in self._visit():
-            values = evaluator.values(node.inputs[0], indices)
-            combined = [self._combine(node, values[lane :: self._row_lanes]) for lane in range(self._row_lanes)]
+            if self._column_lanes > 4 and (product := self._product(node)):
+                factors = [factor for operand in product.inputs for factor in evaluator.factors(operand, indices)]
+                combined = [self._dot([x[lane::lanes] for x in factors]) for lane in range(lanes)]
+            else:
+                values = evaluator.values(node.inputs[0], indices)
+                combined = [self._combine(node, values[lane::lanes]) for lane in range(lanes)]
             with shader.only_if(inside):
                 for partial, value in zip(partials, combined, strict=True):
                     shader.line(f"{partial} = {scalar.apply(node.combiner, node.dtype, node.dtype, [partial, value])};")
         return [shader.snapshot(partial, "total") for partial in partials]
+
+    def _product(self, node: Reduce) -> Node | None:
+        """The multiplication whose results the node adds up, if they are floats and this kernel computes them."""
+        (terms,) = node.inputs
+        is_own = terms in self._writer.group.members and terms is reductions.multiplication(node)
+        return terms if is_own and node.dtype.is_float else None
+
+    def _dot(self, factors: Sequence[Sequence[str]]) -> str:
+        """The sum of the factors' products. One that all terms share, such as a block's scale, is applied once."""
+        shared = [values[0] for values in factors[1:] if len(set(values)) == 1]
+        own = [values for k, values in enumerate(factors) if k == 0 or len(set(values)) > 1]
+        terms = [" * ".join(term) for term in zip(*own, strict=True)]
+        chains = [self._shader.snapshot(" + ".join(terms[k : k + 8]), "dot") for k in range(0, len(terms), 8)]
+        return self._shader.snapshot(" * ".join([f"({' + '.join(chains)})", *shared]), "dot")
 
     def _combine(self, node: Reduce, values: Sequence[str]) -> str:
         """Pairwise, which is both more accurate and more parallel than a chain."""

@@ -12,7 +12,15 @@ from collections.abc import Hashable, Iterator
 
 from attrs import evolve, frozen
 
-from mlgraph.compiler.groups import MAX_UNROLLED, Group, Stored, is_unrolled, reduced_length, shard_count
+from mlgraph.compiler.groups import (
+    MAX_UNROLLED,
+    Group,
+    Stored,
+    is_unrolled,
+    reduced_length,
+    reduces_in_quads,
+    shard_count,
+)
 from mlgraph.compiler.passes.attention import products_behind
 from mlgraph.compiler.passes.traits import Traits
 from mlgraph.ir import dims, nodes, views
@@ -381,6 +389,8 @@ def _fills_words(root: Node, anchor: Node, *, in_rows: bool) -> bool:
         run = anchor.shape[-1]
     elif isinstance(anchor, Reduce) and in_rows and anchor.axes[0] == anchor.rank:
         run = reduced_length(anchor)
+    elif isinstance(anchor, Reduce) and not in_rows and reduces_in_quads(anchor):
+        run = 4
     else:
         return False
     return root.dtype.bits >= 8 and dims.alignment(run) % 4 == 0

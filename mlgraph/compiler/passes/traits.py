@@ -39,7 +39,7 @@ class Traits:
                 self.slot.add(node)
             continues = any(x in epilogue and len(graph.users[x]) == 1 for x in varying)
             is_cheap = isinstance(node, Map) and node.function in _CHEAP and len(varying) <= 1
-            if (is_cheap and not continues) or self._is_look_up(node):
+            if ((is_cheap or self._is_centred(node)) and not continues) or self._is_look_up(node):
                 self.light.add(node)
             elif node.inputs and (not isinstance(node, Reindex) or (continues and node.view.inverse is not None)):
                 epilogue.add(node)
@@ -55,6 +55,12 @@ class Traits:
         if not is_scalar and not isinstance(node, Reindex):
             return False
         return node.inputs[0] in self.counter and all(isinstance(x, nodes.Fill) for x in node.inputs[1:])
+
+    def _is_centred(self, node: Node) -> bool:
+        """Whether the node is a tensor less its mean, which both the variance and the result of a norm read."""
+        if not isinstance(node, Map) or node.function != "sub" or not isinstance(mean := node.inputs[1], Reindex):
+            return False
+        return mean.inputs[0] in self.statistic
 
     def _is_look_up(self, node: Node) -> bool:
         """Whether the node gathers from a constant no larger than itself, such as a table of codes' values."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from mlgraph.compiler.access import Accesses
-from mlgraph.compiler.groups import Group
+from mlgraph.compiler.groups import Group, reduced_length, reduces_in_quads
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
@@ -23,8 +24,10 @@ class Problem(NamedTuple):
     length: Dim
     # Whether neighbours in memory belong to neighbouring rows, rather than to one row.
     is_across: bool
-    # Whether it mostly reads a type of less than 32 bits, along its rows.
-    is_packed: bool
+    # Of the type that it mostly reads, or 32 if that gives it no more lanes.
+    bits: int
+    # Whether a thread is to take four neighbouring rows, which then share the vector that multiplies them.
+    takes_quads: bool = False
 
     @classmethod
     def of(cls, group: Group, accesses: Accesses, outputs: Sequence[DataType]) -> Problem:
@@ -35,14 +38,16 @@ class Problem(NamedTuple):
         stores_packed_rows = bool(group.row_statistics) and any(dtype.bits < 32 for dtype in outputs)
         is_across = not stores_packed_rows and node.count != 1 and accesses.are_neighbours(source, origin, next_row)
         access = accesses.main(source, origin)
-        is_packed = access is not None and access[1].bits < 32 and not (is_across or group.row_statistics)
-        return cls(node.count, dims.product(source.shape[axis] for axis in node.axes), is_across, is_packed)
+        bits = 32 if access is None or is_across or group.row_statistics else min(access[1].bits, 32)
+        is_narrow = min(bits, *(dtype.bits for dtype in outputs)) < 32
+        takes_quads = is_narrow and not group.row_statistics and reduces_in_quads(node)
+        return cls(node.count, reduced_length(node), is_across, bits, takes_quads)
 
 
 class Schedule(NamedTuple):
     """A `team` of threads shares each row, and a workgroup has several `teams`."""
 
-    # A thread's lanes lie across neighbouring rows, or else along one. One of the two counts is 1.
+    # Whether neighbouring threads take neighbouring rows, or else neighbouring parts of one.
     is_across: bool
     row_lanes: int
     column_lanes: int
@@ -54,10 +59,13 @@ class Schedule(NamedTuple):
 
 def candidates(problem: Problem, target: Target) -> list[Schedule]:
     """The smallest team first."""
-    # With more lanes of packed weights, the threads' reads of the vector that they multiply would lie far apart.
-    run = dims.alignment(problem.rows if problem.is_across else problem.length)
-    lanes = next(n for n in (8, 4, 2, 1) if run % n == 0 and (n < 8 or problem.is_packed))
-    row_lanes, column_lanes = (lanes, 1) if problem.is_across else (1, lanes)
+    if problem.is_across:
+        row_lanes, column_lanes = math.gcd(dims.alignment(problem.rows), 4), 1
+    else:
+        # A load is at most 16 bytes. Without quads, more than 8 lanes would spread the reads of a vector too far.
+        most = 128 // problem.bits if problem.takes_quads and not target.is_software else 8 if problem.bits < 32 else 4
+        row_lanes, column_lanes = 4 if problem.takes_quads else 1, math.gcd(dims.alignment(problem.length), most)
+    lanes = min(row_lanes * column_lanes, _MAX_UNROLLED)
 
     def with_teams(team: int, teams: int) -> Schedule:
         steps, most = dims.ceil_div(problem.length // column_lanes, team), _MAX_UNROLLED // lanes
@@ -81,7 +89,7 @@ def choose(problem: Problem, target: Target, guards: Guards) -> Schedule:
         chunks = 128 if guards.decide(problem.length <= 4096) else 1024
     enough = target.cores * 1024 // guards.bucket(problem.rows // listed[0].row_lanes, (1024,))
     least = 1 if problem.is_across else min(max(chunks // 6, 8), 32)
-    wanted = min(max(enough, least, chunks // 256), chunks // 2)
+    wanted = min(max(enough, least, chunks // 256), chunks // (1 if problem.takes_quads else 2))
     return next((schedule for schedule in listed if schedule.team >= wanted), listed[-1])
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from mlgraph.compiler.wgsl import types
+from mlgraph.compiler.wgsl.levels import Field
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.ir import dims
 from mlgraph.ir.dims import Dim
@@ -58,7 +59,12 @@ class Buffer:
             return self.load_words(offsets)
         words = self.load_words([offset // per_word for offset in offsets])
         positions = [p if isinstance(p := offset % per_word, int) else shader.index(p) for offset in offsets]
-        return [shader.let(types.unpack(dtype, word, p), self.name) for word, p in zip(words, positions, strict=True)]
+        values = []
+        for word, position in zip(words, positions, strict=True):
+            values.append(shader.let(types.unpack(dtype, word, position), self.name))
+            if isinstance(position, int) and dtype.bits <= 8:
+                shader.known[Field, values[-1]] = Field(word, position * dtype.bits, dtype)
+        return values
 
     def store(self, offset: Dim, values: Sequence[str]) -> None:
         """Store neighbouring elements, which must fill whole words.

@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterable
 from mlgraph.ir import nodes
 from mlgraph.ir.functions import GRADUAL
 from mlgraph.ir.nodes import Map, Node
+from mlgraph.ir.reductions import is_product, multiplication
 
 _ADDITIVE = {"add", "sub", "neg"}
 # The functions whose code begins, and those whose code ends, in arithmetic. The others test or choose bits there.
@@ -38,22 +39,6 @@ def fenced(members: Collection[Node]) -> set[Node]:
     return strict | read_by((x for x in readers if x in spared and _function(x) in _ADDITIVE), _ADDITIVE)
 
 
-def is_product(node: Node) -> bool:
-    """Whether the node is a sum of products of two tensors."""
-    return isinstance(node, nodes.Contract | nodes.Attention) or _multiplication(node) is not None
-
-
-def _multiplication(node: Node) -> Node | None:
-    """The Map that makes the terms of a product that is written as a Reduce."""
-    if not isinstance(node, nodes.Reduce) or node.combiner != "add":
-        return None
-    (term,) = node.inputs
-    while len(term.inputs) == 1 and _function(term) in _TRANSPARENT:
-        (term,) = term.inputs
-    is_scaling = any(isinstance(x, nodes.Fill) for x in term.inputs)
-    return term if isinstance(term, Map) and term.function == "mul" and not is_scaling else None
-
-
 def _function(node: Node) -> str:
     """What the driver sees the node do."""
     match node:
@@ -73,7 +58,7 @@ def _function(node: Node) -> str:
 def _inner_loops(members: Collection[Node]) -> set[Node]:
     """The multiplications of products, what decodes their operands from integers, and an attention's logits."""
     products = [node for node in members if is_product(node)]
-    spared = {term for node in products if (term := _multiplication(node))}
+    spared = {term for node in products if (term := multiplication(node))}
     spared |= _upstream((x.inputs[0] for x in products if isinstance(x, nodes.Attention)), members)
     operands = _upstream((x for node in products for x in node.inputs), members)
     decoded: set[Node] = {x for x in operands if isinstance(x, Map) and not x.inputs[-1].dtype.is_float}
