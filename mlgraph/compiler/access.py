@@ -85,6 +85,8 @@ class Accesses:
 def _of_small_step(kind: str, result: Callable[[int, Expr], Dim]) -> Callable[[Dim, Dim], Dim]:
     def operation(a: Dim, b: Dim) -> Dim:
         a, b = (b, a) if kind in ("min", "max") and isinstance(b, int) else (a, b)
+        if kind in ("//", "%") and b == 0:  # a size such as 64 // n, which was itself taken for a small step
+            return 0 if kind == "//" else a
         return result(a, b) if isinstance(a, int) and a >= 0 and isinstance(b, Expr) else dims.OPERATIONS[kind](a, b)
 
     return operation

@@ -1,6 +1,7 @@
 """Reductions, rankings, scans and matrix products."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 from tests.onnx.models import Case, Const, cases, check, compare, f32, floats, i64, integers, model, node
@@ -119,3 +120,18 @@ def test_products(context, case):
 )
 def test_bad_input(host, case):
     check(host, case)
+
+
+def test_a_reduction_through_a_view_whose_size_is_a_quotient(gpu):
+    proto = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 19]>
+        g (float[N,64] x, int64[1] n) => (int64[] at)
+        <int64[1] zero={0}, int64[1] one={1}, int64[1] two={2}, int64[1] all={64}, int64[1] window={39},
+         int64[7] zeros={0,0,0,0,0,0,0}> {
+            half = Div(n, two)  rows = Max(half, one)  columns = Div(all, rows)
+            shape = Concat<axis=0>(zero, columns, rows)  r = Reshape(x, shape)
+            t = Transpose<perm=[0,2,1]>(r)  image = Unsqueeze(t, zero)
+            rest = Mod(columns, window)  lack = Sub(window, rest)  width = Mod(lack, window)
+            pads = Concat<axis=0>(zeros, width)  padded = Pad(image, pads)
+            y, at = MaxPool<kernel_shape=[1,39], strides=[1,39]>(padded)
+        }""")
+    compare(gpu, proto, [{"x": floats(rows, 64), "n": i64([n])} for rows, n in [(12, 0), (9, 1), (2, 2), (3, 8)]])
