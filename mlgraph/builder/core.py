@@ -15,7 +15,7 @@ from mlgraph.context import MLContext
 from mlgraph.errors import InvalidStateError, OperationError
 from mlgraph.graph import STATUS, Descriptor, MLGraph, Signature
 from mlgraph.ir import build, dims
-from mlgraph.ir.dims import Condition, Dim
+from mlgraph.ir.dims import Condition, Dim, Shape
 from mlgraph.ir.dtypes import Array, DataType
 from mlgraph.ir.graph import Graph, loops_are_closed, walk
 from mlgraph.ir.guards import Guards
@@ -50,6 +50,7 @@ class BuilderCore(EitherSpelling):
         self._extended = extended
         self._guards = guards or Guards()
         self._known = SymbolicEvaluator(self._guards)
+        self._fitting: set[tuple[DataType, Shape]] = set()  # checking a size is slow, and most recur
         self._has_built = False
         self._scope = ""
         self._inputs: dict[str, Node] = {}
@@ -220,7 +221,9 @@ class BuilderCore(EitherSpelling):
             result = operator.lower(call, **arguments)
         nodes = [result] if isinstance(result, Node) else result
         for node, takes in zip(nodes, itertools.cycle(operator.outputs.values())):
-            call.check_size("the output", node.dtype, node.shape)
+            if (descriptor := (node.dtype, node.shape)) not in self._fitting:
+                call.check_size("the output", *descriptor)
+                self._fitting.add(descriptor)
             call.check_limits("the output", node, takes)
         recorded.update(recorded_as)
         method = operator.name if OPERATORS.get(operator.name) is operator else f"ext.{operator.name}"

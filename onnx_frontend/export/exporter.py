@@ -65,6 +65,8 @@ def export_model(
         if results[name] is not inputs[name]:
             raise UnsupportedError(f"{name!r} names both an input and an output, which ONNX does not allow")
     model, weights = protos.model(exporter.writer, inputs, results, exporter.labels)
+    if conditions := builder.ext.guards.conditions:
+        model.doc_string = "\n".join(["The named sizes must meet these conditions:", *map(str, conditions)])
     saving.store(model, weights, path, external_data)
     return model
 

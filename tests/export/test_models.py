@@ -68,6 +68,10 @@ def test_where_sizes_come_from(builder, x, runtime):
     assert runtime(model)({"x": X, "count": np.array(1)})[0].tolist() == [[7], [7]]
 
 
+def test_the_description_lists_what_sizes_must_meet(x):
+    assert "batch - 6 >= 0" in export_model({"y": x[5]}).doc_string.splitlines()
+
+
 def test_shared_weights_are_written_once_and_stay_quantised(builder, x):
     levels = builder.constant(bytes(range(48)), data_type="int4", shape=[3, 32])
     zero = builder.constant([[0, 0]] * 3, data_type="int4")

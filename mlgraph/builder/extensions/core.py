@@ -51,12 +51,13 @@ class ExtensionCore:
     def extended(self, guards: Guards) -> Iterator[None]:
         """For importers of other formats: inside, the builder is an extended one, and records in `guards`."""
         builder = self._builder
-        outer = builder._extended, builder._guards, builder._known
+        outer = builder._extended, builder._guards, builder._known, builder._fitting
         builder._extended, builder._guards, builder._known = True, guards, SymbolicEvaluator(guards)
+        builder._fitting = set()
         try:
             yield
         finally:
-            builder._extended, builder._guards, builder._known = outer
+            builder._extended, builder._guards, builder._known, builder._fitting = outer
 
     def weights(self, weights: Weights) -> MLOperand:
         """A constant that is not copied, and that is packed and uploaded once for all graphs of the context."""
