@@ -41,8 +41,9 @@ class Stored:
 class Group:
     """One kernel: `root`, which is stored, and the `members` that are computed on the way to it.
 
-    The `anchor` decides the kind of kernel; with none, it works element by element. `row_statistics` are
-    reductions whose results are broadcast back along their rows. `scores` is the product inside an Attention.
+    The `anchor` decides the kind of kernel; with none, it works element by element. `siblings` are
+    more products over the same terms as an anchor that is a Reduce. `row_statistics` are reductions whose
+    results are broadcast back along their rows. `scores` is the product inside an Attention.
     `also_stored` are members that other kernels need too, each with the view from the root to it.
     """
 
@@ -50,6 +51,7 @@ class Group:
     members: set[Node] = field(factory=set)
     anchor: Node | None = None
     layout: View | None = None
+    siblings: list[Reduce] = field(factory=list)
     row_statistics: list[Reduce] = field(factory=list)
     scores: Contract | None = None
     also_stored: dict[Node, View] = field(factory=dict)
@@ -60,7 +62,7 @@ class Group:
 
     @property
     def reductions(self) -> list[Reduce]:
-        return self.row_statistics or [node for node in [self.anchor] if isinstance(node, Reduce)]
+        return self.row_statistics or [node for node in [self.anchor, *self.siblings] if isinstance(node, Reduce)]
 
     @property
     def space(self) -> Shape:

@@ -123,6 +123,14 @@ def vectors_times_packed_weights(b, x, y):
     return (*results, x @ weights(b, 320, 8, dtype="float16"))
 
 
+@case("float16", x=[1, "n=2", 96], y=[1, "n=2", 96])
+def gated_products_of_a_norm(b, x, y):
+    """Its squares would overflow float16."""
+    normal = b.ext.rms_norm((x + y) * 300.0, scale=weights(b, 96, dtype="float16"))
+    gate, up = (normal @ (weights(b, 96, 20, dtype="float16") + shift) for shift in (0.0, 0.25))
+    return gate * b.sigmoid(gate) * up
+
+
 @case(x=[2, 3, 13, 11])
 def residual_convolutions(b, x):
     x = b.relu(b.conv2d(x, weights(b, 8, 3, 3, 3), padding=[1, 1, 1, 1], bias=weights(b, 8)))

@@ -66,6 +66,13 @@ def self_attention(b, x, bias):
     return b.reshape(b.transpose(attend(b, q, q, q, bias), permutation=[0, 2, 1, 3]), [2, 70, 48])
 
 
+@case(x=[1, 21, 16])
+def projections_with_biases_and_scaled_keys(b, x):
+    q, k, v = (x @ (halves(b, 16, 16) * (1.0 + i)) for i in range(3))
+    q, k, v = (heads(b, y, 2) for y in (q + halves(b, 16), k, v + halves(b, 1, 16)))
+    return b.softmax(q * 0.6 @ (b.transpose(k, permutation=[0, 1, 3, 2]) * 0.6), 3) @ v
+
+
 @case(q=["b=1", 4, "m=19", 10], k=["b=1", 2, "n=75", 10], v=["b=1", 2, "n=75", 7])
 def grouped_causal_attention(b, q, k, v):
     return b.ext.attention(q, k, v, window=[None, 0])

@@ -1,5 +1,6 @@
 """What graphs become, with no device: dispatch counts, planned bytes and launches."""
 
+import attrs
 import numpy as np
 import pytest
 
@@ -11,6 +12,7 @@ from mlgraph.runtime.launches import Launcher
 from mlgraph.target import MAX_WORKGROUPS, Target
 
 LARGE_GPU = Target(cores=132, workgroup_bytes=48 << 10, shard_bytes=1 << 30, storage_buffers=28)
+MATRIX_UNITS = attrs.evolve(LARGE_GPU, matrix_side=16, subgroup_sizes=(32, 32), is_robust=False)
 
 
 @pytest.fixture
@@ -100,3 +102,41 @@ def test_a_pooling_window_far_larger_than_its_input_costs_only_the_input(b):
     slidings = [mlgraph.Sliding(1280, 1, stride=1280)] * 2
     (kernel,) = compiled(b.ext.pool(floats(b, 1, 64, 7, 7), "add", slidings)).kernels
     assert kernel.work * kernel.end < 100 * 64 * 7 * 7
+
+
+def test_attention_loads_float16_keys_as_they_are_stored(b):
+    """Their bias is added by the product that makes them, and their scale goes to the scores."""
+    x = b.input("x", data_type="float16", shape=[1, 256, 64])
+    q, k, v = (
+        x @ b.constant(np.full((64, 64), i, "f2")) + b.constant(np.arange(i, i + 64, dtype="f2")) for i in range(3)
+    )
+    program = compiled(b.softmax(q * 0.3 @ (b.transpose(k, permutation=[0, 2, 1]) * 0.3), 2) @ v, MATRIX_UNITS)
+    assert kinds(program) == ["matrix", "attention"]
+    assert "unpack" not in program.kernels[1].source.partition("fn load_k")[2].partition("fn finish_logit")[0]
+
+
+def test_convolutions_read_joined_channels_with_no_copy(b):
+    features = b.relu(b.conv2d(floats(b, 1, 3, 256, 256), weights(b, 32, 3, 3, 3)))
+    for channels in (32, 64, 96):
+        features = b.concat([features, b.relu(b.conv2d(features, weights(b, 32, channels, 1, 1)))], 1)
+    program = compiled(b.reduce_mean(b.conv2d(features, weights(b, 32, 128, 3, 3)), axes=[1]))
+    assert kinds(program)[1:6] == ["matmul"] * 5
+
+
+def test_a_long_causal_attention_first_finds_the_keys_that_it_may_skip(b):
+    q, k, v = (floats(b, 1, 4, 2048, 64) for _ in "qkv")
+    assert kinds(compiled(b.ext.attention(q, k, v, window=[None, 0]))) == ["reduction", "reduction", "attention"]
+    assert kinds(compiled(b.ext.attention(q, k, v))) == ["attention"]
+
+
+def test_without_robustness_a_fed_index_is_clamped_and_an_aligned_product_is_not(b):
+    x, indices = b.input("x", data_type="float16", shape=[256, 256]), b.input("i", data_type="int32", shape=[5])
+    assert "clamp" not in compiled(x @ x, MATRIX_UNITS).kernels[0].source
+    gathering = compiled(b.gather(b.reshape(x, [1 << 16]), indices), MATRIX_UNITS).kernels[-1].source
+    assert "clamp(" in gathering
+
+
+def test_a_tokens_norm_gate_and_up_projection_are_one_dispatch(b):
+    normal = b.ext.rms_norm(floats(b, 1, 512), scale=b.constant(np.arange(512, dtype="f4")))
+    gate, up = (normal @ b.constant(np.full((512, 1536), k, "f4")) for k in (2, 3))
+    assert kinds(compiled(gate * b.sigmoid(gate) * up)) == ["reduction"]

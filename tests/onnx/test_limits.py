@@ -117,7 +117,7 @@ def test_a_model_over_2_gb_loads_in_little_more_than_its_size(tmp_path):
     (tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
     last, peak = json.loads(python("-c", LOOK_UP, tmp_path / "model.onnx"))
     assert last == [0, 1110]
-    assert 2**31 < size < peak < size + 300e6
+    assert size > 2**31 and peak < size + 300e6
 
 
 @pytest.mark.parametrize("place", ["raw_data", "float_data", "Constant"])

@@ -74,7 +74,8 @@ def heads(builder, name, count, tokens, width=WIDTH):
 def test_more_scores_than_an_index_can_count_are_one_kernel(host):
     builder = MLGraphBuilder(host)
     query, key, value = (heads(builder, *each, 64) for each in [("q", 256, 4000), ("k", 8, 4000), ("v", 8, 4000)])
-    assert kinds(compiled(builder.ext.attention(query, key, value, window=(None, 0), softcap=30))) == ["attention"]
+    program = compiled(builder.ext.attention(query, key, value, window=(None, 0), softcap=30))
+    assert kinds(program) == ["reduction", "reduction", "attention"]  # the first two find the keys that it may skip
 
 
 MISTAKES = {

@@ -82,6 +82,13 @@ class Evaluator:
         if node in self._members and node not in self.given:
             if isinstance(node, nodes.Reindex) and node.padding is None:
                 return self.factors(node.inputs[0], [node.view.at(index) for index in indices])
+            if (
+                isinstance(node, nodes.Map)
+                and node.function == "cast"
+                and node.inputs[0].dtype is DataType.FLOAT16
+                and node.dtype.is_float
+            ):
+                return self.factors(node.inputs[0], indices)
             if isinstance(node, nodes.Map) and node.function == "mul" and any(map(self._levels_of, node.inputs)):
                 return [self._factor(source, indices) for source in node.inputs]
         return [self.values(node, indices)]

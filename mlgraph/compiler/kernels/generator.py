@@ -63,7 +63,7 @@ class Generator:
                         (source.dtype, stored.dtype, stored.layout, holders.setdefault(stored.holder, len(holders)))
                     )
             numbers[member] = len(numbers)
-            role: tuple[Hashable, ...] = member is group.anchor, member is group.scores, member in group.row_statistics
+            role: tuple[Hashable, ...] = member is group.anchor, member is group.scores, member in group.reductions
             role += (member in group.also_stored and (holders[member], group.also_stored[member]),)
             structure.append((member.settings, role, tuple(numbers[source] for source in sources)))
         if (key := tuple(structure)) not in self._kernels:

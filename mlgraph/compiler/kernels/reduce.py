@@ -5,9 +5,9 @@ A team of threads shares each row, and combines its parts through workgroup memo
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from mlgraph.compiler.kernels.writer import Results, Writer
 from mlgraph.compiler.schedule.reduce import Schedule
@@ -19,6 +19,8 @@ from mlgraph.ir.nodes import Node, Reduce, Scalar
 from mlgraph.ir.views import Index
 
 _RADIX = 8
+# For each reduction, a thread's value for each of its rows.
+_Parts: TypeAlias = dict[Reduce, list[str]]
 
 
 def reduction(writer: Writer, schedule: Schedule) -> None:
@@ -50,9 +52,10 @@ class _Reduction:
             exists = workgroup * teams + slot < self._row_chunks
             first_row = shader.clamped(workgroup * teams + slot, self._row_chunks, "row") * self._row_lanes
             self._rows = [first_row + lane for lane in range(self._row_lanes)]
-            for node in self._reduces:
-                totals = self._share(node, self._accumulate(node), thread, slot)
-                writer.evaluator.given[node] = totals * self._column_lanes if is_rows else totals
+            # A row's statistics depend on one another. Siblings share their loads and their barriers.
+            for together in [[node] for node in self._reduces] if is_rows else [self._reduces]:
+                for node, totals in self._share(self._accumulate(together), thread, slot).items():
+                    writer.evaluator.given[node] = totals * self._column_lanes if is_rows else totals
             if is_rows:
                 for indices, inside in self._visit():
                     values = writer.results(indices)
@@ -84,22 +87,27 @@ class _Reduction:
                 lanes = [self._index(row, first + lane) for lane in range(self._column_lanes) for row in self._rows]
                 yield lanes, chunk < self._chunks
 
-    def _accumulate(self, node: Reduce) -> list[str]:
-        """This thread's part of the result for each of its rows."""
-        shader, evaluator, lanes = self._shader, self._writer.evaluator, self._row_lanes
-        start = shader.literal(Scalar.of(functions.identity(node.combiner, node.dtype), node.dtype))
-        partials = [shader.var(start, "partial") for _ in self._rows]
+    def _accumulate(self, together: Sequence[Reduce]) -> _Parts:
+        shader, partials = self._shader, {}
+        for node in together:
+            start = shader.literal(Scalar.of(functions.identity(node.combiner, node.dtype), node.dtype))
+            partials[node] = [shader.var(start, "partial") for _ in self._rows]
         for indices, inside in self._visit():
-            if self._column_lanes > 4 and (product := self._product(node)):
-                factors = [factor for operand in product.inputs for factor in evaluator.factors(operand, indices)]
-                combined = [self._dot([x[lane::lanes] for x in factors]) for lane in range(lanes)]
-            else:
-                values = evaluator.values(node.inputs[0], indices)
-                combined = [self._combine(node, values[lane::lanes]) for lane in range(lanes)]
+            chunks = {node: self._chunk(node, indices) for node in together}
             with shader.only_if(inside):
-                for partial, value in zip(partials, combined, strict=True):
-                    shader.line(f"{partial} = {scalar.apply(node.combiner, node.dtype, node.dtype, [partial, value])};")
-        return [shader.snapshot(partial, "total") for partial in partials]
+                for node, values in chunks.items():
+                    for pair in zip(partials[node], values, strict=True):
+                        shader.line(f"{pair[0]} = {scalar.apply(node.combiner, node.dtype, node.dtype, pair)};")
+        return {node: [shader.snapshot(name, "total") for name in names] for node, names in partials.items()}
+
+    def _chunk(self, node: Reduce, indices: Sequence[Index]) -> list[str]:
+        """What a chunk adds to each of this thread's rows."""
+        evaluator, lanes = self._writer.evaluator, self._row_lanes
+        if self._column_lanes > 4 and (product := self._product(node)):
+            factors = [factor for operand in product.inputs for factor in evaluator.factors(operand, indices)]
+            return [self._dot([x[lane::lanes] for x in factors]) for lane in range(lanes)]
+        values = evaluator.values(node.inputs[0], indices)
+        return [self._combine(node, values[lane::lanes]) for lane in range(lanes)]
 
     def _product(self, node: Reduce) -> Node | None:
         """The multiplication whose results the node adds up, if they are floats and this kernel computes them."""
@@ -122,25 +130,29 @@ class _Reduction:
         halves = (self._combine(node, half) for half in (values[: len(values) // 2], values[len(values) // 2 :]))
         return self._writer.evaluator.apply(node.combiner, node.dtype, node.dtype, *halves)
 
-    def _share(self, node: Reduce, totals: list[str], thread: Dim, slot: Dim) -> list[str]:
+    def _share(self, totals: _Parts, thread: Dim, slot: Dim) -> _Parts:
         """Combine the team's parts, eight at a time, so that every member has the result."""
         shader, team, member = self._shader, self._team, self._member
         if team == 1:
             return totals
-        threads, parts = team * self._teams, shader.name("parts")
-        shader.declarations.append(f"var<workgroup> {parts}: array<{value_type(node.dtype)}, {threads * len(totals)}>;")
+        threads, arrays, lanes = team * self._teams, {node: shader.name("parts") for node in totals}, len(self._rows)
+        for node, array in arrays.items():
+            shader.declarations.append(f"var<workgroup> {array}: array<{value_type(node.dtype)}, {threads * lanes}>;")
 
-        def cell(lane: int, who: Dim) -> str:
+        def read(node: Reduce, lane: int, who: Dim) -> str:
             owner = who * self._teams + slot if self._is_across else slot * self._team + who
-            return f"{parts}[{shader.index(lane * threads + owner)}]"
+            return shader.snapshot(f"{arrays[node]}[{shader.index(lane * threads + owner)}]", "part")
 
-        def gathered(members: Sequence[Dim]) -> list[str]:
-            read = functools.partial(shader.snapshot, stem="part")
-            return [self._combine(node, [read(cell(lane, who)) for who in members]) for lane in range(len(totals))]
+        def gathered(members: Sequence[Dim]) -> _Parts:
+            return {
+                node: [self._combine(node, [read(node, lane, who) for who in members]) for lane in range(lanes)]
+                for node in totals
+            }
 
-        def publish(values: Sequence[str]) -> None:
-            for lane, value in enumerate(values):
-                shader.line(f"{parts}[{shader.index(lane * threads + thread)}] = {value};")
+        def publish(parts: _Parts) -> None:
+            for node, values in parts.items():
+                for lane, value in enumerate(values):
+                    shader.line(f"{arrays[node]}[{shader.index(lane * threads + thread)}] = {value};")
 
         publish(totals)
         shader.line("workgroupBarrier();")

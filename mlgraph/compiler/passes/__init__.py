@@ -6,10 +6,11 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from mlgraph.compiler.passes.attention import recognise_attention
+from mlgraph.compiler.passes.attention import recognise_attention, scale_scores
 from mlgraph.compiler.passes.concat_operands import read_parts_in_place
 from mlgraph.compiler.passes.expand import expand
 from mlgraph.compiler.passes.fold import fold
+from mlgraph.compiler.passes.norm_products import move_norms_into_products
 from mlgraph.compiler.passes.pack import merge_products, pack_weights
 from mlgraph.compiler.passes.simplify import recognise_gelu, simplify
 from mlgraph.compiler.passes.split import split
@@ -33,9 +34,12 @@ def canonicalise(graph: Graph, optimize: bool) -> Graph:
 
 def specialise(graph: Graph, target: Target, guards: Guards, optimize: bool) -> Graph:
     """What depends on the device and on the sizes at hand. The result is ready for `fuse`."""
-    patterns = [recognise_attention] if optimize else []
-    passes = [functools.partial(each, target=target, guards=guards) for each in (*patterns, expand, split)]
-    return _run(graph, [*passes, functools.partial(widen_indices, guards=guards)])
+
+    def fitted(each: Callable[..., Graph]) -> Pass:
+        return functools.partial(each, target=target, guards=guards)
+
+    patterns = [fitted(recognise_attention), scale_scores, fitted(move_norms_into_products)] if optimize else []
+    return _run(graph, [*patterns, fitted(expand), fitted(split), functools.partial(widen_indices, guards=guards)])
 
 
 def _run(graph: Graph, passes: Iterable[Pass]) -> Graph:

@@ -23,12 +23,14 @@ from mlgraph.compiler.groups import (
 )
 from mlgraph.compiler.passes.attention import products_behind
 from mlgraph.compiler.passes.traits import Traits
+from mlgraph.compiler.schedule import attention
 from mlgraph.ir import dims, nodes, views
 from mlgraph.ir.dims import MAX_SIZE
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.graph import Graph, loop_bodies
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Attention, Contract, Map, Materialize, Node, Reduce, Reindex
+from mlgraph.ir.reductions import is_product
 from mlgraph.ir.views import View
 from mlgraph.target import Target
 
@@ -37,7 +39,7 @@ _MAX_MEMBERS = 160
 _MAX_COPIES = 8
 # Each view of a view multiplies the size of an index expression, so a long chain of them is cut.
 _MAX_INDEX_WEIGHT = 2000
-_MAX_ROW_STATISTICS = 4
+_MAX_REDUCTIONS = 4
 # Small float16 constants that came from arithmetic, such as a batch norm's scale, are kept unrounded, unless a
 # product reads them.
 _MAX_WIDE_CONSTANT = 1 << 16
@@ -108,6 +110,8 @@ class _Fusion:
             self._join_as_scores(node, uses[0])
         elif _is_anchor(node) and self._can_anchor(node, uses):
             self._join_as_anchor(node, uses[0])
+        elif self._is_sibling(node, uses):
+            self._join_as_sibling(node, uses[0])
         elif self._is_worth_inlining(node, uses) and self._has_room(node, uses):
             self._join(node, uses)
         else:
@@ -179,6 +183,15 @@ class _Fusion:
         group = uses[0].group
         return group.anchor is None and not group.row_statistics and _can_store(group.root, layout, node)
 
+    def _is_sibling(self, node: Node, uses: list[_Use]) -> bool:
+        if not isinstance(node, Reduce) or not is_product(node) or not self._is_sole_use(node, uses, _Zone.EPILOGUE):
+            return False
+        group = uses[0].group
+        if not isinstance(first := group.anchor, Reduce) or not is_product(first) or uses[0].view != group.layout:
+            return False
+        is_alike = (node.axes, node.inputs[0].shape) == (first.axes, first.inputs[0].shape)
+        return is_alike and len(group.reductions) < _MAX_REDUCTIONS
+
     def _is_row_statistic(self, node: Node, uses: list[_Use]) -> bool:
         if not isinstance(node, Reduce) or not uses or any(use.broadcast is None for use in uses):
             return False
@@ -186,7 +199,7 @@ class _Fusion:
         if layout is None or any(use.group is not group or _row_layout(node, use) != layout for use in uses):
             return False
         others = group.row_statistics
-        if others and (group.layout != layout or others[0].axes != node.axes or len(others) >= _MAX_ROW_STATISTICS):
+        if others and (group.layout != layout or others[0].axes != node.axes or len(others) >= _MAX_REDUCTIONS):
             return False
         fits = group.anchor is None and self._is_sole_use(node, uses[:1], _Zone.EPILOGUE)
         return fits and _can_store(group.root, layout, node, in_rows=True)
@@ -241,17 +254,27 @@ class _Fusion:
         group.anchor, group.layout = node, use.view
         zone = _Zone.OPERAND if isinstance(node, Contract | Attention) else _Zone.SUMMAND
         uses = [_Use(group, zone, None, (node, position), depth=use.depth) for position in range(len(node.inputs))]
-        if isinstance(node, Attention):
+        if isinstance(node, Reduce):
+            uses[0] = _terms_of(group, use.depth)
+        elif isinstance(node, Attention):
             identity = View.reshape(node.inputs[0].shape, node.inputs[0].shape)
             uses[0] = _Use(group, _Zone.SCORES, identity, identity, depth=use.depth)
         pairs = list(zip(node.inputs, uses, strict=True))
         self._add(node, group, iter(pairs[1:] if isinstance(node, nodes.Write) else pairs))
 
+    def _join_as_sibling(self, node: Node, use: _Use) -> None:
+        assert isinstance(node, Reduce)
+        use.group.siblings.append(node)
+        self._add(node, use.group, iter([(node.inputs[0], _terms_of(use.group, use.depth))]))
+
     def _join_as_scores(self, node: Node, use: _Use) -> None:
         assert isinstance(node, Contract)
         use.group.scores = node
         operand = _Use(use.group, _Zone.OPERAND, None, None, depth=use.depth)
-        self._add(node, use.group, ((x, evolve(operand, path=(node, i))) for i, x in enumerate(node.inputs)))
+        uses = [evolve(operand, path=(node, position)) for position in range(2)]
+        if attention.reads_queries_once(dims.product(node.extents[1]), self._target, self._guards):
+            uses[0] = evolve(uses[0], zone=_Zone.SUMMAND)
+        self._add(node, use.group, zip(node.inputs, uses, strict=True))
 
     def _join_as_row_statistic(self, node: Node, use: _Use) -> None:
         assert isinstance(node, Reduce)
@@ -323,6 +346,11 @@ def _is_anchor(node: Node) -> bool:
     return not isinstance(node, (*_INLINABLE, *_ROW_MAJOR, Reindex)) or (
         isinstance(node, Reduce) and not is_unrolled(node)
     )
+
+
+def _terms_of(group: Group, depth: int) -> _Use:
+    """A group's reductions all read their inputs at the same indices."""
+    return _Use(group, _Zone.SUMMAND, None, "terms", depth=depth)
 
 
 def _depth(uses: list[_Use]) -> int:

@@ -6,7 +6,7 @@ than a shader can bind.
 
 from __future__ import annotations
 
-from mlgraph.compiler.passes.attention import products_behind
+from mlgraph.compiler.passes.attention import all_scores
 from mlgraph.compiler.schedule import matmul, reduce
 from mlgraph.errors import TensorSizeError
 from mlgraph.ir import build, dims, functions, nodes
@@ -20,7 +20,7 @@ _MAX_CONCAT_INPUTS = 24
 
 
 def split(graph: Graph, target: Target, guards: Guards) -> Graph:
-    scores = {x for node in graph.nodes if isinstance(node, nodes.Attention) for x in products_behind(node.inputs[0])}
+    scores = all_scores(graph)
 
     def rule(node: Node, original: Node) -> Node | None:
         match node:

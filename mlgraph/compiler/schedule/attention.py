@@ -67,9 +67,9 @@ class Schedule(NamedTuple):
         return operand, max(operand + self.queries * (self.keys // 4 + 1), self.queries * depth_line)
 
 
-_TILES = [Schedule("tiles", *sizes) for sizes in ((64, 64, 16), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))]
+_TILES = [Schedule("tiles", *sizes) for sizes in ((64, 64, 8), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))]
 # The queries of a workgroup, its keys, and the queries of a subgroup, counted in matrices.
-_MATRIX_TILES = ((4, 2, 1), (4, 2, 2), (8, 2, 2), (8, 1, 2), (2, 2, 1))
+_MATRIX_TILES = ((8, 2, 2), (4, 2, 1), (2, 2, 1))
 
 
 def candidates(problem: Problem, target: Target) -> list[Schedule]:
@@ -100,13 +100,14 @@ def choose(problem: Problem, target: Target, guards: Guards) -> Schedule:
     *listed, for_few_queries = candidates(problem, target)
     if not listed or guards.decide(problem.queries <= _FEW_QUERIES):
         return for_few_queries
-    if listed[0].kernel == "matrix units":
-        return listed[0]
     heads, queries = guards.bucket(problem.heads, (16,)), guards.bucket(problem.queries, (512, 4096))
 
     def suits(tile: Schedule) -> bool:
         count = math.ceil(queries / tile.queries)
         each_core = heads * count / target.cores
+        if tile.kernel == "matrix units":
+            # A subgroup that takes two matrices of queries halves its reads, while its sums leave it the registers.
+            return tile.share == target.matrix_side or (each_core >= 2 and max(problem.depth, problem.width) <= 64)
         if tile.queries > 32:
             return each_core >= 2 and count * tile.queries <= 1.2 * queries
         return tile.keys <= 32 or each_core < 3  # the smaller tiles have half the threads
@@ -131,3 +132,8 @@ def is_worth_fusing(problem: Problem, target: Target, guards: Guards) -> bool:
 def is_worth_skipping_keys(problem: Problem, guards: Guards) -> bool:
     """Whether to find out first which keys a mask leaves to each query."""
     return not guards.decide(problem.queries <= _FEW_QUERIES) and guards.decide(problem.keys >= _MANY_KEYS)
+
+
+def reads_queries_once(queries: Dim, target: Target, guards: Guards) -> bool:
+    """Whether there are so few that computing them in the kernel, as for a rotary embedding, beats a dispatch."""
+    return not target.is_software and guards.decide(queries <= _FEW_QUERIES)

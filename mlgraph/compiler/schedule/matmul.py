@@ -115,6 +115,7 @@ _REGISTER_RATES = {
     Tile(64, 128, 16, 8, 8): 182_000,
     Tile(128, 64, 16, 8, 8): 174_000,
     Tile(64, 64, 16, 8, 4): 169_000,
+    Tile(256, 32, 16, 8, 8): 170_000,
     Tile(64, 32, 16, 4, 4): 150_000,
     Tile(32, 64, 32, 4, 4): 141_000,
     Tile(32, 32, 32, 4, 4): 122_000,
@@ -127,7 +128,7 @@ _MATRIX_RATES = {
     (4, 8, 2, 2, 4): 890_000,
     (8, 4, 2, 4, 2): 880_000,
     (4, 4, 2, 2, 2): 820_000,
-    (4, 4, 4, 2, 2): 730_000,
+    (4, 4, 4, 2, 2): 640_000,
     (16, 2, 2, 4, 2): 600_000,
     (8, 2, 2, 2, 2): 490_000,
     (8, 1, 2, 2, 1): 300_000,
@@ -139,6 +140,15 @@ def is_reduction(node: Contract, guards: Guards) -> bool:
     _, rows, columns, depth = map(dims.product, node.extents)
     is_narrow = isinstance(columns, int) and columns <= 2
     return node.dtype.bits == 64 or depth == 1 or is_narrow or guards.decide(rows <= _FEW_ROWS)
+
+
+def may_normalise(node: Contract, target: Target, guards: Guards) -> bool:
+    """Whether repeating the norm of a product's rows for each few columns costs less than a dispatch for it."""
+    depth, columns = node.inputs[1].shape
+    is_small = (
+        isinstance(depth, int) and isinstance(columns, int) and 64 <= depth <= 8192 and depth * columns <= 1 << 24
+    )
+    return is_small and not target.is_software and is_reduction(node, guards)
 
 
 def candidates(problem: Problem, target: Target) -> list[Schedule]:

@@ -12,6 +12,8 @@ from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Reduce
+from mlgraph.ir.reductions import multiplication
 from mlgraph.target import Target
 
 _MAX_THREADS = 256
@@ -31,7 +33,7 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, group: Group, accesses: Accesses, outputs: Sequence[DataType]) -> Problem:
-        node = group.reductions[0]
+        node = max(group.reductions, key=lambda x: not group.row_statistics and _has_two_operands(x))
         (source,) = node.inputs
         origin = (0,) * source.rank
         next_row = views.interleave(views.unflatten(1, node.shape), (0,) * len(node.axes), node.axes)
@@ -99,3 +101,8 @@ def part_length(rows: Dim, length: Dim, target: Target, guards: Guards) -> int |
         return None
     is_busy = not target.is_software and guards.decide(length <= 65_536) and guards.decide(rows >= target.cores)
     return None if is_busy else 2048
+
+
+def _has_two_operands(node: Reduce) -> bool:
+    """A product with weights, unlike a sum of squares, decides how memory is best read."""
+    return (term := multiplication(node)) is not None and term.inputs[0] is not term.inputs[1]

@@ -81,6 +81,20 @@ class Dawn(Implementation):
     def python_layer(self) -> Any:
         return _api
 
+    def users_errors(self) -> Any:
+        return _PendingErrors()
+
+
+class _PendingErrors:
+    """The package queues each error of its devices, for the call that caused it to take."""
+
+    def capture(self, _name: str) -> None:
+        _api.error_handler.log_pending()
+
+    def release(self, _name: str) -> tuple[str, str] | None:
+        errors, _api.error_handler.pending[:] = _api.error_handler.pending[:], []
+        return errors[0] if errors else None
+
 
 def _address(pointer: Any) -> int:
     return int(ffi.cast("uintptr_t", pointer))

@@ -44,3 +44,7 @@ class Implementation(abc.ABC):
     @abc.abstractmethod
     def python_layer(self) -> Any:
         """The package's module of Python classes, through which users share a device with us."""
+
+    def users_errors(self) -> Any:
+        """What captures the errors of a device that was opened through the Python layer, as `errors.Captures` does."""
+        return self.python_layer().error_handler

@@ -46,7 +46,7 @@ class UsersDevice:
         layer = api.python_layer()
         api.c.AdapterAddRef(adapter := _handle(layer, python.adapter))
         api.c.DeviceAddRef(handle := _handle(layer, python))
-        return cls(Device(Adapter(api, adapter), handle, keeper, layer.error_handler), python)
+        return cls(Device(Adapter(api, adapter), handle, keeper, api.users_errors()), python)
 
     @classmethod
     def of(cls, device: Device) -> UsersDevice:

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from onnx_frontend.cli.common.status import UsageError
 from onnx_frontend.cli.data.formulas import Formula, formula_of, formulas
-from onnx_frontend.generation.caches import implied_sizes
 from onnx_frontend.loading.reader import Model
 from onnx_frontend.model import Graph, Value
 
@@ -66,6 +65,8 @@ class Sizes:
             for axis, name in enumerate(axis_names(value)):
                 if isinstance(name, str):
                     self._places.setdefault(name, (value, axis))
+        from onnx_frontend.generation.caches import implied_sizes  # which `mlgraph --help` should not wait for
+
         of_caches = implied_sizes(model.proto.graph)
         self._implied = {
             name: of_caches.get((value.name, axis)) or _size_in_weights(model.graph, value, axis)
