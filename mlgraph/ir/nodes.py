@@ -273,9 +273,13 @@ class Attention(Node):
 
     A row whose softmax is NaN, because every key is masked, gives zeros if `nan_is_zero`. Two more inputs may give,
     for each row, the first key that its mask leaves and the end of those, which is 0 if it leaves none.
+
+    With several `parts`, each takes a share of the keys, and its row of the result is left unfinished: the weighted
+    values, padded to a multiple of four, then the greatest logit and the weights' total, padded likewise.
     """
 
     nan_is_zero: bool
+    parts: int
 
 
 @frozen(eq=False, repr=False)

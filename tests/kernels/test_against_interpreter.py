@@ -182,6 +182,13 @@ def attention_of_few_queries(b, q, k, v):
     return attend(b, q, k, v)
 
 
+@case(q=[1, 2, 1, 10], k=[1, 1, "n=1100", 10])
+def attention_of_few_queries_in_parts(b, q, k):
+    """Some parts see only masked keys. The second head's are all at the lowest number, which makes them equal."""
+    hidden = b.ext.iota([2, 1, k.shape[2]], lambda head, _, key: key + 2000 * head) > 300
+    return attend(b, q, k, k, b.where(hidden, b.constant("float32", -3.4028234e38), b.constant("float32", 0)))
+
+
 @case(scores=[1, 20, 12], few=[1, 3, 12], v=[1, 12, 8])
 def attention_with_nan_as_zero(b, scores, few, v):
     """Rows with a NaN, an infinity, or all keys masked, against values with an infinity."""

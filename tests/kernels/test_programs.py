@@ -75,10 +75,17 @@ def test_a_small_batch_splits_its_depth_over_the_device(b):
     assert program.kernels[0].end >= LARGE_GPU.cores
 
 
-def test_one_program_of_one_dispatch_serves_a_decoders_token_at_any_length(b):
+def test_a_decoders_token_is_one_dispatch_in_a_short_context(b):
     program = compiled(attend(b, floats(b, 1, 3, 3, 64), floats(b, 1, 3, "n", 64), floats(b, 1, 3, "n", 64)), n=20)
     assert kinds(program) == ["attention"]
-    assert all(guard.holds({"n": n}) for guard in program.guards for n in (1, 129, 1025, 4096))
+    assert all(guard.holds({"n": n}) for guard in program.guards for n in (1, 129, 1024))
+
+
+def test_a_decoders_token_shares_a_long_context_over_the_device(b):
+    program = compiled(attend(b, floats(b, 1, 3, 3, 64), floats(b, 1, 3, "n", 64), floats(b, 1, 3, "n", 64)), n=2000)
+    assert kinds(program) == ["attention", "rows", "elementwise"]
+    assert program.kernels[0].end >= LARGE_GPU.cores
+    assert all(guard.holds({"n": n}) for guard in program.guards for n in (1025, 4097))
 
 
 @pytest.mark.parametrize("target", [Target(), LARGE_GPU])

@@ -36,9 +36,23 @@ def recognise_attention(graph: Graph, target: Target, guards: Guards) -> Graph:
         with nodes.replacing([*walk([node.inputs[0]], {logits}), node]):
             if (ranges := key_ranges(logits)) and attention.is_worth_skipping_keys(problem, guards):
                 inputs += [build.reshape(x, inputs[0].shape[:-1]) for x in ranges]
-            return nodes.Attention(node.dtype, node.shape, tuple(inputs), nan_is_zero)
+            parts = 1 if nan_is_zero else attention.parts_of_keys(problem, target, guards)
+            whole = nodes.Attention(node.dtype, node.shape, tuple(inputs), nan_is_zero, 1)
+            return whole if parts == 1 else _in_parts(whole, parts)
 
     return graph.rewrite(rule)
+
+
+def _in_parts(node: nodes.Attention, parts: int) -> Node:
+    """Put the parts' sums on one scale, and add them."""
+    *rows, width = node.shape
+    padded, axis = 4 * dims.ceil_div(width, 4), len(rows)
+    partial = node.evolve(dtype=node.dtype.wide, shape=(*rows, parts, padded + 4), parts=parts)
+    peaks, totals = (build.narrow(partial, -1, padded + k, 1) for k in range(2))
+    fades = build.apply("exp", build.apply("sub", peaks, build.reduce("max", peaks, [axis], keep=True)))
+    shares = build.apply("div", fades, build.reduce("add", build.apply("mul", fades, totals), [axis], keep=True))
+    sums = build.reduce("add", build.apply("mul", build.narrow(partial, -1, 0, width), shares), [axis])
+    return build.relabel(sums, node.dtype)
 
 
 def scale_scores(graph: Graph) -> Graph:

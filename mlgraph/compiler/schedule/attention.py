@@ -16,8 +16,9 @@ from mlgraph.target import Target
 MAX_HEAD_SIZE, _MAX_PLAIN_HEAD_SIZE = 256, 160
 # As many as one token has for a head of keys that its query heads share.
 _FEW_QUERIES = 8
-# With fewer keys than this, finding those that a mask rules out costs more than skipping them saves.
+# With fewer keys than this, the dispatches that skip or share them cost more than they save.
 _MANY_KEYS = 1024
+_KEY_PARTS = 16
 
 
 class Problem(NamedTuple):
@@ -52,6 +53,7 @@ class Schedule(NamedTuple):
     queries: int
     keys: int
     # With tiles, the threads that share each four queries. On matrix units, the queries of a subgroup.
+    # With a workgroup a query, the threads that share a key.
     share: int = 1
 
     def tile_quads(self, depth: int, width: int) -> tuple[int, int, int]:
@@ -77,7 +79,7 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
     if target.is_software:
         return [Schedule("thread a query", 8, 1)]
     tiles = [x for x in _TILES if 16 * sum(x.tile_quads(problem.depth, problem.width)) <= target.workgroup_bytes]
-    return [*_on_matrix_units(problem, target), *tiles, Schedule("workgroup a query", 1, 128)]
+    return [*_on_matrix_units(problem, target), *tiles, Schedule("workgroup a query", 1, 64, 4)]
 
 
 def _on_matrix_units(problem: Problem, target: Target) -> list[Schedule]:
@@ -124,9 +126,18 @@ def is_worth_fusing(problem: Problem, target: Target, guards: Guards) -> bool:
             return False
     if target.is_software:
         return guards.decide(problem.keys <= target.max_iterations)
-    # For a few queries, very many keys are better spread over the device. A tiled kernel loops up to 8 times a key.
-    most = 4096 if guards.decide(problem.queries <= _FEW_QUERIES) else min(target.max_iterations // 8, MAX_SIZE)
-    return len(listed) > 1 and guards.decide(problem.keys <= most)
+    # A tiled kernel loops up to 8 times a key.
+    return len(listed) > 1 and guards.decide(problem.keys <= min(target.max_iterations // 8, MAX_SIZE))
+
+
+def parts_of_keys(problem: Problem, target: Target, guards: Guards) -> int:
+    """A few queries leave most cores idle, so many keys are shared among workgroups."""
+    if target.is_software or not guards.decide(problem.queries <= _FEW_QUERIES):
+        return 1
+    is_idle = guards.decide(problem.keys > _MANY_KEYS) and guards.decide(
+        problem.heads * problem.queries <= 4 * target.cores
+    )
+    return _KEY_PARTS if is_idle else 1
 
 
 def is_worth_skipping_keys(problem: Problem, guards: Guards) -> bool:

@@ -61,10 +61,11 @@ class Heads:
         self.steps = dims.ceil_div(self.keys, tile.keys)
         is_packed = tile.kernel == "matrix units"
 
-        grid = (heads, dims.ceil_div(self._queries, tile.queries))
-        work = 2 * tile.queries * self.keys * (self.depth + self.width)
+        self.parts = node.parts
+        grid = (heads, dims.ceil_div(self._queries, tile.queries), self.parts)
+        work = 2 * tile.queries * dims.ceil_div(self.keys, self.parts) * (self.depth + self.width)
         kind = f"attention {tile.queries}x{tile.keys}{' on matrix units' * is_packed}"
-        self._head, block = views.unflatten(writer.workgroups(kind, dims.product(grid), work), grid)
+        self._head, block, self.part = views.unflatten(writer.workgroups(kind, dims.product(grid), work), grid)
         if self._ranges:  # under a causal mask the last queries take longest, so they start first
             block = grid[1] - 1 - block
         self.first_query = block * tile.queries
@@ -86,8 +87,9 @@ class Heads:
         if node.nan_is_zero:
             self.shader.declarations.append(_NAN_IS_ZERO)
         self._define_logits(Matrices(logits, batch, rows, logits.shape[-1:]), spans, 4 if is_packed else 1)
-        stored = width_span if is_packed else (0, 4 * tile.share * math.ceil(self.width_quads / tile.share) - 1)
-        define_store(writer, Matrices(node, batch, rows, values.shape[-1:]), (head_span, query_span, stored))
+        result = Matrices(node, batch, rows, node.shape[logits.rank - 1 :])
+        stored = width_span if is_packed else (0, 4 * tile.share * dims.ceil_div(result.extents[2], 4 * tile.share) - 1)
+        define_store(writer, result, (head_span, query_span, stored))
 
     def _define_logits(self, logits: Matrices, spans: Sequence[Bounds], lanes: int) -> None:
         """Whatever lies between the product and the softmax: scale, bias, mask."""
@@ -130,6 +132,12 @@ class Heads:
     def call(self, function: str, row: Dim, column: Dim, *rest: str) -> str:
         return f"{function}({', '.join([*map(self.shader.index, (self._head, row, column)), *rest])})"
 
+    def if_key(self, key: Dim, value: str, otherwise: str) -> str:
+        """`value`, unless the key is past the last."""
+        exists = key < self.keys
+        text = value if exists is True else f"select({otherwise}, {value}, {self.shader.condition(exists)})"
+        return self.shader.snapshot(text, "masked")
+
     def raise_peak(self, peak: str, candidate: str) -> str:
         """Raise the running maximum, and give the factor by which earlier sums must shrink."""
         higher = self.shader.snapshot(f"max({peak}, {candidate})", "higher")
@@ -141,3 +149,7 @@ class Heads:
         total = self.shader.opaque(self.shader.snapshot(total, "whole"))
         result = f"weighted({sums}, {total}, {peak})" if self._nan_is_zero else f"{sums} / {total}"
         finish(self.writer, self._head, quad, [(query, result)])
+
+    def store_part(self, quad: Dim, vector: str) -> None:
+        """Store a quad of this workgroup's unfinished row."""
+        finish(self.writer, self._head, self.part * (self.width_quads + 1) + quad, [(self.first_query, vector)])

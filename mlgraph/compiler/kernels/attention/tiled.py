@@ -63,7 +63,7 @@ class _Tiles:
                 fade = heads.raise_peak(peak, exchange(best, "max({}, {})"))
                 shader.line(f"{total} *= {fade};")
                 for key, logit in zip(own_keys, logits, strict=True):
-                    weight = self._if_key(first_key + key, below(logit, peak), "vec4f()")
+                    weight = heads.if_key(first_key + key, below(logit, peak), "vec4f()")
                     shader.line(f"{total} += {weight};")
                     shader.line(f"{self._weights(y, key)} = {weight};")
                 shader.line("workgroupBarrier();")
@@ -92,12 +92,6 @@ class _Tiles:
 
     def _value(self, key: Dim, quad: Dim) -> str:
         return f"values[{self._shader.index(key * self._heads.width_quads + quad)}]"
-
-    def _if_key(self, key: Dim, value: str, otherwise: str) -> str:
-        exists = key < self._heads.keys
-        return self._shader.snapshot(
-            value if exists is True else f"select({otherwise}, {value}, {self._shader.condition(exists)})", "masked"
-        )
 
     def _logits(self, queries: Sequence[Dim], keys: Sequence[Dim], first_key: Dim) -> list[str]:
         heads, shader, tile = self._heads, self._shader, self._heads.tile
