@@ -147,12 +147,13 @@ FILE_TYPES = [*"?bBhHiIqQefdg", ">f2", ">i8", ml_dtypes.bfloat16]
 @pytest.mark.parametrize("element", types.ALL, ids=str)
 def test_a_file_of_any_type_feeds_an_input_that_holds_its_values(cli, model, element):
     model(echo(f"{element}[3]"))
+    values = [1, 1, 1] if element.name == "float8e8m0" else [1, 0, 1]  # that type has no zero
     for file_type in FILE_TYPES:
-        np.save("x.npy", array := np.array([1, 0, 1], file_type))
+        np.save("x.npy", array := np.array(values, file_type))
         np.savez("x.npz", x=array)
         for name in ("x.npy", "x.npz"):
             (summary,) = cli(f"{RUN} {name} --json").json["outputs"]
-            assert (summary["type"], summary["first"]) == (element.numpy.name, [1, 0, 1])
+            assert (summary["type"], summary["first"]) == (element.numpy.name, values)
 
 
 @pytest.mark.filterwarnings("error")
@@ -167,6 +168,9 @@ def test_a_file_of_any_type_feeds_an_input_that_holds_its_values(cli, model, ele
         ("int64", np.uint64(2**63 - 1), np.uint64(2**63)),
         ("int64", np.float32(-(2**63)), np.float32(2**63)),
         ("float16", np.int64(-65504), np.int64(-(2**63))),
+        ("float8e4m3fn", np.float32(448), np.float32(np.inf)),
+        ("float8e8m0", np.float32(2**-10), np.float32(0)),
+        ("float4e2m1", np.float32(-1.5), np.float32(np.nan)),
     ],
 )
 def test_a_file_is_refused_only_beyond_the_range_of_its_input(cli, model, kind, held, not_held):
@@ -192,6 +196,14 @@ def test_saved_outputs_can_be_read_again(cli, model, kind, suffix):
     model(echo(f"{kind}[5]"))
     first = cli(f"{RUN} --json -o out{suffix}").json["outputs"]
     assert cli(f"{RUN} --json x=out{suffix}").json["outputs"] == first
+
+
+@pytest.mark.parametrize("element", types.MINIFLOATS, ids=str)
+@pytest.mark.parametrize("suffix", [".npy", ".json", ".pb"])
+def test_floats_of_8_and_4_bits_keep_their_fractions(cli, model, element, suffix):
+    model(echo(f"{element}[2]"))
+    for source in (f"[0.5,4] -o out{suffix}", f"out{suffix}"):
+        assert cli(f"{RUN} --json x={source}").json["outputs"][0]["first"] == [0.5, 4]
 
 
 def test_summary(cli, model):

@@ -37,7 +37,13 @@ def _unfit(array: Array, element: ElementType) -> Any:
     array = array.astype({"bool": np.uint8, "float16": np.float32}.get(array.dtype.name, array.dtype), copy=False)
     if element.is_float or element.is_minifloat:
         limit = np.float64(ml_dtypes.finfo(element.numpy).max)
-        return ((array < -limit) | (array > limit)) & (abs(array) != math.inf)
+        unfit = ((array < -limit) | (array > limit)) & (abs(array) != math.inf)
+        if not element.is_minifloat or np.any(unfit):
+            return unfit
+        # Most of these types lack infinity, and some lack NaN, zero or a sign.
+        given = array.astype(np.float32)
+        held = given.astype(element.numpy).astype(np.float32)
+        return (np.isnan(given) != np.isnan(held)) | (np.isinf(given) != np.isinf(held))
     limits = ml_dtypes.iinfo(types.UINT8.numpy if element is types.BOOL else element.numpy)
     end = 2 if element is types.BOOL else limits.max + 1
     return (array < limits.min) | (array >= end) | (array % 1 != 0)

@@ -16,7 +16,6 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from onnx_frontend import types
 from onnx_frontend.cli.common.destinations import replacing
 from onnx_frontend.cli.common.status import UsageError
 from onnx_frontend.model import ValueType
@@ -97,10 +96,10 @@ def to_json(data: Any) -> Any:
 
 
 def widened(array: Array) -> Array:
-    """The array in one of numpy's own types: bfloat16 becomes float32, and 4-bit integers int8."""
+    """The array in one of numpy's own types: 4-bit integers become int8, and other floats float32."""
     if array.dtype.isbuiltin != 2:
         return array
-    return array.astype(np.float32 if array.dtype == types.BFLOAT16.numpy else np.int8)
+    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
 
 
 def tensors(named: Named) -> dict[str, Array]:
