@@ -77,8 +77,8 @@ class _Importer(Translator):
 
     def _enter(self, value: Value) -> Symbolic:
         if (given := self._given.get(value)) is not None:
-            # A carrier can hold more than its type does, as a uint8 of 2 does for a bool.
-            return Typed(types.convert(self.builder, *given), given.type)
+            # A carrier can hold more than its type does, as a uint8 of 2 does for a bool. A minifloat's holds its bits.
+            return given if given.type.is_minifloat else Typed(types.convert(self.builder, *given), given.type)
         return value.constant and self.constant(value.constant)
 
     def _compute(self, call: NodeCall, is_double: bool) -> None:

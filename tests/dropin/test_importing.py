@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mlgraph
-from onnx_frontend import InvalidArgument, UnsupportedError, import_model
+from onnx_frontend import InvalidArgument, UnsupportedError, import_model, types
 from tests.onnx.models import assert_same, f32, floats, graph, i64, integers, model, node, reference
 
 X = floats(2, 4)
@@ -81,6 +81,16 @@ def test_any_uint8_but_zero_is_true(host):
     proto = model([node("Cast", "x", "y", to=1)], [{"x": np.ones(3, bool)}], "y")
     built = builder.build(import_model(builder, proto, inputs_for(builder, feeds)))
     assert_same(host.compute(built, feeds)["y"], f32([0, 1, 1]))
+
+
+@pytest.mark.parametrize("element", types.MINIFLOATS, ids=str)
+def test_an_input_of_8_or_4_bit_floats_is_given_as_its_bits(host, element):
+    x = np.array([0.5, 1, 4], element.numpy)
+    builder = mlgraph.MLGraphBuilder(host)
+    feeds = {"x": element.carried(x)}
+    proto = model([node("Cast", "x", "y", to=1)], [{"x": x}], "y", opset=24)
+    built = builder.build(import_model(builder, proto, inputs_for(builder, feeds)))
+    assert_same(host.compute(built, feeds)["y"], f32([0.5, 1, 4]))
 
 
 @pytest.mark.parametrize(
