@@ -191,7 +191,7 @@ def at_pointer(device_type: str, pointer: int, element_type: Any, shape: Sequenc
         return value
     if pointer <= 0 or pointer in _by_handle:
         raise InvalidArgument(f"{pointer} is not an address on the host")
-    if element in (types.INT4, types.UINT4):
+    if element.bits == 4:
         raise UnsupportedError(f"{element} cannot be bound by its address: bind an OrtValue")
     memory = (ctypes.c_byte * (math.prod(shape) * element.numpy.itemsize)).from_address(pointer)
     return OrtValue(np.frombuffer(memoryview(memory), element.numpy).reshape(shape), element)

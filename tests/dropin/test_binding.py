@@ -150,6 +150,11 @@ def test_bad_bindings(linear, host):
         (InvalidArgument, "that of", lambda: binding.bind_input("x", "cuda", 0, np.float32, [2, 4], small.data_ptr())),
         (InvalidArgument, "not contiguous", OrtValue.ortvalue_from_numpy(X.T).data_ptr),
         (ort.UnsupportedError, "cuda memory", lambda: binding.bind_input("x", "cuda", 0, np.float32, [2, 4], 2**40)),
+        (
+            ort.UnsupportedError,
+            "cannot be bound by its address",
+            lambda: binding.bind_input("x", "cpu", 0, ml_dtypes.float4_e2m1fn, [2, 4], X.ctypes.data),
+        ),
         (TypeError, "must be bound to an OrtValue", lambda: binding.bind_ortvalue_output("y", X)),
     ]:
         with pytest.raises(error, match=complaint):
