@@ -20,7 +20,7 @@ from mlgraph.runtime.webgpu.adapter import description
 
 _DAWN_ADVICE = (
     "If this GPU has matrix units (NVIDIA's from RTX 20, AMD's from RDNA 3), float16 models run several times as fast "
-    "after `pip install mlgraph[dawn]`."
+    'after `pip install "mlgraph[dawn]"`.'
 )
 
 
