@@ -23,7 +23,7 @@ from mlgraph.runtime.webgpu.adapter import Abilities, Adapter
 from mlgraph.runtime.webgpu.device import Buffer, Device
 from mlgraph.runtime.webgpu.errors import DeviceError
 from mlgraph.runtime.webgpu.resources import Keeper
-from mlgraph.runtime.webgpu.sharing import UsersDevice
+from mlgraph.runtime.webgpu.users_device import UsersDevice
 from mlgraph.target import Target
 from mlgraph.workers import Workers
 

@@ -8,7 +8,7 @@ from typing import Any
 from mlgraph.backend import Texels
 from mlgraph.ir.dtypes import DataType
 from mlgraph.runtime.memory import STORAGE, DeviceMemory
-from mlgraph.runtime.webgpu.sharing import UsersDevice
+from mlgraph.runtime.webgpu.users_device import UsersDevice
 
 _ROW_ALIGNMENT = 256
 _TEXTURE_USAGES = {"COPY_SRC": 1, "COPY_DST": 2}

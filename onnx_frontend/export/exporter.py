@@ -13,7 +13,7 @@ import onnx
 
 from mlgraph import Body, Expr, MLGraphBuilder, MLOperand, named
 from onnx_frontend.errors import UnsupportedError
-from onnx_frontend.export import ops, protos, saving  # noqa: F401 (ops registers the rules)
+from onnx_frontend.export import ops, protos, storage  # noqa: F401 (ops registers the rules)
 from onnx_frontend.export.registry import RULES, Rule
 from onnx_frontend.export.writer import Value, Writer
 
@@ -67,7 +67,7 @@ def export_model(
     model, weights = protos.model(exporter.writer, inputs, results, exporter.labels)
     if conditions := builder.ext.guards.conditions:
         model.doc_string = "\n".join(["The named sizes must meet these conditions:", *map(str, conditions)])
-    saving.store(model, weights, path, external_data)
+    storage.store(model, weights, path, external_data)
     return model
 
 

@@ -21,7 +21,7 @@ from onnx_frontend.session.ort_value import OrtValue
 from onnx_frontend.session.providers import CPU
 
 # A method of onnxruntime's SessionOptions, and its arguments.
-Call: TypeAlias = tuple[str, tuple[Any, ...]]
+OptionsCall: TypeAlias = tuple[str, tuple[Any, ...]]
 
 # Programs catch the stand-in's exceptions, so onnxruntime's become those of the same name.
 _ERRORS = {
@@ -34,7 +34,7 @@ _ERRORS = {
 
 class Fallback:
     def __init__(
-        self, real: ModuleType, source: Source, options: SessionOptions, calls: Sequence[Call], **keywords: Any
+        self, real: ModuleType, source: Source, options: SessionOptions, calls: Sequence[OptionsCall], **keywords: Any
     ) -> None:
         self.context = mlgraph.create_context(accelerated=False)
         # No input takes a tensor on the device, so every OrtValue is fed as an array.
@@ -61,7 +61,7 @@ def _path_or_bytes(source: Source) -> str | bytes:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else bytes(source)
 
 
-def _real_options(real: ModuleType, options: SessionOptions, calls: Sequence[Call]) -> Any:
+def _real_options(real: ModuleType, options: SessionOptions, calls: Sequence[OptionsCall]) -> Any:
     result = real.SessionOptions()
     for name, value in attrs.asdict(options).items():
         if isinstance(value, enum.IntEnum):

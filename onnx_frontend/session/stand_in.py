@@ -15,7 +15,7 @@ from mlgraph.workers import Lock, Workers
 from onnx_frontend.errors import Fail, InvalidArgument, ModelError, UnsupportedError
 from onnx_frontend.loading.reader import Source
 from onnx_frontend.session import inference_session, options, real_onnxruntime
-from onnx_frontend.session.fallback import Call, Fallback
+from onnx_frontend.session.fallback import Fallback, OptionsCall
 from onnx_frontend.session.ort_value import OrtValue
 from onnx_frontend.session.providers import GPU, ProviderOptions, Providers
 
@@ -31,8 +31,8 @@ _moving = Lock()
 class SessionOptions(options.SessionOptions):
     """Also keeps the calls that only onnxruntime can act on."""
 
-    _libraries: list[Call] = field(factory=list, init=False)
-    _initializers: list[Call] = field(factory=list, init=False)
+    _libraries: list[OptionsCall] = field(factory=list, init=False)
+    _initializers: list[OptionsCall] = field(factory=list, init=False)
 
     def register_custom_ops_library(self, path: str, /) -> None:
         self._libraries.append(("register_custom_ops_library", (path,)))

@@ -10,7 +10,7 @@ import pytest
 
 import mlgraph
 from onnx_frontend import InferenceSession, UnsupportedError, export_model, import_model
-from onnx_frontend.export import saving
+from onnx_frontend.export import storage
 
 X = np.float32([[1, -2, 3], [4, 5, -6]])
 WEIGHT = np.random.default_rng(0).standard_normal((3, 200), np.float32)
@@ -99,7 +99,7 @@ def test_an_exported_model_is_imported_and_exported_again(builder, x, host, runt
     ("external_data", "limit", "is_external"), [(None, 9999, False), (True, 9999, True), (None, 999, True)]
 )
 def test_files(x, host, tmp_path, monkeypatch, external_data, limit, is_external):
-    monkeypatch.setattr(saving, "_MAX_MODEL_BYTES", limit)
+    monkeypatch.setattr(storage, "_MAX_MODEL_BYTES", limit)
     path = tmp_path / "model.onnx"
     for _ in range(2):  # the second replaces the first
         export_model({"y": x @ WEIGHT + x @ -WEIGHT[::-1]}, path, external_data=external_data)

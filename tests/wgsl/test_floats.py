@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mlgraph.ir.functions import FUNCTIONS
-from tests.wgsl.running import assert_same, pairs, run, run_functions
+from tests.wgsl.harness import assert_same, pairs, run, run_functions
 
 LEAST_NORMAL = 2.0**-126
 erf, erfc = np.vectorize(math.erf), np.vectorize(math.erfc)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mlgraph.ir.dtypes import DataType
-from tests.wgsl.running import assert_same, pairs, run, run_functions
+from tests.wgsl.harness import assert_same, pairs, run, run_functions
 
 TYPES = [dtype for dtype in DataType if dtype is not DataType.FLOAT64]
 INTEGERS = [dtype for dtype in TYPES if not dtype.is_float and dtype.bits > 4]

@@ -5,7 +5,7 @@ import pytest
 
 import mlgraph
 from tests.devices import context_like
-from tests.wgsl.running import assert_same, run
+from tests.wgsl.harness import assert_same, run
 
 MAGIC = 12582912.0  # 1.5 * 2^23: adding it rounds to a whole number
 _rng = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import mlgraph
 from mlgraph.ir import build
 from mlgraph.ir.functions import FUNCTIONS, GRADUAL
 from tests.onnx.models import Case, Const, check, compare
-from tests.wgsl.running import assert_same, pairs, run
+from tests.wgsl.harness import assert_same, pairs, run
 from tests.wgsl.test_floats import SPECIAL, SUBNORMAL, both_signs
 
 EPSILON = np.float32(1e-40)

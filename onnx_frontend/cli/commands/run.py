@@ -79,7 +79,7 @@ def _check_format(path: Path, names: list[str]) -> None:
 
 
 def _summary(name: str, array: Array, top: int) -> dict[str, Any]:
-    flat = files.widened(array).ravel()
+    flat = files.as_builtin(array).ravel()
     finite = flat[np.isfinite(flat)]
     summary = {
         "name": name,

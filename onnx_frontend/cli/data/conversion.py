@@ -19,7 +19,7 @@ def converted(raw: Any, element: ElementType | None, what: str) -> Array:
     array = raw if isinstance(raw, np.ndarray) else _from_json(raw, what)
     if array.dtype == "V2":  # how np.save stores bfloat16, for which its format has no name
         array = array.view(types.BFLOAT16.numpy)
-    array = files.widened(array)
+    array = files.as_builtin(array)
     if array.dtype.kind not in "biufO":
         raise UsageError(f"{what} must hold real numbers, not {array.dtype.name}")
     if element is None:

@@ -89,13 +89,13 @@ def to_proto(name: str, data: Data, is_optional: bool = False) -> bytes:
 def to_json(data: Any) -> Any:
     """Arrays as nested lists, with strings for the numbers that JSON lacks."""
     if isinstance(data, np.ndarray):
-        data = widened(data).tolist()
+        data = as_builtin(data).tolist()
     if isinstance(data, list):
         return [to_json(item) for item in data]
     return json.dumps(data) if isinstance(data, float) and not math.isfinite(data) else data
 
 
-def widened(array: Array) -> Array:
+def as_builtin(array: Array) -> Array:
     """The array in one of numpy's own types: 4-bit integers become int8, and other floats float32."""
     if array.dtype.isbuiltin != 2:
         return array
@@ -123,10 +123,10 @@ def save(path: Path, named: Named) -> None:
             draft.write_bytes(to_proto(*next(iter(named.items()))))
         elif suffix == ".npy":
             with draft.open("wb") as file:
-                np.save(file, widened(*tensors(named).values()))
+                np.save(file, as_builtin(*tensors(named).values()))
         else:
             # Not np.savez, which takes an array named "file" for its own argument.
             with zipfile.ZipFile(draft, "w") as archive:
                 for name, array in tensors(named).items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, widened(array))
+                        np.lib.format.write_array(member, as_builtin(array))

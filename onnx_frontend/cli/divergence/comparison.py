@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_frontend.cli.data.files import Data, widened
+from onnx_frontend.cli.data.files import Data, as_builtin
 from onnx_frontend.cli.data.inputs import described
 from onnx_frontend.types import Array
 
@@ -48,7 +48,7 @@ def failure(name: str, complaint: str) -> Difference:
 def _compare_arrays(name: str, actual: Array, expected: Array, tolerance: float | None) -> Difference:
     is_float = expected.dtype.name in TOLERANCES
     limit = 0 if not is_float else TOLERANCES[expected.dtype.name] if tolerance is None else tolerance
-    ours, theirs = widened(actual).ravel(), widened(expected).ravel()
+    ours, theirs = as_builtin(actual).ravel(), as_builtin(expected).ravel()
     differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
     if not differs.any():
         return Difference(name, 0, 0, limit, "")
