@@ -312,8 +312,3 @@ def loop(
         relabel(ends[k] if history[k] else reindex(ends[k], x.shape, lambda *index: (steps % 2, *index)), x.dtype)
         for k, x in enumerate(initial)
     ]
-
-
-def repeat(initial: Node, steps: Dim, advance: Callable[[Node, Node], Node]) -> Node:
-    """The history of a loop over one value."""
-    return loop([initial], steps, lambda states, step: [advance(states[0], step)], [True])[0]

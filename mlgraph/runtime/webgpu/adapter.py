@@ -42,7 +42,6 @@ class Adapter:
         self.backend = header.BACKEND_TYPES.get(info.backendType, "Unknown")
         self.vendor_id: int = info.vendorID
         self.hardware = info.vendorID, info.deviceID, self.backend
-        self.subgroup_sizes: tuple[int, int] = info.subgroupMinSize, info.subgroupMaxSize
         api.c.AdapterInfoFreeMembers(info)
         if not self.is_software:
             process.protect_from_children()
