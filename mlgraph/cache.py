@@ -206,7 +206,7 @@ def _variants(root: Path, key: str) -> list[Path]:
 
 
 def _statuses(paths: Iterable[Path]) -> list[tuple[os.stat_result, Path]]:
-    """Of those that are still there, the most recently used first."""
+    """Each path that still exists, with its status, the most recently used first."""
     found = []
     for path in paths:
         with contextlib.suppress(OSError):

@@ -337,7 +337,7 @@ class MLContext(EitherSpelling):
         graph._live()
 
     def _memory(self, tensor: MLTensor, what: str, name: str = "") -> Memory:
-        """`what` describes the tensor, with a place for its name."""
+        """A live tensor's memory. `what.format(name)` names the tensor in an error."""
         is_own = isinstance(tensor, MLTensor) and tensor._context is self
         if is_own and isinstance(memory := tensor._data, Memory) and not self._backend.is_lost:
             return memory
@@ -354,7 +354,7 @@ class MLContext(EitherSpelling):
         return memory
 
     def _checked_memory(self, tensor: MLTensor, what: str) -> Memory:
-        """Memory that is about to leave our hands, where a failed check could no longer be reported."""
+        """A tensor's memory, once its pending checks have passed. The user's own wgpu code could not report them."""
         memory = self._memory(tensor, what)
         if tensor._statuses:
             _settle(tensor._statuses, self._backend.read([status.memory for status in tensor._statuses]), [tensor])

@@ -24,7 +24,7 @@ _SPARE_BYTES = 1 << 30
 
 
 class _Mapping(mmap.mmap):
-    """One of ours. Evicting the pages of someone else's mapping could lose what they wrote."""
+    """A mapping of a spill file. Evicting the pages of any other mapping could lose what was written there."""
 
     address: int
 

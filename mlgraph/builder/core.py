@@ -30,7 +30,7 @@ from mlgraph.tensor import MLTensor, as_array, as_bytes, data_of
 
 # A size may nest this many divisions, minima and maxima. The algebra recurses through them.
 _DEEPEST_SIZE = 40
-# A provenance copies the arguments that the caller could change, or that reading uses up. The set is a quick way out.
+# A provenance copies the arguments that the caller could change, or that reading uses up. The set skips a slow test.
 _CHANGING = (MutableSequence, np.ndarray, Iterator)
 _UNCHANGING = frozenset({MLOperand, type(None), int, float, bool, str, tuple})
 

@@ -44,7 +44,8 @@ class DeviceExecutable(Executable):
         transfers: Transfers,
         translated: Callable[[DeviceError, type[MLError], str], MLError],
     ) -> None:
-        self._program, self._target, self._pipelines, self._constants = program, target, pipelines, constants
+        self._program, self._target, self._pipelines = program, target, pipelines
+        self._constants = constants  # other graphs can share an upload only while something refers to it
         self._device, self._transfers, self._translated = device, transfers, translated
         pairs = zip(program.constants, constants, strict=True)
         held = {number: buffer for x, memory in pairs for number, buffer in zip(x.buffers, memory.shards, strict=True)}

@@ -126,7 +126,7 @@ class Transfers:
         return staging if staging and is_fit else self._allocator.buffer(1 << (nbytes - 1).bit_length(), usage)
 
     def _pieces(self, memory: DeviceMemory) -> list[tuple[Buffer, int, int, int]]:
-        """Each is a buffer, an offset in it, the offset in the whole, and a length."""
+        """The memory in pieces that fit staging: a buffer, an offset in it, the offset in the whole, and a length."""
         most, step, nbytes = self._allocator.shard_bytes, self._step, memory.nbytes
         if 0 < nbytes <= step:
             return [(memory.shards[0], 0, 0, nbytes)]

@@ -39,5 +39,5 @@ def refuse_foreign(head: bytes) -> None:
 
 
 def pointer_advice(head: bytes) -> str:
-    """The end of a complaint that a file of weights is too short."""
+    """Words to add to the error for a short file of weights, if that file is a Git LFS pointer."""
     return f", and is {_POINTER_ADVICE}" if head.startswith(_POINTER) else ""

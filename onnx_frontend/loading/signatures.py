@@ -97,7 +97,7 @@ def _containers(schema: onnx.defs.OpSchema, position: int) -> tuple[str, set[boo
 
 
 def _input(schema: onnx.defs.OpSchema, position: int) -> onnx.defs.OpSchema.FormalParameter:
-    """The last stands for any number."""
+    """The formal parameter for an input. A schema's last one also serves all later positions."""
     return schema.inputs[min(position, len(schema.inputs) - 1)]
 
 

@@ -23,9 +23,9 @@ _PAST_KEY, _PAST_VALUE = 3, 4
 class _Counts(NamedTuple):
     """How many tokens each sequence has, as int32 that broadcast to the scores."""
 
-    before: MLOperand  # the first query
-    after: MLOperand  # this step
-    most: Dim  # that any has after it
+    before: MLOperand  # before the first query
+    after: MLOperand  # after this step
+    most: Dim  # the most that any sequence has after this step
     is_padded: bool  # whether query_seqlens says that there may be fewer new tokens than queries
 
 

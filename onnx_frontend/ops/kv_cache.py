@@ -57,7 +57,7 @@ class Encoding:
 def encoding(
     call: NodeCall, which: str, element: ElementType | None, scale: MLOperand | None, new: MLOperand
 ) -> Encoding:
-    """That of the keys (`which` is "k") or the values ("v"). `element` is the type of the past, if there is one."""
+    """The encoding of the keys (`which` is "k") or values ("v"). `element` is the type of the past, if any."""
     kind, bits = call.attribute(f"{which}_quant_type", "NONE"), call.attribute("kv_cache_bit_width", 0)
     if kind == "NONE":
         own = types.BY_NUMPY[new.data_type]

@@ -16,7 +16,7 @@ _DIRECTIONS = {"forward": "forward", "reverse": "backward", "bidirectional": "bo
 
 
 def _activations(call: NodeCall, defaults: tuple[str, ...], directions: int) -> list[Activation]:
-    """Those of each direction in turn. `clip` bounds what the gates take, but not an LSTM's third, its cell state."""
+    """Each direction's activations in turn. `clip` bounds their inputs, but not that of an LSTM's third."""
     count, clip = len(defaults), call.attribute("clip", None)
     call.require(clip is None or clip > 0, f"clip is {clip}, but must be positive")
     names = call.attribute("activations", None) or defaults * directions

@@ -37,7 +37,7 @@ class ExecutionOrder(enum.IntEnum):
 
 @define(kw_only=True)
 class _Options:
-    """What both kinds of options keep, with no effect."""
+    """The settings that SessionOptions and RunOptions share. They are kept, and have no effect."""
 
     log_severity_level: int = -1
     log_verbosity_level: int = 0

@@ -52,7 +52,7 @@ class Plan:
 class Runner:
     def __init__(self, model: Model, settings: Settings, seed: int | None) -> None:
         self.settings = settings
-        # Those that a run has met.
+        # The nodes that runs so far have computed on the host.
         self.host_nodes: dict[Node, None] = {}
         self._store = SegmentStore(model, settings)
         self._tracing = Lock()

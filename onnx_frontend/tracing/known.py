@@ -70,7 +70,7 @@ class Knowledge:
             self.guards.may_decide = self.guards.may_fix = True
 
     def operand(self, items: Array, data_type: str) -> MLOperand:
-        """The inverse of evaluation: `items` may hold expressions. More than a shape has are taken as numbers."""
+        """The inverse of evaluation: `items` may hold expressions. Too many for a shape become numbers."""
         if items.dtype == object and items.size > MAX_SHAPE_ITEMS:
             items = np.vectorize(functools.cache(self._number), [data_type])(items)
         if items.dtype != object:

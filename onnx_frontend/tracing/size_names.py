@@ -79,7 +79,7 @@ def is_shape(tensor: Tensor) -> bool:
 
 
 def outline(held: Concrete) -> Hashable:
-    """All but the numbers that decides how a value enters a trace."""
+    """What decides how a value enters a trace, apart from its sizes and items."""
     if isinstance(held, Tensor):
         data, element, axes, items, _ = held
         return element, axes, isinstance(data, Weights), items and (items, is_shape(held))

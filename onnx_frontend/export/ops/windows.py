@@ -169,7 +169,7 @@ def fold(w: Writer, output: MLOperand, patches: Value, slidings: Sequence[Slidin
 
 
 def _pooling_attributes(x: Value, slidings: Sequence[Sliding]) -> dict[str, list[int]] | None:
-    """Those of ONNX's pools, if they can do this. They need fixed windows, none of which is all padding."""
+    """The attributes of an ONNX pool, if one can do this. It needs fixed windows, none of which is all padding."""
     pads = _pads(x, slidings)
     if not x.is_float or pads is None or any(isinstance(s.window, Expr) for s in slidings):
         return None
