@@ -106,6 +106,13 @@ def _arithmetic(node: Node, operands: Sequence[Array], shape: tuple[int, ...], s
             return np.argsort(x, -1, stable=True).astype(np.int32)
         case nodes.Sort():
             return (shape[-1] - 1 - np.argsort(x[..., ::-1], -1, stable=True)[..., ::-1]).astype(np.int32)
+        case nodes.Merge():  # this and Search are folded where a scatter's positions are constant
+            runs = np.broadcast_to(np.arange(shape[-1]) // (node.run * node.ways), shape)
+            return np.take_along_axis(x, np.lexsort((x, runs)), -1)
+        case nodes.Search():
+            found, grid = np.full(shape, -1, np.int32), np.indices(x.shape, np.int32)
+            np.maximum.at(found, (grid[0], (x >> 32).astype(np.intp)), grid[1])
+            return found
         case nodes.Scatter():
             index = _clamped(_look_up(node.lookup, node.inputs[1].shape, operands[2:], sizes), shape)
             offsets = np.broadcast_to(np.ravel_multi_index(index, shape) if shape else 0, operands[1].shape).ravel()
