@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mlgraph.compiler import memory
 from mlgraph.compiler.groups import Group, Stored
-from mlgraph.compiler.kernels.generator import Generator
+from mlgraph.compiler.kernels.codegen import Codegen
 from mlgraph.compiler.passes import canonicalise, specialise
 from mlgraph.compiler.passes.fuse import fuse
 from mlgraph.errors import NotSupportedError, TensorSizeError
@@ -43,7 +43,7 @@ class Compiler:
             guards.fix_all()
             graph, groups, stored = self._fused(in_slices(self._graph, sizes), target, guards)
 
-        inside, generator = loop_bodies(graph.nodes), Generator(stored, target, guards)
+        inside, codegen = loop_bodies(graph.nodes), Codegen(stored, target, guards)
         loops = {step: number for number, step in enumerate(dict.fromkeys(inside.values()))}
         order = {node: position for position, node in enumerate(graph.nodes)}
         buffers = memory.Buffers(stored, target, guards)
@@ -52,7 +52,7 @@ class Compiler:
         for group in groups:
             if 0 in group.root.shape:
                 continue
-            written, holders = generator.generate(group)
+            written, holders = codegen.generate(group)
             loop = loops[inside[group.root]] if group.root in inside else None
             origins, nbytes = _origins(sorted(group.members, key=order.__getitem__)), _traffic(group, holders, stored)
             for kernel, bindings in written:

@@ -54,7 +54,8 @@ from onnxruntime import quantization
 from onnxruntime.transformers.optimizer import optimize_model
 quantization.quantize_dynamic("linear.onnx", "quantised.onnx")
 np.save("quantised.npy", ort.InferenceSession("quantised.onnx").run(None, {"x": np.eye(4, dtype=np.float32)})[0])
-assert optimize_model("linear.onnx", opt_level=1, only_onnxruntime=True).get_nodes_by_op_type("MatMul")
+level = 1 if importlib.util.find_spec("torch") else 0  # above 0, the tool itself imports PyTorch
+assert optimize_model("linear.onnx", opt_level=level, only_onnxruntime=True).get_nodes_by_op_type("MatMul")
 assert ort.OrtMemType.DEFAULT and _pybind_state.quantize_matmul_4bits
 assert sys.modules["onnxruntime"] is ort and ort.InferenceSession is InferenceSession
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from mlgraph.compiler.passes.key_ranges import key_ranges
+from mlgraph.compiler.passes.key_ranges import key_ranges, only_relabels
 from mlgraph.compiler.schedule import attention
 from mlgraph.ir import build, dims, nodes, reductions
 from mlgraph.ir.dtypes import DataType
@@ -103,8 +103,8 @@ def _logits(weights: Node, original: Node, graph: Graph) -> tuple[Node, bool] | 
     nan_is_zero, expected_users = False, 1
     while len(graph.users[original]) == expected_users:
         expected_users = 1
-        if isinstance(weights, nodes.Reindex):
-            passes = weights.view.keeps_order and weights.inputs[0].shape[-1:] == weights.shape[-1:]
+        if only_relabels(weights):
+            passes = True
         elif not isinstance(weights, Map):
             return None
         elif weights.function == "where":
@@ -120,7 +120,7 @@ def _logits(weights: Node, original: Node, graph: Graph) -> tuple[Node, bool] | 
             is_alike = x.shape == weights.shape and x.dtype.is_float
             return (x, nan_is_zero) if is_alike and reductions.softmax(x, [x.rank - 1]) is weights else None
         else:
-            passes = weights.function in ("cast", "narrow") and weights.inputs[0].dtype.is_float
+            passes = False
         if not passes:
             return None
         weights, original = weights.inputs[-1], original.inputs[-1]

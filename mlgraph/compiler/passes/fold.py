@@ -37,7 +37,9 @@ def fold(graph: Graph) -> Graph:
 
 
 def _bytes_read(node: Node, known: dict[Node, int]) -> int | None:
-    if isinstance(node, nodes.Input | nodes.Carry) or not all(source in known for source in node.inputs):
+    if isinstance(node, nodes.Input | nodes.Carry | nodes.Attention) or not all(
+        source in known for source in node.inputs
+    ):
         return None
     if not isinstance(count := node.count, int) or not node.is_static or names_read(node):
         return None

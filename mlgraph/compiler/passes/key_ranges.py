@@ -18,7 +18,7 @@ _LOWEST = {DataType.FLOAT16: -65504.0, DataType.FLOAT32: -1e38}
 def key_ranges(logits: Node) -> tuple[Node, Node] | None:
     """For each row of logits, the first key that is left and the end of those. None if no mask is seen."""
     rows = logits.shape[:-1]
-    while logits.inputs and _only_relabels(logits):
+    while only_relabels(logits):
         logits = logits.inputs[0]
     if not isinstance(logits, Map) or (is_left := _keys_left(logits)) is None:
         return None
@@ -29,7 +29,8 @@ def key_ranges(logits: Node) -> tuple[Node, Node] | None:
     return first, end
 
 
-def _only_relabels(node: Node) -> bool:
+def only_relabels(node: Node) -> bool:
+    """Whether the node has the rows of its input, reshaped or as another type of float."""
     if isinstance(node, Reindex):
         return node.view.keeps_order and node.inputs[0].shape[-1:] == node.shape[-1:]
     return isinstance(node, Map) and node.function in ("cast", "narrow") and node.inputs[0].dtype.is_float

@@ -17,7 +17,7 @@ from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
 from mlgraph.target import Target
 
-Schedule: TypeAlias = attention.Schedule | elementwise.Schedule | matmul.Layout | reduce.Schedule
+Schedule: TypeAlias = attention.Schedule | elementwise.Schedule | matmul.LoadOrder | reduce.Schedule
 
 
 def schedule_of(group: Group, stored: Mapping[Node, Stored], target: Target, guards: Guards) -> Schedule:
@@ -26,7 +26,7 @@ def schedule_of(group: Group, stored: Mapping[Node, Stored], target: Target, gua
     if group.row_statistics or isinstance(group.anchor, nodes.Reduce):
         return reduce.choose(reduce.Problem.of(group, accesses, outputs), target, guards)
     if isinstance(group.anchor, nodes.Contract):
-        return matmul.layout_of(group.anchor, accesses)
+        return matmul.load_order(group.anchor, accesses)
     if isinstance(group.anchor, nodes.Attention):
         return attention.choose(attention.Problem.of(group.anchor, group.scores), target, guards)
     return elementwise.choose(group, outputs, target)

@@ -75,7 +75,7 @@ _MATRIX_TILES = ((8, 2, 2), (4, 2, 1), (2, 2, 1))
 
 
 def candidates(problem: Problem, target: Target) -> list[Schedule]:
-    """Of those for many queries, the best for large problems come first."""
+    """Those that suit large problems come first. On a GPU, the last one is for a few queries."""
     if target.is_software:
         return [Schedule("thread a query", 8, 1)]
     tiles = [x for x in _TILES if 16 * sum(x.tile_quads(problem.depth, problem.width)) <= target.workgroup_bytes]

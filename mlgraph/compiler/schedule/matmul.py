@@ -88,7 +88,7 @@ class Schedule(NamedTuple):
     splits: int = 1
 
 
-class Layout(NamedTuple):
+class LoadOrder(NamedTuple):
     """For each operand, whether a load takes neighbours along the depth, or else along its other axis."""
 
     left_along_depth: bool
@@ -189,7 +189,7 @@ def plain_tile(target: Target) -> Tile:
     return Tile(4, 32, 4, 4, 4, is_staged=False) if target.is_software else Tile(64, 64, 16, 8, 4)
 
 
-def layout_of(node: Contract, accesses: Accesses) -> Layout:
+def load_order(node: Contract, accesses: Accesses) -> LoadOrder:
     """Loads run along the last axis of an operand, unless only its first lies in order in memory."""
     batch, rows, columns, depth = node.extents
 
@@ -200,7 +200,7 @@ def layout_of(node: Contract, accesses: Accesses) -> Layout:
         x = node.inputs[operand]
         return accesses.are_neighbours(x, at(0, 0), at(1, 0)) and not accesses.are_neighbours(x, at(0, 0), at(0, 1))
 
-    return Layout(not is_column_major(0, rows, depth), is_column_major(1, depth, columns))
+    return LoadOrder(not is_column_major(0, rows, depth), is_column_major(1, depth, columns))
 
 
 def _costs(problem: Problem, target: Target) -> _Costs:

@@ -26,7 +26,7 @@ class Problem(NamedTuple):
     length: Dim
     # Whether neighbours in memory belong to neighbouring rows, rather than to one row.
     is_across: bool
-    # Of the type that it mostly reads, or 32 if that gives it no more lanes.
+    # The size of the elements that it mostly reads along its rows. Smaller ones come more to a load.
     bits: int
     # Whether a thread is to take four neighbouring rows, which then share the vector that multiplies them.
     takes_quads: bool = False

@@ -20,7 +20,7 @@ from mlgraph.compiler.kernels.matrices import (
 )
 from mlgraph.compiler.kernels.subgroup_matrices import HALVES
 from mlgraph.compiler.kernels.writer import Writer
-from mlgraph.compiler.schedule.matmul import Layout, Tile
+from mlgraph.compiler.schedule.matmul import LoadOrder, Tile
 from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Bounds, Dim, Truth
@@ -62,7 +62,7 @@ class Move:
 
 
 class Product:
-    def __init__(self, writer: Writer, kind: str, layout: Layout, stored: tuple[int, int] = (1, 4)) -> None:
+    def __init__(self, writer: Writer, kind: str, order: LoadOrder, stored: tuple[int, int] = (1, 4)) -> None:
         """`finish` is to be given the rows and columns that `stored` counts."""
         node = writer.group.anchor
         assert isinstance(node, Contract) and node.tile is not None
@@ -89,7 +89,7 @@ class Product:
 
         def operand(name: str, matrices: Matrices, spans: Sequence[Bounds], start: Dim, extent: int) -> Operand:
             is_left, function, dtype = matrices is a, f"load_{name}", matrices.node.dtype
-            along_depth, depth_axis = (layout.left_along_depth, 2) if is_left else (layout.right_along_depth, 1)
+            along_depth, depth_axis = (order.left_along_depth, 2) if is_left else (order.right_along_depth, 1)
             run_axis, packed, parts = depth_axis if along_depth else 3 - depth_axis, False, 1
             if tile.packing > 1:
                 define_word_load(writer, function, matrices, spans, run_axis=run_axis, depth_axis=depth_axis)

@@ -8,7 +8,7 @@ import math
 from mlgraph.compiler.kernels.matmul.grid import Move, Operand, Product
 from mlgraph.compiler.kernels.subgroup_matrices import HALVES, MatrixUnits
 from mlgraph.compiler.kernels.writer import Writer
-from mlgraph.compiler.schedule.matmul import Layout
+from mlgraph.compiler.schedule.matmul import LoadOrder
 from mlgraph.ir import dims
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Contract
@@ -16,7 +16,7 @@ from mlgraph.ir.nodes import Contract
 _ROWS_AT_ONCE = 2
 
 
-def on_matrix_units(writer: Writer, node: Contract, layout: Layout) -> None:
+def on_matrix_units(writer: Writer, node: Contract, order: LoadOrder) -> None:
     shader, tile = writer.shader, node.tile
     down, across = tile.owners
     units = MatrixUnits(writer, down * across, tile.workgroup_bytes // 16)
@@ -27,7 +27,7 @@ def on_matrix_units(writer: Writer, node: Contract, layout: Layout) -> None:
     lines_at_once = math.gcd(1 << (threads // runs).bit_length() - 1, strip_lines)
     passes = strip_lines // lines_at_once
     count = math.gcd(passes, _ROWS_AT_ONCE)
-    product = Product(writer, "matrix units", layout, (count, lanes))
+    product = Product(writer, "matrix units", order, (count, lanes))
 
     def stride(operand: Operand) -> int:
         """From one line of an operand's tile to the next. One more vector keeps lines on different banks."""

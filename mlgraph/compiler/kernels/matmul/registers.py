@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 
 from mlgraph.compiler.kernels.matmul.grid import Move, Operand, Product
 from mlgraph.compiler.kernels.writer import Writer
-from mlgraph.compiler.schedule.matmul import Layout
+from mlgraph.compiler.schedule.matmul import LoadOrder
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Contract
 
 
-def in_registers(writer: Writer, node: Contract, layout: Layout) -> None:
+def in_registers(writer: Writer, node: Contract, order: LoadOrder) -> None:
     if node.tile.packing > 1:
-        _WordTiles(Product(writer, "matmul8", layout)).write()
+        _WordTiles(Product(writer, "matmul8", order)).write()
     else:
-        _RegisterTiles(Product(writer, "matmul", layout)).write()
+        _RegisterTiles(Product(writer, "matmul", order)).write()
 
 
 class _RegisterTiles:

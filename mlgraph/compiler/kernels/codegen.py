@@ -42,7 +42,7 @@ class _Outside:
         return node not in self._members
 
 
-class Generator:
+class Codegen:
     """Generates the kernels of one program. A model's layers repeat, so each structure is generated once."""
 
     def __init__(self, stored: Mapping[Node, Stored], target: Target, guards: Guards) -> None:
