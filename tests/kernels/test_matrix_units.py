@@ -78,6 +78,14 @@ def grouped_causal_attention(b, q, k, v):
     return b.ext.attention(q, k, v, window=[None, 0])
 
 
+@case(q=[1, 2, 23, 16], k=[1, 2, 23, 16])
+def attention_with_a_float32_mask(b, q, k):
+    """As PyTorch exports causal attention."""
+    mask = b.constant(np.triu(np.full((23, 23), -np.inf, "f4"), 1))
+    scores = b.cast(q * 0.5 @ (b.transpose(k, permutation=[0, 1, 3, 2]) * 0.5), "float32")
+    return b.cast(b.softmax(scores + mask, 3) @ b.cast(k, "float32"), "float16")
+
+
 @case(q=[1, 1, 37, 40], k=[1, 1, 77, 40])
 def attention_whose_logits_keep_rising(b, q, k):
     """So that the sums are rescaled again and again."""

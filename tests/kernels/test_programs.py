@@ -147,3 +147,11 @@ def test_a_tokens_norm_gate_and_up_projection_are_one_dispatch(b):
     normal = b.ext.rms_norm(floats(b, 1, 512), scale=b.constant(np.arange(512, dtype="f4")))
     gate, up = (normal @ b.constant(np.full((512, 1536), k, "f4")) for k in (2, 3))
     assert kinds(compiled(gate * b.sigmoid(gate) * up)) == ["reduction"]
+
+
+@pytest.mark.parametrize("subgroup_sizes", [(32, 32), (32, 64)], ids=["NVIDIA", "AMD"])
+@pytest.mark.parametrize("head", [16, 40, 64, 80, 128, 160, 256])
+def test_float16_attention_reaches_matrix_units(b, subgroup_sizes, head):
+    q, k, v = (b.input(name, data_type="float16", shape=[1, 4, 300, head]) for name in "qkv")
+    (kernel,) = compiled(attend(b, q, k, v), attrs.evolve(MATRIX_UNITS, subgroup_sizes=subgroup_sizes)).kernels
+    assert kernel.kind.endswith("on matrix units")

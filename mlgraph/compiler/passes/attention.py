@@ -29,7 +29,11 @@ def recognise_attention(graph: Graph, target: Target, guards: Guards) -> Graph:
         logits, nan_is_zero = found
         if not isinstance(columns[0], int):
             return None
-        problem = attention.Problem.of(node, next(products_behind(logits), None))
+        scores = next(products_behind(logits), None)
+        # Scores that the graph holds as float16 are as coarse as float16 weights, even if its softmax is float32.
+        if scores and scores.dtype is DataType.FLOAT16:
+            node = node.evolve(inputs=(node.inputs[0], _before_widening(node.inputs[1])))
+        problem = attention.Problem.of(node, scores)
         if not attention.is_worth_fusing(problem, target, guards):
             return None
         inputs = [build.reshape(logits, node.inputs[0].shape), node.inputs[1]]
@@ -41,6 +45,15 @@ def recognise_attention(graph: Graph, target: Target, guards: Guards) -> Graph:
             return whole if parts == 1 else _in_parts(whole, parts)
 
     return graph.rewrite(rule)
+
+
+def _before_widening(x: Node) -> Node:
+    """The same values as float16, if they were just cast from it."""
+    if isinstance(x, nodes.Reindex) and x.padding is None:
+        source = _before_widening(x.inputs[0])
+        return x.evolve(dtype=source.dtype, inputs=(source,))
+    is_widened = isinstance(x, Map) and x.function == "cast" and x.inputs[0].dtype is DataType.FLOAT16
+    return x.inputs[0] if is_widened else x
 
 
 def _in_parts(node: nodes.Attention, parts: int) -> Node:

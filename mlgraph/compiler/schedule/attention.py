@@ -69,9 +69,11 @@ class Schedule(NamedTuple):
         return operand, max(operand + self.queries * (self.keys // 4 + 1), self.queries * depth_line)
 
 
-_TILES = [Schedule("tiles", *sizes) for sizes in ((64, 64, 8), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))]
+_TILES = [
+    Schedule("tiles", *sizes) for sizes in ((64, 64, 8), (48, 64, 8), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))
+]
 # The queries of a workgroup, its keys, and the queries of a subgroup, counted in matrices.
-_MATRIX_TILES = ((8, 2, 2), (4, 2, 1), (2, 2, 1))
+_MATRIX_TILES = ((8, 2, 2), (4, 2, 1), (4, 4, 1), (2, 2, 1), (2, 4, 1))
 
 
 def candidates(problem: Problem, target: Target) -> list[Schedule]:
@@ -111,7 +113,8 @@ def choose(problem: Problem, target: Target, guards: Guards) -> Schedule:
             # A subgroup that takes two matrices of queries halves its reads, while its sums leave it the registers.
             return tile.share == target.matrix_side or (each_core >= 2 and max(problem.depth, problem.width) <= 64)
         if tile.queries > 32:
-            return each_core >= 2 and count * tile.queries <= 1.2 * queries
+            # The busiest core must have little more than its share.
+            return each_core >= 2 and math.ceil(each_core) * tile.queries <= 1.25 * heads * queries / target.cores
         return tile.keys <= 32 or each_core < 3  # the smaller tiles have half the threads
 
     return next(filter(suits, listed))

@@ -167,7 +167,10 @@ class Product:
                 with shader.only_if(move.exists):
                     stash(move)
             shader.line("workgroupBarrier();")
-            if self.steps != 1:
-                fetch(shader.clamped(step + 1, self.steps, "next_step"))  # a branch would cost more than a spare load
+            if self.steps != 1 and self.tile.matrix_side:  # there a branch costs more than a spare load
+                fetch(shader.clamped(step + 1, self.steps, "next_step"))
+            elif self.steps != 1:
+                with shader.only_if(step + 1 < self.steps):
+                    fetch(step + 1)
             yield
             shader.line("workgroupBarrier();")
