@@ -70,7 +70,7 @@ class Schedule(NamedTuple):
 
 
 _TILES = [
-    Schedule("tiles", *sizes) for sizes in ((64, 64, 8), (48, 64, 8), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))
+    Schedule("tiles", *sizes) for sizes in ((64, 64, 8), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))
 ]
 # The queries of a workgroup, its keys, and the queries of a subgroup, counted in matrices.
 _MATRIX_TILES = ((8, 2, 2), (4, 2, 1), (4, 4, 1), (2, 2, 1), (2, 4, 1))
@@ -113,8 +113,7 @@ def choose(problem: Problem, target: Target, guards: Guards) -> Schedule:
             # A subgroup that takes two matrices of queries halves its reads, while its sums leave it the registers.
             return tile.share == target.matrix_side or (each_core >= 2 and max(problem.depth, problem.width) <= 64)
         if tile.queries > 32:
-            # The busiest core must have little more than its share.
-            return each_core >= 2 and math.ceil(each_core) * tile.queries <= 1.25 * heads * queries / target.cores
+            return each_core >= 2 and count * tile.queries <= 1.2 * queries
         return tile.keys <= 32 or each_core < 3  # the smaller tiles have half the threads
 
     return next(filter(suits, listed))

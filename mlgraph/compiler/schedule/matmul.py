@@ -19,7 +19,7 @@ _FEW_ROWS = 4
 # The sizes that stand for all named ones up to them. Each is another set of shaders, so there are few.
 _ROW_BUCKETS = (128, 1024, 8192)
 _OTHER_BUCKETS = (512,)
-_LARGE_OPERATIONS = 1 << 33
+_LARGE_OPERATIONS = 1 << 31
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 
 
@@ -180,7 +180,7 @@ def choose(problem: Problem, target: Target) -> Schedule:
         return busy + summing if splits > 1 else busy
 
     tile, splits = min(candidates(problem, target), key=microseconds)
-    # A whole step in line runs up to 3% faster, but takes half as long again to compile.
+    # A whole step in line runs up to a tenth faster, but takes half as long again to compile.
     return Schedule(tile._replace(unrolled=tile.depth) if problem.is_large else tile, splits)
 
 
