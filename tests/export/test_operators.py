@@ -19,8 +19,9 @@ from tests.webnn.test_properties import EXTRA_TYPES, check, types_of
 from tests.webnn.write_cases import FOLDER
 
 # Each of these is exported as the one ONNX operator of its name. onnxruntime's float32 kernels for them have a small
-# absolute error, which near zero is many ULP. So there they are held to this many units of 2⁻²³.
-APPROXIMATED = {"elu": 4, "gelu": 4, "sigmoid": 4}
+# absolute error, which near zero is more ULP than a case allows. Such a case does not pass there.
+APPROXIMATED = ("elu", "gelu", "sigmoid")
+ONNXRUNTIMES_ERROR = {"metric": "ATOL", "value": 4 * 2**-23}
 
 
 @contextlib.contextmanager
@@ -35,16 +36,19 @@ def where_there_are_kernels(*data_types):
 
 @pytest.mark.parametrize("method", OPERATORS)
 def test_conformance_cases(exporting, request, method):
+    is_approximated, missed = request.node.callspec.params["runtime"] == "onnxruntime" and method in APPROXIMATED, 0
     for case in json.loads((FOLDER / f"{method}.json").read_text()):
         data_types = [tensor["dataType"] for tensor in case["inputs"].values()]
-        if (
-            request.node.callspec.params["runtime"] == "onnxruntime"
-            and method in APPROXIMATED
-            and "float32" in data_types
-        ):
-            case["tolerance"] = {"metric": "ATOL", "value": APPROXIMATED[method] * 2**-23}
         with where_there_are_kernels(*data_types):
-            check_conformance(exporting, case)
+            try:
+                check_conformance(exporting, case)
+            except AssertionError:
+                if not (is_approximated and "float32" in data_types):
+                    raise
+                check_conformance(exporting, case | {"tolerance": ONNXRUNTIMES_ERROR})
+                missed += 1
+    if missed:
+        pytest.xfail(f"onnxruntime's own {method} misses the tolerance of {missed} cases")
 
 
 @pytest.mark.parametrize("runtime", ["reloaded"], indirect=True)

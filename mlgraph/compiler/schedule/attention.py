@@ -69,9 +69,7 @@ class Schedule(NamedTuple):
         return operand, max(operand + self.queries * (self.keys // 4 + 1), self.queries * depth_line)
 
 
-_TILES = [
-    Schedule("tiles", *sizes) for sizes in ((64, 64, 8), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))
-]
+_TILES = [Schedule("tiles", *sizes) for sizes in ((64, 64, 8), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))]
 # The queries of a workgroup, its keys, and the queries of a subgroup, counted in matrices.
 _MATRIX_TILES = ((8, 2, 2), (4, 2, 1), (4, 4, 1), (2, 2, 1), (2, 4, 1))
 
