@@ -44,17 +44,18 @@ def merge_products(graph: Graph) -> Graph:
     family_of = {member: family for family in families if len(family) >= 3 for member in family}
     biases = {member: _bias(member, graph) for member in family_of}
     # Each member's last node: the sum with its bias, or else itself.
-    ends = {(bias and graph.users[member][0]) or member: member for member, bias in biases.items()}
+    end_of = {member: (bias and graph.users[member][0]) or member for member, bias in biases.items()}
+    member_of = {end: member for member, end in end_of.items()}
     lefts: dict[Node, Node] = {}
 
     def rule(node: Node, original: Node) -> Node | None:
         if original in family_of:
             lefts[original] = node.inputs[0]
-        if (member := ends.get(original)) is None:
+        if (member := member_of.get(original)) is None:
             return None
         family = family_of[member]
         weights = build.concat([x.inputs[1] for x in family], -1)
-        with nodes.replacing([*family, *(end for end, x in ends.items() if x in family)]):
+        with nodes.replacing([*family, *(end_of[x] for x in family)]):
             merged = build.contract(lefts[member], build.materialize(weights), 0, member.depth_rank, node.dtype)
             if any(biases[x] for x in family):
                 vectors = [biases[x] or build.fill(-0.0, x.dtype, x.shape[-1:]) for x in family]
