@@ -109,3 +109,8 @@ class Graph:
                 needed.update(node.reads)
                 nodes.append(node)
         return nodes[::-1]
+
+
+def draws_randomly(op_type: str) -> bool:
+    """Whether an operator's result is always random, as Dropout's is only in training."""
+    return op_type.startswith("Random") or op_type in ("Bernoulli", "Multinomial")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from onnx_frontend import types
 from onnx_frontend.errors import ModelError, UnsupportedError
 from onnx_frontend.loading import signatures
-from onnx_frontend.model import Graph, Node, Value
+from onnx_frontend.model import Graph, Node, Value, draws_randomly
 from onnx_frontend.registry import handler_of, schema_of
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Tensor
@@ -60,7 +60,7 @@ class _Survey:
         return value.constant.type if value.constant else self._types.get(value)
 
     def _is_known(self, node: Node) -> bool:
-        is_random = node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial")
+        is_random = draws_randomly(node.op_type)
         reads_data = not all(value.constant or value in self._known for value in node.reads)
         return node.op_type in _READS_ONLY_SHAPES or not (reads_data or is_random or node.subgraphs)
 

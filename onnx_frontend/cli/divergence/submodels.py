@@ -11,6 +11,7 @@ from onnx import helper
 
 from onnx_frontend.cli.data.files import Data, Named
 from onnx_frontend.loading.topology import in_order, names_used
+from onnx_frontend.model import draws_randomly
 
 # Before this version, an initializer had to be an input too.
 _MIN_IR_VERSION = 4
@@ -100,7 +101,7 @@ def typed(submodel: Submodel, results: Sequence[Data]) -> onnx.ModelProto:
 
 def is_random(node: onnx.NodeProto) -> bool:
     inner = (x for attribute in node.attribute for x in attribute.g.node)
-    draws = node.op_type.startswith("Random") or node.op_type in ("Bernoulli", "Multinomial")
+    draws = draws_randomly(node.op_type)
     may_train = node.op_type == "Dropout" and len(node.input) > 2 and bool(node.input[2])
     return draws or may_train or any(map(is_random, inner))
 
