@@ -25,7 +25,7 @@ from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Bounds, Dim, Truth
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.nodes import Contract
+from mlgraph.ir.nodes import Concat, Contract
 
 
 @frozen(eq=False)
@@ -84,6 +84,8 @@ class Product:
 
         a, b = Matrices(node.inputs[0], batch, rows, depth), Matrices(node.inputs[1], batch, depth, columns)
         self._left = a
+        # On matrix units, or around a concatenation's own branches, a branch costs more than a spare load.
+        self._fetches_past_the_end = tile.matrix_side or any(isinstance(x, Concat) for x in writer.group.members)
         batches, depths = span(self._batch), (0, self.steps * tile.step - 1)
         row_span, column_span = span(tile_row * tile.rows, tile.rows), span(tile_column * tile.columns, tile.columns)
 
@@ -167,7 +169,7 @@ class Product:
                 with shader.only_if(move.exists):
                     stash(move)
             shader.line("workgroupBarrier();")
-            if self.steps != 1 and self.tile.matrix_side:  # there a branch costs more than a spare load
+            if self.steps != 1 and self._fetches_past_the_end:
                 fetch(shader.clamped(step + 1, self.steps, "next_step"))
             elif self.steps != 1:
                 with shader.only_if(step + 1 < self.steps):
