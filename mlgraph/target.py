@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from attrs import frozen
 
+from mlgraph.device_profiles import FAMILIES, Profile
+
 MAX_WORKGROUPS = 65_535
+_SMALL_GPU = FAMILIES["nvidia"]._replace(cores=16)
 
 
 @frozen
 class Target:
     """The defaults are WebGPU's guaranteed limits."""
 
-    # Software drivers run barriers and workgroup memory so slowly that they get kernels with neither.
-    is_software: bool = False
-    # Roughly how many workgroups it takes to give every core one. WebGPU does not say, so it is a guess.
-    cores: int = 16
+    # What decides among kernels that are all right. The other fields are limits.
+    profile: Profile = _SMALL_GPU
     storage_buffers: int = 8
     # The most that one buffer holds, a power of two. A larger tensor is a list of such shards.
     shard_bytes: int = 128 << 20
@@ -27,6 +28,15 @@ class Target:
     subgroup_sizes: tuple[int, int] = (0, 0)
     # Whether an access outside a buffer is harmless. If not, shaders clamp their own indices.
     is_robust: bool = True
+
+    @property
+    def is_software(self) -> bool:
+        """Software drivers run barriers and workgroup memory so slowly that they get kernels with neither."""
+        return self.profile.family == "software"
+
+    @property
+    def cores(self) -> int:
+        return self.profile.cores
 
     @property
     def work_per_submission(self) -> int:

@@ -7,9 +7,11 @@ import attrs
 import pytest
 
 import mlgraph
+from mlgraph.device_profiles import FAMILIES
 from mlgraph.runtime import adapters, webgpu
 from mlgraph.runtime.backend import DeviceBackend
 from mlgraph.runtime.webgpu.adapter import adapters_of
+from mlgraph.target import Target
 
 # WebGPU's guaranteed limits.
 DEFAULT_LIMITS = {
@@ -22,12 +24,12 @@ DEFAULT_LIMITS = {
 }
 
 PROFILES = {
-    "software": {"is_software": True, "cores": 4},
-    "small GPU": {"is_software": False, "cores": 16},
-    "large GPU": {"is_software": False, "cores": 128},
+    "software": {"profile": FAMILIES["software"]},
+    "small GPU": {"profile": Target().profile},
+    "large GPU": {"profile": FAMILIES["nvidia"]._replace(cores=128)},
     # With shards this small, modest tensors meet the limits that huge ones meet on a real device.
     "tiny shards": {"shard_bytes": 1 << 14},
-    "tiny shards, GPU": {"is_software": False, "shard_bytes": 1 << 14},
+    "tiny shards, GPU": {"profile": FAMILIES["nvidia"]._replace(cores=4), "shard_bytes": 1 << 14},
 }
 
 

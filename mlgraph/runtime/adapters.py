@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 
+from mlgraph.device_profiles import default_profile
 from mlgraph.errors import NotSupportedError
 from mlgraph.runtime import webgpu
 from mlgraph.runtime.webgpu.adapter import Abilities, Adapter, adapters_of
@@ -90,8 +91,7 @@ def matrix_unit(adapter: Adapter, abilities: Abilities) -> tuple[int, int, int] 
 def target_of(adapter: Adapter, abilities: Abilities) -> Target:
     side, *subgroup_sizes = matrix_unit(adapter, abilities) or (0, 0, 0)
     return Target(
-        is_software=adapter.is_software,
-        cores={"DiscreteGPU": 132, "CPU": 4}.get(adapter.kind, 16),
+        profile=default_profile(adapter.vendor_id, adapter.name, adapter.kind),
         storage_buffers=min(abilities.storage_buffers, 28),
         shard_bytes=1 << min(abilities.buffer_bytes, 1 << 31).bit_length() - 1,
         workgroup_bytes=abilities.workgroup_bytes,

@@ -7,6 +7,7 @@ import pytest
 
 import mlgraph
 from mlgraph.compiler.passes import canonicalise, specialise
+from mlgraph.device_profiles import FAMILIES
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.verify import verify
 from mlgraph.target import Target
@@ -273,7 +274,7 @@ def larger_than_a_shard(b, x, y):
 def test_passes_keep_the_rules_of_the_ir(host, name):
     _, outputs, _, sizes = built(host, CASES[name])
     verify(graph := canonicalise(Graph({key: x._node for key, x in outputs.items()}), True))
-    for target in Target(), Target(is_software=True), Target(cores=132):
+    for target in Target(), Target(FAMILIES["software"]), Target(FAMILIES["nvidia"]):
         verify(specialise(graph, target, mlgraph.Guards(sizes), True))
 
 

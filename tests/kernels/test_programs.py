@@ -6,12 +6,13 @@ import pytest
 
 import mlgraph
 from mlgraph.compiler import Compiler
+from mlgraph.device_profiles import FAMILIES
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.nodes import Constant
 from mlgraph.runtime.launches import Launcher
 from mlgraph.target import MAX_WORKGROUPS, Target
 
-LARGE_GPU = Target(cores=132, workgroup_bytes=48 << 10, shard_bytes=1 << 30, storage_buffers=28)
+LARGE_GPU = Target(FAMILIES["nvidia"], workgroup_bytes=48 << 10, shard_bytes=1 << 30, storage_buffers=28)
 MATRIX_UNITS = attrs.evolve(LARGE_GPU, matrix_side=16, subgroup_sizes=(32, 32), is_robust=False)
 
 

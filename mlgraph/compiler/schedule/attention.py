@@ -69,7 +69,6 @@ class Schedule(NamedTuple):
         return operand, max(operand + self.queries * (self.keys // 4 + 1), self.queries * depth_line)
 
 
-_TILES = [Schedule("tiles", *sizes) for sizes in ((64, 64, 8), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))]
 # The queries of a workgroup, its keys, and the queries of a subgroup, counted in matrices.
 _MATRIX_TILES = ((8, 2, 2), (4, 2, 1), (4, 4, 1), (2, 2, 1), (2, 4, 1))
 
@@ -78,7 +77,8 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
     """Those that suit large problems come first. On a GPU, the last one is for a few queries."""
     if target.is_software:
         return [Schedule("thread a query", 8, 1)]
-    tiles = [x for x in _TILES if 16 * sum(x.tile_quads(problem.depth, problem.width)) <= target.workgroup_bytes]
+    allowed = (Schedule("tiles", *sizes) for sizes in target.profile.attention_tiles)
+    tiles = [x for x in allowed if 16 * sum(x.tile_quads(problem.depth, problem.width)) <= target.workgroup_bytes]
     return [*_on_matrix_units(problem, target), *tiles, Schedule("workgroup a query", 1, 64, 4)]
 
 
@@ -114,7 +114,7 @@ def choose(problem: Problem, target: Target, guards: Guards) -> Schedule:
             return each_core >= 2 and count * tile.queries <= 1.2 * queries
         return tile.keys <= 32 or each_core < 3  # the smaller tiles have half the threads
 
-    return next(filter(suits, listed))
+    return next(filter(suits, listed), listed[-1])
 
 
 def is_worth_fusing(problem: Problem, target: Target, guards: Guards) -> bool:

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from mlgraph.compiler.access import Accesses
+from mlgraph.device_profiles import Costs
 from mlgraph.ir import dims, views
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
@@ -20,7 +21,6 @@ _FEW_ROWS = 4
 _ROW_BUCKETS = (128, 1024, 8192)
 _OTHER_BUCKETS = (512,)
 _LARGE_OPERATIONS = 1 << 31
-_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 
 
 class Tile(NamedTuple):
@@ -95,45 +95,6 @@ class LoadOrder(NamedTuple):
     right_along_depth: bool
 
 
-class _Costs(NamedTuple):
-    """A model of a kernel's time, fitted to timings on an H100 and, for matrix units, an H200."""
-
-    # The multiply-adds a microsecond that one core makes with each tile.
-    rates: dict[Tile, int]
-    # Starting and finishing a workgroup costs as much as this much more depth.
-    overhead_depth: int
-    # And this much more for each sum of a thread or subgroup, since more registers leave fewer threads to hide it.
-    overhead_per_sum: float = 0.0
-    # In microseconds: waiting for a step's loads, one more dispatch, and a core storing and reloading a partial sum.
-    step_latency: float = 0.44
-    dispatch: float = 4.0
-    partial_sum: float = 9e-5
-
-
-_REGISTER_RATES = {
-    Tile(128, 128, 16, 8, 8): 178_000,
-    Tile(64, 128, 16, 8, 8): 182_000,
-    Tile(128, 64, 16, 8, 8): 174_000,
-    Tile(64, 64, 16, 8, 4): 169_000,
-    Tile(64, 32, 16, 4, 4): 150_000,
-    Tile(32, 64, 32, 4, 4): 141_000,
-    Tile(32, 32, 32, 4, 4): 122_000,
-}
-# A tile's rows, columns and depth, and a subgroup's rows and columns, counted in matrices.
-_MATRIX_RATES = {
-    (8, 8, 2, 4, 4): 1_120_000,
-    (8, 8, 2, 4, 2): 1_030_000,
-    (8, 6, 2, 4, 3): 940_000,
-    (4, 8, 2, 2, 4): 890_000,
-    (8, 4, 2, 4, 2): 880_000,
-    (4, 4, 2, 2, 2): 820_000,
-    (4, 4, 4, 2, 2): 640_000,
-    (16, 2, 2, 4, 2): 600_000,
-    (8, 2, 2, 2, 2): 490_000,
-    (8, 1, 2, 2, 1): 300_000,
-}
-
-
 def is_reduction(node: Contract, guards: Guards) -> bool:
     """Whether a product is better computed as a sum over a map than in tiles."""
     _, rows, columns, depth = map(dims.product, node.extents)
@@ -154,8 +115,8 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
     if target.is_software:
         shares = ((rows, columns) for rows in (4, 16) for columns in (4, 8))
         return [Schedule(Tile(rows, 8 * columns, 4, rows, columns, is_staged=False)) for rows, columns in shares]
-    tiles = [tile for tile in _costs(problem, target).rates if _fits(tile, target)]
-    splits = [count for count in _SPLITS if count == 1 or (problem.may_split and problem.depth >= count * 48)]
+    tiles = [tile for tile in _costs(problem, target)[0] if _fits(tile, target)]
+    splits = [count for count in target.profile.splits if problem.may_split and problem.depth >= count * 48] or [1]
     return [Schedule(tile, count) for tile in tiles for count in splits]
 
 
@@ -166,14 +127,14 @@ def choose(problem: Problem, target: Target) -> Schedule:
         work = batch * rows * columns * depth
         share = 16 if rows >= 12 and work >= 1 << 20 else 4, 8 if columns >= 64 and work >= 1 << 24 else 4
         return next(x for x in candidates(problem, target) if (x.tile.own_rows, x.tile.own_columns) == share)
-    costs = _costs(problem, target)
+    rates, costs = _costs(problem, target)
 
     def microseconds(schedule: Schedule) -> float:
         tile, splits = schedule
         workgroups = batch * splits * math.ceil(rows / tile.rows) * math.ceil(columns / tile.columns)
         steps = math.ceil(depth / splits / tile.step)
         overhead = costs.overhead_depth + costs.overhead_per_sum * tile.own_rows * tile.own_columns
-        each = tile.rows * tile.columns * (steps * tile.depth + overhead) / costs.rates[tile]
+        each = tile.rows * tile.columns * (steps * tile.depth + overhead) / rates[tile]
         summing = costs.dispatch + costs.partial_sum * batch * splits * rows * columns / target.cores
         busy = math.hypot(math.ceil(workgroups / target.cores) * each, steps * costs.step_latency)
         return busy + summing if splits > 1 else busy
@@ -202,17 +163,17 @@ def load_order(node: Contract, accesses: Accesses) -> LoadOrder:
     return LoadOrder(not is_column_major(0, rows, depth), is_column_major(1, depth, columns))
 
 
-def _costs(problem: Problem, target: Target) -> _Costs:
+def _costs(problem: Problem, target: Target) -> tuple[dict[Tile, int], Costs]:
+    """The profile's tiles for these operands, with their rates, and its other costs."""
+    if all(dtype is DataType.FLOAT16 for dtype in problem.operands) and (side := target.matrix_side):
+        costs = target.profile.matrix_products
+        rates = {Tile(a * side, b * side, c * side, d * side, e * side, side): x for (a, b, c, d, e), x in costs.rates}
+        return rates, costs
+    costs = target.profile.products
     if all(dtype.bits == 8 for dtype in problem.operands):
         # A dot product of two words takes as long as two multiply-adds.
-        return _Costs({tile._replace(packing=4): rate // 2 for tile, rate in _REGISTER_RATES.items()}, 21)
-    if all(dtype is DataType.FLOAT16 for dtype in problem.operands) and (side := target.matrix_side):
-        rates = {
-            Tile(a * side, b * side, c * side, d * side, e * side, side): x
-            for (a, b, c, d, e), x in _MATRIX_RATES.items()
-        }
-        return _Costs(rates, 150, 0.027, dispatch=6.0, partial_sum=7.5e-5)
-    return _Costs(_REGISTER_RATES, 21)
+        return {Tile(*sizes, packing=4): rate // 2 for sizes, rate in costs.rates}, costs
+    return {Tile(*sizes): rate for sizes, rate in costs.rates}, costs
 
 
 def _fits(tile: Tile, target: Target) -> bool:

@@ -1,0 +1,117 @@
+"""What is known of a GPU's speed, as plain data: a profile for each family, which `mlgraph tune` can refit.
+
+Any profile gives right results on any device. Only NVIDIA's was fitted to timings, on an H100 and an H200. The others
+hold what that family's shader compiler builds without spilling registers, with rates scaled to its peak.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple, TypeAlias
+
+# A workgroup's rows, columns and step along the sum, then the rows and columns of a thread or subgroup.
+ProductTile: TypeAlias = tuple[int, int, int, int, int]
+# A workgroup's queries, the keys of one step, and the threads that share each four queries.
+AttentionTile: TypeAlias = tuple[int, int, int]
+
+
+class Costs(NamedTuple):
+    """A model of a product's time."""
+
+    # The tiles that may be used, each with the multiply-adds a microsecond that one core makes with it.
+    rates: tuple[tuple[ProductTile, int], ...]
+    # Starting and finishing a workgroup costs as much as this much more depth.
+    overhead_depth: float = 21.0
+    # And this much more for each sum of a thread or subgroup, since more registers leave fewer threads to hide it.
+    overhead_per_sum: float = 0.0
+    # In microseconds: waiting for a step's loads, one more dispatch, and a core storing and reloading a partial sum.
+    step_latency: float = 0.44
+    dispatch: float = 4.0
+    partial_sum: float = 9e-5
+
+
+_PRODUCT_RATES: dict[ProductTile, int] = {
+    (128, 128, 16, 8, 8): 178_000,
+    (64, 128, 16, 8, 8): 182_000,
+    (128, 64, 16, 8, 8): 174_000,
+    (64, 64, 16, 8, 4): 169_000,
+    (64, 32, 16, 4, 4): 150_000,
+    (32, 64, 32, 4, 4): 141_000,
+    (32, 32, 32, 4, 4): 122_000,
+}
+# These tiles are counted in matrices.
+_MATRIX_RATES: dict[ProductTile, int] = {
+    (8, 8, 2, 4, 4): 1_120_000,
+    (8, 8, 2, 4, 2): 1_030_000,
+    (8, 6, 2, 4, 3): 940_000,
+    (4, 8, 2, 2, 4): 890_000,
+    (8, 4, 2, 4, 2): 880_000,
+    (4, 4, 2, 2, 2): 820_000,
+    (4, 4, 4, 2, 2): 640_000,
+    (16, 2, 2, 4, 2): 600_000,
+    (8, 2, 2, 2, 2): 490_000,
+    (8, 1, 2, 2, 1): 300_000,
+}
+
+
+class Profile(NamedTuple):
+    """The defaults are those of a large NVIDIA GPU."""
+
+    family: str
+    # How many workgroups it takes to give every core one. WebGPU does not say, so it is a guess until measured.
+    cores: int = 132
+    # The 32-bit values that a thread may keep at once, addresses and temporaries included.
+    registers: int = 256
+    products: Costs = Costs(tuple(_PRODUCT_RATES.items()))
+    matrix_products: Costs = Costs(tuple(_MATRIX_RATES.items()), 150.0, 0.027, dispatch=6.0, partial_sum=7.5e-5)
+    # The numbers of parts in which a product's sum may be split.
+    splits: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 12, 16, 24)
+    # Those that suit large problems come first.
+    attention_tiles: tuple[AttentionTile, ...] = ((64, 64, 8), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))
+
+
+def _products(speed: float, most_sums: int) -> Costs:
+    """NVIDIA's costs, for a core of another relative speed whose threads have room for so many sums."""
+    rates = ((tile, round(rate * speed)) for tile, rate in _PRODUCT_RATES.items() if tile[3] * tile[4] <= most_sums)
+    return Costs(tuple(rates), step_latency=0.7, dispatch=8.0, partial_sum=2e-4)
+
+
+FAMILIES = {
+    profile.family: profile
+    for profile in (
+        Profile("nvidia"),
+        Profile("amd", 40, 128, _products(0.7, 64)),
+        Profile("intel", 6, 64, _products(0.5, 32)),
+        Profile("intel-arc", 24, 64, _products(0.9, 32)),
+        Profile("apple", 10, 96, _products(0.6, 64)),
+        Profile("other", 4, 64, _products(0.5, 32)),
+        Profile("software", 4),
+    )
+}
+
+# Metal and OpenGL may give no vendor's number, so the name counts too.
+_VENDORS = {
+    "nvidia": (0x10DE, "nvidia|geforce"),
+    "amd": (0x1002, r"\bamd\b|radeon"),
+    "intel": (0x8086, r"\bintel\b"),
+    "apple": (0x106B, r"\bapple\b"),
+}
+# The usual cores of the models whose names say how large they are.
+_CORES_BY_NAME = {
+    "nvidia": {r"\bgtx?\b|\bmx ?\d|rtx \d\d50": 20, r"rtx \d\d60": 30, r"rtx \d\d70": 48, r"rtx \d\d80": 72},
+    "apple": {r"\bpro\b": 16, r"\bmax\b": 32, r"\bultra\b": 64},
+}
+_INTEGRATED_CORES = {"nvidia": 16, "amd": 8}
+
+
+def default_profile(vendor_id: int, name: str, kind: str) -> Profile:
+    """The profile of an adapter's family. `kind` is DiscreteGPU, IntegratedGPU, CPU or Unknown."""
+    if kind == "CPU":
+        return FAMILIES["software"]
+    name = name.casefold()
+    makers = (family for family, (number, words) in _VENDORS.items() if vendor_id == number or re.search(words, name))
+    family = next(makers, "other")
+    profile = FAMILIES["intel-arc" if family == "intel" and kind == "DiscreteGPU" else family]
+    usual = _INTEGRATED_CORES.get(family, profile.cores) if kind == "IntegratedGPU" else profile.cores
+    by_name = (cores for pattern, cores in _CORES_BY_NAME.get(family, {}).items() if re.search(pattern, name))
+    return profile._replace(cores=next(by_name, usual))
