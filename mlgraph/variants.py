@@ -76,13 +76,13 @@ class Variants:
             _decoded,
         )
         if found is None:
-            found = self._compiler.program(target, sizes, self._backend.foresee)
+            found = self.compiler.program(target, sizes, self._backend.foresee)
             if key is not None:
                 cache.store(key, codec.encode(found.guards), codec.encode(found))
         return self._backend.load(found, self._weights)
 
     @functools.cached_property
-    def _compiler(self) -> Compiler:
+    def compiler(self) -> Compiler:
         from mlgraph.compiler import Compiler  # a start from the cache never imports it
 
         return Compiler(self._graph, self._weights, self._optimize)

@@ -8,6 +8,7 @@ import mlgraph
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("MLGRAPH_CACHE", "off")  # tests of the cache give it a folder of their own
+os.environ.setdefault("MLGRAPH_TUNING", "off")  # and so do those of tuned profiles
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # parallel workers inherit this; idle BLAS threads would spin
 
 

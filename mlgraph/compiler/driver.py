@@ -83,6 +83,10 @@ class Compiler:
             outputs=outputs,
         )
 
+    def specialised(self, target: Target, guards: Guards) -> Graph:
+        """The graph as it is before fusion, with its attention recognised and its products tiled."""
+        return specialise(self._graph, target, guards, self._optimize)
+
     def _fused(self, graph: Graph, target: Target, guards: Guards) -> tuple[Graph, list[Group], dict[Node, Stored]]:
         graph = specialise(graph, target, guards, self._optimize)
         graph = Graph({name: _in_memory(node) for name, node in graph.outputs.items()}, graph.effects)

@@ -7,9 +7,8 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 
-from mlgraph.device_profiles import default_profile
 from mlgraph.errors import NotSupportedError
-from mlgraph.runtime import webgpu
+from mlgraph.runtime import profile_store, webgpu
 from mlgraph.runtime.webgpu.adapter import Abilities, Adapter, adapters_of
 from mlgraph.target import Target
 
@@ -91,7 +90,7 @@ def matrix_unit(adapter: Adapter, abilities: Abilities) -> tuple[int, int, int] 
 def target_of(adapter: Adapter, abilities: Abilities) -> Target:
     side, *subgroup_sizes = matrix_unit(adapter, abilities) or (0, 0, 0)
     return Target(
-        profile=default_profile(adapter.vendor_id, adapter.name, adapter.kind),
+        profile=profile_store.profile_of(adapter),
         storage_buffers=min(abilities.storage_buffers, 28),
         shard_bytes=1 << min(abilities.buffer_bytes, 1 << 31).bit_length() - 1,
         workgroup_bytes=abilities.workgroup_bytes,

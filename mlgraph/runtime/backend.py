@@ -40,6 +40,7 @@ class DeviceBackend(Backend):
         self, adapter: Adapter, abilities: Abilities, keeper: Keeper, open_device: Callable[[], Device]
     ) -> None:
         super().__init__()
+        self.adapter = adapter
         self.description, self.target, self._keeper = str(adapter), adapters.target_of(adapter, abilities), keeper
         soon = _on_a_thread if adapters.is_thread_safe(adapter, abilities) else functools.cache
         self._device: Callable[[], Device] = soon(open_device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mlgraph.compiler.access import Accesses
@@ -127,6 +128,14 @@ def choose(problem: Problem, target: Target) -> Schedule:
         work = batch * rows * columns * depth
         share = 16 if rows >= 12 and work >= 1 << 20 else 4, 8 if columns >= 64 and work >= 1 << 24 else 4
         return next(x for x in candidates(problem, target) if (x.tile.own_rows, x.tile.own_columns) == share)
+    tile, splits = min(candidates(problem, target), key=cost_model(problem, target))
+    # A whole step in line runs up to a tenth faster, but takes half as long again to compile.
+    return Schedule(tile._replace(unrolled=tile.depth) if problem.is_large else tile, splits)
+
+
+def cost_model(problem: Problem, target: Target) -> Callable[[Schedule], float]:
+    """The microseconds that the profile expects of each candidate. The tuner fits this function to its timings."""
+    batch, rows, columns, depth, *_ = problem
     rates, costs = _costs(problem, target)
 
     def microseconds(schedule: Schedule) -> float:
@@ -139,9 +148,7 @@ def choose(problem: Problem, target: Target) -> Schedule:
         busy = math.hypot(math.ceil(workgroups / target.cores) * each, steps * costs.step_latency)
         return busy + summing if splits > 1 else busy
 
-    tile, splits = min(candidates(problem, target), key=microseconds)
-    # A whole step in line runs up to a tenth faster, but takes half as long again to compile.
-    return Schedule(tile._replace(unrolled=tile.depth) if problem.is_large else tile, splits)
+    return microseconds
 
 
 def plain_tile(target: Target) -> Tile:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import re
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -42,6 +45,7 @@ class Adapter:
         self.backend = header.BACKEND_TYPES.get(info.backendType, "Unknown")
         self.vendor_id: int = info.vendorID
         self.hardware = info.vendorID, info.deviceID, self.backend
+        self.driver = _driver_version(f"{header.text_of(info.description)} {header.text_of(info.vendor)}")
         api.c.AdapterInfoFreeMembers(info)
         if not self.is_software:
             process.protect_from_children()
@@ -63,6 +67,13 @@ class Adapter:
 
 def description(name: str, kind: str, backend: str, implementation: str) -> str:
     return f"{name} ({kind}, {backend}{', Dawn' if implementation == 'dawn' else ''})"
+
+
+def _driver_version(text: str) -> str:
+    """wgpu and Dawn put other words around the same number. Metal has none, since it comes with the system."""
+    if found := re.search(r"\d+(\.\d+)+", text):
+        return found[0]
+    return os.uname().release if sys.platform == "darwin" else text.strip()
 
 
 def adapters_of(api: Implementation, *, opengl: bool) -> list[Adapter]:
