@@ -15,6 +15,7 @@ from mlgraph.context import MLContext
 from mlgraph.errors import InvalidStateError, OperationError
 from mlgraph.graph import STATUS, Descriptor, MLGraph, Signature
 from mlgraph.ir import build, dims
+from mlgraph.ir.broadcasts import without_repeats
 from mlgraph.ir.dims import Condition, Dim, Shape
 from mlgraph.ir.dtypes import Array, DataType
 from mlgraph.ir.graph import Graph, loops_are_closed, walk
@@ -167,7 +168,7 @@ class BuilderCore(EitherSpelling):
 
     def _status(self) -> Node:
         with originating("check"):
-            failed = [build.cast(build.apply("equal", condition, 0), DataType.UINT32) for condition in self._checks]
+            failed = [build.cast(build.apply("equal", without_repeats(x), 0), DataType.UINT32) for x in self._checks]
             return build.concat([build.reshape(build.reduce("max", x, range(x.rank)), [1]) for x in failed], 0)
 
     def _call(self, name: str, label: str) -> BuilderCall:

@@ -251,14 +251,16 @@ def reduce(combiner: Combiner, x: Node, axes: Iterable[int], *, keep: bool = Fal
     return reshape(result, [1 if axis in axes else n for axis, n in enumerate(x.shape)]) if keep else result
 
 
-def scan(combiner: Combiner, x: Node) -> Node:
-    return x if 0 in x.shape or x.shape[-1] == 1 else Scan(x.dtype, x.shape, (x,), combiner)
+def scan(combiner: Combiner, x: Node, axis: int = -1) -> Node:
+    return x if 0 in x.shape or x.shape[axis] == 1 else Scan(x.dtype, x.shape, (x,), combiner, axis % x.rank, None)
 
 
-def sort(x: Node, *, descending: bool = False) -> Node:
-    if 0 in x.shape or x.shape[-1] == 1:
-        return fill(0, DataType.INT32, x.shape)
-    return Sort(DataType.INT32, x.shape, (x,), descending)
+def sort(x: Node, *, descending: bool = False, count: Dim | None = None) -> Node:
+    """The positions that sort the last axis, or the first `count` of them."""
+    shape = x.shape if count is None else replace(x.shape, -1, count)
+    if 0 in shape or x.shape[-1] == 1:
+        return fill(0, DataType.INT32, shape)
+    return Sort(DataType.INT32, shape, (x,), descending)
 
 
 def contract(a: Node, b: Node, batch_rank: int = 0, depth_rank: int = 1, dtype: DataType | None = None) -> Node:

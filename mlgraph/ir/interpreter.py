@@ -101,18 +101,19 @@ def _arithmetic(node: Node, operands: Sequence[Array], shape: tuple[int, ...], s
         case nodes.Reduce():
             return _UFUNCS[node.combiner].reduce(x, node.axes, dtype=_accumulator(x)).astype(x.dtype)
         case nodes.Scan():
-            return _UFUNCS[node.combiner].accumulate(x, -1, dtype=_accumulator(x)).astype(x.dtype)
-        case nodes.Sort(descending=False):
-            return np.argsort(x, -1, stable=True).astype(np.int32)
+            return _scan(node, *operands)
         case nodes.Sort():
-            return (shape[-1] - 1 - np.argsort(x[..., ::-1], -1, stable=True)[..., ::-1]).astype(np.int32)
+            order = np.argsort(x[..., ::-1] if node.descending else x, -1, stable=True).astype(np.int32)
+            return (x.shape[-1] - 1 - order[..., ::-1] if node.descending else order)[..., : shape[-1]]
         case nodes.Merge():  # this and Search are folded where a scatter's positions are constant
             runs = np.broadcast_to(np.arange(shape[-1]) // (node.run * node.ways), shape)
             return np.take_along_axis(x, np.lexsort((x, runs)), -1)
         case nodes.Search():
-            found, grid = np.full(shape, -1, np.int32), np.indices(x.shape, np.int32)
-            np.maximum.at(found, (grid[0], (x >> 32).astype(np.intp)), grid[1])
-            return found
+            counts = np.zeros(shape, np.int32)
+            np.add.at(counts, (np.arange(shape[0])[:, None], (x >> 32).astype(np.intp)), 1)
+            return counts.cumsum(-1, np.int32) - counts
+        case nodes.SegmentReduce():
+            return _segment_reduce(node, *operands)
         case nodes.Scatter():
             index = _clamped(_look_up(node.lookup, node.inputs[1].shape, operands[2:], sizes), shape)
             offsets = np.broadcast_to(np.ravel_multi_index(index, shape) if shape else 0, operands[1].shape).ravel()
@@ -127,6 +128,27 @@ def _arithmetic(node: Node, operands: Sequence[Array], shape: tuple[int, ...], s
             a, b = (operand.astype(node.dtype.working, copy=False) for operand in operands)
             return (a.reshape(batch, rows, depth) @ b.reshape(batch, depth, columns)).reshape(shape)
     raise AssertionError(f"no meaning for {node}")
+
+
+def _scan(node: nodes.Scan, x: Array, starts: Array | None = None) -> Array:
+    combine, block = _UFUNCS[node.combiner], node.block or x.shape[node.axis]
+    blocks = np.split(x, range(block, x.shape[node.axis], block), node.axis)
+    totals = np.concatenate([combine.accumulate(each, node.axis, dtype=_accumulator(x)) for each in blocks], node.axis)
+    if starts is not None:
+        totals = combine(starts.take(np.arange(x.shape[node.axis]) // block, node.axis), totals)
+    return totals.astype(x.dtype)
+
+
+def _segment_reduce(node: nodes.SegmentReduce, totals: Array, offsets: Array, *levels: Array) -> Array:
+    for level, items in enumerate(levels, 1):
+        starts, ends = offsets[..., :-1, None], offsets[..., 1:, None]
+        offsets = -(-offsets // node.block)
+        if level < len(levels):
+            ends = np.minimum(ends, offsets[..., :-1, None] * node.block)
+        for step in range((ends - starts).max()):
+            taken = np.take_along_axis(items, np.minimum(starts + step, items.shape[-2] - 1), -2)
+            totals = np.where(starts + step < ends, _UFUNCS[node.combiner](totals, taken), totals)
+    return totals
 
 
 def _working(node: Node, operands: Sequence[Array]) -> list[Array]:

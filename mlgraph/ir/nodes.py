@@ -218,14 +218,19 @@ class Reduce(Node):
 
 @frozen(eq=False, repr=False)
 class Scan(Node):
-    """Inclusive running sums or products along the last axis."""
+    """Inclusive running sums or products along `axis`.
+
+    If the axis is cut into blocks of length `block`, a second input has the value from which each block starts.
+    """
 
     combiner: Combiner
+    axis: int
+    block: int | None
 
 
 @frozen(eq=False, repr=False)
 class Sort(Node):
-    """The int32 positions that sort the last axis. Stable; NaN is the greatest value and -0.0 equals 0.0."""
+    """The int32 positions that sort the last axis, or the first few. Stable; NaN is greatest and -0.0 equals 0.0."""
 
     descending: bool
 
@@ -242,8 +247,21 @@ class Merge(Node):
 class Search(Node):
     """A step of a Scatter. Its input is [lines, count] sorted uint64 values, whose high words are below its width.
 
-    At [line, key] it has the int32 position of the line's last value whose high word is `key`, or else -1.
+    At [line, key] it has the int32 number of the line's values whose high word is below `key`.
     """
+
+
+@frozen(eq=False, repr=False)
+class SegmentReduce(Node):
+    """A step of a Scatter: to each of its first input's [..., segments, width], combines a run of items, in order.
+
+    Further inputs: int32 offsets [..., segments + 1] at which the runs start and end, then levels of items, each
+    [..., items, width]. A level serves a run only up to a multiple of `block`, from where the next level takes over,
+    with one item for each block. The last level serves all that is left.
+    """
+
+    combiner: Combiner
+    block: int
 
 
 @frozen(eq=False, repr=False)

@@ -31,6 +31,13 @@ def _is_well_formed(node: Node) -> bool:
             return _lookup_fits(node.lookup, inputs[0], inputs[1], inputs[2:])
         case nodes.Reduce():
             return node.rank + len(set(node.axes)) == inputs[0].rank and node.dtype is inputs[0].dtype
+        case nodes.Scan():
+            is_whole = len(inputs) == 1
+            return node.shape == inputs[0].shape and 0 <= node.axis < node.rank and is_whole == (node.block is None)
+        case nodes.SegmentReduce(inputs=(initial, offsets, *levels)):
+            are_alike = all((x.dtype, x.rank) == (node.dtype, node.rank) for x in (initial, *levels))
+            has_ends = offsets.shape == (*node.shape[:-2], node.shape[-2] + 1) and offsets.dtype is DataType.INT32
+            return are_alike and has_ends and initial.shape == node.shape and bool(levels)
         case nodes.Merge():
             return node.dtype is inputs[0].dtype is DataType.UINT64 and node.shape == inputs[0].shape and node.ways > 1
         case nodes.Search():

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 from mlgraph.ir import build, reductions
 from mlgraph.ir.build import apply
+from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Combiner, Node
 from mlgraph.ops.declare import BYTES, FLOATS, INTEGERS, NUMBERS, BuilderCall, Operator, Size, Takes, operator
@@ -95,10 +96,10 @@ arg_min = _arg_extreme("min")
 def cumulative_sum(call: BuilderCall, input: Node, axis: int, exclusive: bool, reversed: bool) -> Node:
     axis = call.axis("axis", axis, input.rank)
     flipped = [axis] if call.flag("reversed", reversed) else []
-    lines = build.move_axis(reversed_along(input, flipped), axis, -1)
+    lines = reversed_along(input, flipped)
     if call.flag("exclusive", exclusive):
-        lines = build.reindex(lines, lines.shape, lambda *index: (*index[:-1], index[-1] - 1), 0)
-    return reversed_along(build.move_axis(build.scan("add", lines), -1, axis), flipped)
+        lines = build.reindex(lines, lines.shape, lambda *index: build.replace(index, axis, index[axis] - 1), 0)
+    return reversed_along(build.scan("add", lines, axis), flipped)
 
 
 @operator(_NUMBERS, extension=True, input=_NUMBERS)
@@ -111,8 +112,7 @@ def reduce(call: BuilderCall, input: Node, combiner: Combiner, axes: Sequence[in
 @operator(_LINES, extension=True, input=_LINES)
 def scan(call: BuilderCall, input: Node, combiner: Combiner, axis: int) -> Node:
     axis = call.axis("axis", axis, input.rank)
-    lines = build.scan(call.choice("combiner", combiner, ("add", "mul")), build.move_axis(input, axis, -1))
-    return build.move_axis(lines, -1, axis)
+    return build.scan(call.choice("combiner", combiner, ("add", "mul")), input, axis)
 
 
 @operator(_INDICES, extension=True, input=_LINES)
@@ -127,10 +127,10 @@ def top_k(call: BuilderCall, input: Node, k: Size, axis: int, largest: bool) -> 
     if call.flag("largest", largest) and count == 1:  # not for the least, since arg_min would choose a NaN
         positions = reductions.arg_extreme("max", input, axis)
     else:
-        positions = build.narrow(_sorting_order(input, axis, bool(largest)), axis, 0, count)
+        positions = _sorting_order(input, axis, bool(largest), count)
     values = build.gather(input, positions.shape, lambda *index: (*index[:axis], positions, *index[axis + 1 :]))
     return [values, positions]
 
 
-def _sorting_order(x: Node, axis: int, descending: bool) -> Node:
-    return build.move_axis(build.sort(build.move_axis(x, axis, -1), descending=descending), -1, axis)
+def _sorting_order(x: Node, axis: int, descending: bool, count: Dim | None = None) -> Node:
+    return build.move_axis(build.sort(build.move_axis(x, axis, -1), descending=descending, count=count), -1, axis)

@@ -248,7 +248,7 @@ def gather(a, x):
 @move(2)
 def scatter(a, x):
     axis, combiner = a.axis(x), a.pick([None, None, "add", "max", "mul"])
-    shape = _changed(x.shape, axis, a.size(17))
+    shape = _changed(x.shape, axis, a.size(17) if a.chance(0.8) else 300)
     updates = a.operand(x.type, shape)
     locate = f"lambda *i: (*i[:{axis}], {a.partner(updates, 'int32')}, *i[{axis + 1}:])"
     return a.let(f"b.ext.scatter({x}, {updates}, {locate}, combiner={combiner!r})")
@@ -280,6 +280,7 @@ def along_lines(a, x):
         f"b.arg_min({x}, {axis})",
         f"b.cumulative_sum({x}, {axis}, exclusive={a.chance()}, reversed={a.chance()})",
         f"b.ext.arg_sort({x}, {axis}, descending={a.chance()})",
+        f"b.ext.top_k({x}, min({a.pick([1, 2, 5])}, {x}.shape[{axis}]), {axis}, largest={a.chance()})[1]",
     ]
     return a.let(a.pick(expressions))
 

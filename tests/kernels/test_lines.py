@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 import mlgraph
-from mlgraph.ir import build
+from mlgraph.compiler.passes.expand import expand
+from mlgraph.ir import build, interpreter
+from mlgraph.ir.graph import Graph
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Merge
+from mlgraph.ir.verify import verify
+from mlgraph.target import Target
 from tests.devices import PROFILES, context_like
 
 TYPES = ["float32", "float16", "int32", "uint32", "int64", "uint64", "int8", "uint8"]
@@ -112,6 +118,79 @@ def test_scatter_lookups(context, name, combiner, is_constant):
     actual = context.compute(built, {name: feeds[name] for name in built.inputs})["y"]
     index = tuple(np.broadcast_to(i, u.shape) for i in locate(p, *np.indices(u.shape)))
     np.testing.assert_array_equal(actual, scattered(x, index, u, combiner))
+
+
+@pytest.fixture(params=WHOLE_PROFILES)
+def device(gpu, request):
+    return context_like(request.param)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"),
+    [
+        ((3, 700), 1, "float16"),
+        ((70, 12), 1, "int8"),
+        ((20_004,), 0, "float32"),
+        ((2, 9001), 1, "int64"),
+        ((2, 1500, 40), 1, "float32"),
+        ((2100, 3), 0, "int32"),
+    ],
+    ids=str,
+)
+def test_scans_in_teams_and_blocks(device, shape, axis, dtype):
+    x = numbers(dtype, *shape)
+    actual = run(device, lambda b, x: b.ext.scan(x, "add", axis) + x, x=x)
+    np.testing.assert_array_equal(actual, x.cumsum(axis, dtype) + x, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(300, 5), (9, 100), (3, 1024), (1, 5000), (3, 4097)], ids=str)
+@pytest.mark.parametrize("spread", [3, 1 << 30])
+def test_sorts_in_tiles(gpu, shape, spread):
+    x = numbers("int32", *shape) % spread
+    x[0].sort()  # so that whole tiles come from one run
+    actual = run(context_like("small GPU"), lambda b, x: b.ext.arg_sort(x, 1, descending=True), x=x)
+    np.testing.assert_array_equal(actual, stable_order(x, descending=True))
+
+
+@pytest.mark.parametrize(("length", "k", "dtype"), [(5003, 7, "float32"), (1200, 30, "uint8"), (900, 1, "float16")])
+@pytest.mark.parametrize("largest", [False, True])
+def test_top_k_is_the_front_of_a_stable_sort(device, length, k, dtype, largest):
+    x = np.random.default_rng(0).uniform(0, 255, (4, length)).astype(dtype)
+    x[1], x[2] = np.sort(x[1]), x[2] // 100
+    x[3] = (0 if largest else 255) if dtype == "uint8" else np.nan  # it ties with the padding of the last block
+    x[3, -1] = 9
+    actual = run(device, lambda b, x: b.ext.top_k(x, k, 0, largest=largest)[1], x=x.T.copy())
+    np.testing.assert_array_equal(actual.T, stable_order(x, largest)[:, :k])
+
+
+@pytest.mark.parametrize(("count", "width", "combiner"), [(700, 8, "add"), (17_001, 1, "add"), (400, 3, "max")])
+def test_scatter_to_a_few_busy_rows(device, count, width, combiner):
+    x, u = numbers("int32", 2, 50, width), numbers("int32", 2, count, width, seed=1)
+    at = np.random.default_rng(0).zipf(1.5, (2, count, 1)).clip(0, 49).astype(np.int32)
+    at[1] = 49 - at[1] // 7
+
+    def graph(b, x, u, at):
+        return b.ext.scatter(x, u, lambda i, _, k: (i, at, k), combiner=combiner)
+
+    index = np.arange(2)[:, None], at[..., 0]
+    np.testing.assert_array_equal(run(device, graph, x=x, u=u, at=at), scattered(x, index, u, combiner))
+
+
+def test_the_steps_of_scatters_and_scans_mean_what_they_expand(host):
+    feeds = {"x": numbers("int32", 1, 17_001), "at": numbers("uint32", 1, 17_001) % 5}
+    builder = mlgraph.MLGraphBuilder(host, extended=True)
+    x, at = (builder.input(name, data_type=x.dtype.name, shape=x.shape) for name, x in feeds.items())
+    graph = Graph({"y": along_lines(builder, x, at)._node})
+    verify(expanded := expand(graph, Target(), Guards({})))
+    np.testing.assert_array_equal(*(interpreter.run([each.outputs["y"]], feeds)[0] for each in (expanded, graph)))
+
+
+def test_expanded_indices_are_sorted_once_a_row(host):
+    builder = mlgraph.MLGraphBuilder(host)
+    x, u = (builder.input(name, data_type="float32", shape=[count, 16]) for name, count in (("x", 9), ("u", 50)))
+    at = builder.expand(builder.input("at", data_type="int64", shape=[50, 1]), [50, 16])
+    graph = expand(Graph({"y": builder.scatter_elements(x, at, u)._node}), Target(), Guards({}))
+    assert {node.shape for node in graph.nodes if isinstance(node, Merge)} == {(1, 50)}
 
 
 def along_lines(b, x, at):

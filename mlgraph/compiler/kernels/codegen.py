@@ -11,6 +11,7 @@ from mlgraph.compiler.kernels.elementwise import elementwise, write
 from mlgraph.compiler.kernels.matmul import matmul
 from mlgraph.compiler.kernels.reduce import reduction
 from mlgraph.compiler.kernels.scan import scan
+from mlgraph.compiler.kernels.segments import segment_reduce
 from mlgraph.compiler.kernels.sort import merge, search
 from mlgraph.compiler.kernels.writer import Writer, Written
 from mlgraph.compiler.schedule import Schedule, schedule_of
@@ -27,6 +28,7 @@ _BY_ANCHOR: dict[type, Callable[[Writer, Any], None]] = {
     nodes.Scan: scan,
     nodes.Merge: merge,
     nodes.Search: search,
+    nodes.SegmentReduce: segment_reduce,
     nodes.Reduce: reduction,
     nodes.Contract: matmul,
     nodes.Attention: attention,

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from mlgraph.compiler.kernels.elementwise import each_thread
+from mlgraph.compiler.kernels.sort_tiles import merge_in_tiles
 from mlgraph.compiler.kernels.writer import Writer
 from mlgraph.compiler.schedule.elementwise import Schedule
+from mlgraph.compiler.schedule.sort import Tile
 from mlgraph.compiler.wgsl import scalar
-from mlgraph.ir import dims, views
+from mlgraph.ir import views
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Merge, Search
@@ -17,7 +19,14 @@ from mlgraph.ir.nodes import Merge, Search
 _SEARCH_WORK = 512
 
 
-def merge(writer: Writer, schedule: Schedule) -> None:
+def merge(writer: Writer, schedule: Schedule | Tile) -> None:
+    if isinstance(schedule, Tile):
+        merge_in_tiles(writer, schedule)
+    else:
+        _merge_by_rank(writer, schedule)
+
+
+def _merge_by_rank(writer: Writer, schedule: Schedule) -> None:
     """A thread moves one record to its rank: its place in its own run, plus the lesser records in the others."""
     shader, node = writer.shader, writer.group.root
     assert isinstance(node, Merge)
@@ -38,10 +47,8 @@ def search(writer: Writer, schedule: Schedule) -> None:
     length = node.inputs[0].shape[-1]
     with each_thread(writer, schedule.threads, "search", node.count, _SEARCH_WORK) as element:
         load, key = _loader(writer, element // node.shape[-1]), shader.index(element % node.shape[-1])
-        (count,) = _count_lesser(writer, load, shader.let(f"vec2u(0u, {key} + 1u)", "beyond"), [0], length)
-        last = shader.let(f"max({count}, 1u) - 1u", "last")
-        record = load(dims.variable(last, 0, length - 1))
-        writer.output.store(element, [f"select(-1i, i32({last}), {record}.y == {key})"])
+        (count,) = _count_lesser(writer, load, shader.let(f"vec2u(0u, {key})", "least"), [0], length)
+        writer.output.store(element, [f"i32({count})"])
 
 
 def _loader(writer: Writer, line: Dim) -> Callable[[Dim], str]:

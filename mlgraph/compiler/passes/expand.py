@@ -1,15 +1,15 @@
-"""Ensures that no Sort or Scatter remains, and that every Scan is short enough for one thread."""
+"""Ensures that no Sort or Scatter remains, and that every Scan is short enough for one workgroup."""
 
 from __future__ import annotations
 
 from mlgraph.compiler.passes.fold import fold
 from mlgraph.compiler.passes.scatter import expand_scatter
 from mlgraph.compiler.passes.sort import Sorter
-from mlgraph.compiler.schedule.elementwise import SCAN_BLOCK
-from mlgraph.ir import build, dims, functions
+from mlgraph.compiler.schedule import scan
+from mlgraph.ir import build, functions
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Combiner, Node, Scan, Scatter, Sort
+from mlgraph.ir.nodes import Node, Scan, Scatter, Sort
 from mlgraph.target import Target
 
 
@@ -19,11 +19,11 @@ def expand(graph: Graph, target: Target, guards: Guards) -> Graph:
     def rule(node: Node, _: Node) -> Node | None:
         match node:
             case Scan():
-                return _scan_in_blocks(node.combiner, node.inputs[0], guards)
+                return _scan_in_blocks(node, target, guards)
             case Sort():
-                return sorter.order(node.inputs[0], node.descending)
+                return sorter.order(node)
             case Scatter():
-                return expand_scatter(node, sorter)
+                return expand_scatter(node, sorter, guards)
         return None
 
     expanded = graph.rewrite(rule)
@@ -31,20 +31,22 @@ def expand(graph: Graph, target: Target, guards: Guards) -> Graph:
     return graph if expanded is graph else fold(expanded)
 
 
-def _scan_in_blocks(combiner: Combiner, x: Node, guards: Guards) -> Node:
-    """Scan each block, then the blocks' totals, and combine each element with the total of the blocks before it."""
-    *lines, length = x.shape
-    if guards.decide(length <= SCAN_BLOCK):
-        return build.scan(combiner, x)
-    count, identity = dims.ceil_div(length, SCAN_BLOCK), functions.identity(combiner, x.dtype)
+def _scan_in_blocks(node: Node, target: Target, guards: Guards) -> Node:
+    """Total each block but the last, scan those totals, and start each block from the total of those before it."""
+    if not isinstance(node, Scan) or (block := scan.block_length(node, target, guards)) is None:
+        return node
+    (x,), axis, combiner = node.inputs, node.axis, node.combiner
+    whole = (x.shape[axis] - 1) // block
     blocks = build.reindex(
-        build.cast(x, x.dtype.wide),
-        (*lines, count, SCAN_BLOCK),
-        lambda *i: (*i[:-2], i[-2] * SCAN_BLOCK + i[-1]),
-        identity,
+        x,
+        build.replace(x.shape, axis, whole, block),
+        lambda *i: (*i[:axis], i[axis] * block + i[axis + 1], *i[axis + 2 :]),
     )
-    local = build.scan(combiner, blocks)
-    totals = _scan_in_blocks(combiner, build.reindex(local, (*lines, count), lambda *i: (*i, SCAN_BLOCK - 1)), guards)
-    before = build.reindex(totals, x.shape, lambda *i: (*i[:-1], i[-1] // SCAN_BLOCK - 1), identity)
-    within = build.reindex(local, x.shape, lambda *i: (*i[:-1], i[-1] // SCAN_BLOCK, i[-1] % SCAN_BLOCK))
-    return build.relabel(build.apply(combiner, before, within), x.dtype)
+    totals = build.materialize(build.reduce(combiner, build.cast(blocks, x.dtype.wide), [axis + 1]))
+    starts = build.reindex(
+        _scan_in_blocks(build.scan(combiner, totals, axis), target, guards),
+        build.replace(x.shape, axis, whole + 1),
+        lambda *i: build.replace(i, axis, i[axis] - 1),
+        functions.identity(combiner, x.dtype),
+    )
+    return node.evolve(inputs=(x, starts), block=block)

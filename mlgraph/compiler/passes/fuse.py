@@ -413,7 +413,7 @@ def _fills_words(root: Node, anchor: Node, *, in_rows: bool) -> bool:
         return True
     if isinstance(anchor, Contract):
         run = dims.product(anchor.extents[2])
-    elif isinstance(anchor, Attention):
+    elif isinstance(anchor, Attention | nodes.Scan | nodes.SegmentReduce):
         run = anchor.shape[-1]
     elif isinstance(anchor, Reduce) and in_rows and anchor.axes[0] == anchor.rank:
         run = reduced_length(anchor)
@@ -425,7 +425,7 @@ def _fills_words(root: Node, anchor: Node, *, in_rows: bool) -> bool:
 
 
 def _can_store(root: Node, layout: View, anchor: Node, *, in_rows: bool = False) -> bool:
-    if not isinstance(anchor, Contract | Attention | Reduce):
+    if not isinstance(anchor, Contract | Attention | Reduce | nodes.Scan | nodes.SegmentReduce):
         return False  # other kernels have no epilogue
     return not isinstance(root, _ROW_MAJOR) or (layout.keeps_order and _fills_words(root, anchor, in_rows=in_rows))
 

@@ -1,6 +1,6 @@
 """Scatter turned inside out: the updates are sorted by destination, and each element of the result looks for its own.
 
-Nothing races, so the result is the same on every run, and the last step is elementwise and fuses like any other.
+Nothing races, so the result is the same on every run.
 """
 
 from __future__ import annotations
@@ -8,33 +8,79 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mlgraph.compiler.passes.sort import Sorter, key_of, position_of
+from mlgraph.compiler.schedule.sort import LONGEST_SEGMENT, SEGMENT_BLOCK
 from mlgraph.ir import build, dims, functions, views
+from mlgraph.ir.broadcasts import varying_axes
 from mlgraph.ir.build import apply
-from mlgraph.ir.dims import Atom, Expr
+from mlgraph.ir.dims import Expr
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.nodes import Combiner, Fill, Node, Reindex, Scatter, Search
+from mlgraph.ir.guards import Guards
+from mlgraph.ir.nodes import Combiner, Node, Scatter, Search, SegmentReduce
 
 
-def expand_scatter(node: Scatter, sorter: Sorter) -> Node:
+def expand_scatter(node: Scatter, sorter: Sorter, guards: Guards) -> Node:
     """Both tensors are seen as [lines, items, width]: lines are sorted separately, and an item moves as a whole."""
     base, updates, *_ = node.inputs
     base_axes, update_axes = _classify_axes(node)
     records = sorter.records(_first_of_items(_grouped(_destinations(node, base_axes[1]), update_axes)))
     old, new = _grouped(base, base_axes), _grouped(updates, update_axes)
-    last = _across(Search(DataType.INT32, old.shape[:2], (records,)), old)
-
-    def take(x: Node, items: Node) -> Node:
-        return build.gather(x, items.shape, lambda line, _, column: (line, items, column)[: x.rank])
-
+    offsets = Search(DataType.INT32, (old.shape[0], old.shape[1] + 1), (records,))
     if node.combiner is None:
-        changed = take(new, position_of(take(records, last)))
+        start, end = _across(offsets, old), _across(build.narrow(offsets, 1, 1, old.shape[1]), old)
+        last = _take(new, position_of(_take(records, apply("sub", end, 1))))
+        result = build.where(apply("lesser", start, end), last, old)
     else:
-        in_order = build.cast(take(new, position_of(_across(records, new))), node.dtype.wide)
-        totals = take(_running_totals(node.combiner, in_order, records, sorter), last)
-        changed = build.relabel(apply(node.combiner, build.cast(old, totals.dtype), totals), node.dtype)
+        levels = _levels(node.combiner, new, records, offsets, guards)
+        result = build.relabel(_segment_reduce(node.combiner, old, offsets, *levels), node.dtype)
     order = [axis for axes in base_axes for axis in axes]
-    result = build.reshape(build.where(apply("lesser", last, 0), old, changed), [node.shape[axis] for axis in order])
+    result = build.reshape(result, [node.shape[axis] for axis in order])
     return build.transpose(result, [order.index(axis) for axis in range(node.rank)])
+
+
+def _levels(combiner: Combiner, updates: Node, records: Node, offsets: Node, guards: Guards) -> list[Node]:
+    """The updates in sorted order, then ever fewer totals of them, so that no thread walks a long segment alone.
+
+    Each total is of those items at the front of a block that go to one destination.
+    """
+    lines, _, width = updates.shape
+    levels, stride = [_take(updates, position_of(_across(records, updates)))], 1
+    while guards.decide(levels[-1].shape[1] > LONGEST_SEGMENT):
+        count = dims.ceil_div(levels[-1].shape[1], SEGMENT_BLOCK)
+        # The blocks have a gather of their own. One that two kernels shared would be stored.
+        items = _blocks(levels[-1], width) if stride > 1 else _take(updates, position_of(_blocks(records, width)))
+        firsts = _every(records, stride * SEGMENT_BLOCK, (lines, count, 2))
+        ends = _take(offsets, apply("add", build.cast(key_of(firsts), DataType.INT32), 1))
+        ends = apply("div", apply("add", ends, stride - 1), stride)
+        lengths = apply("sub", ends, build.iota(ends.shape, lambda _, block, __: block * SEGMENT_BLOCK))
+        fronts = apply("min", lengths, build.iota(ends.shape, lambda *index: index[-1] * SEGMENT_BLOCK))
+        nothing = build.fill(functions.identity(combiner, updates.dtype), updates.dtype, (lines, count, 1, width))
+        levels.append(build.reshape(_segment_reduce(combiner, nothing, fronts, items), (lines, count, width)))
+        stride *= SEGMENT_BLOCK
+    return levels
+
+
+def _segment_reduce(combiner: Combiner, initial: Node, offsets: Node, *levels: Node) -> Node:
+    first, *rest = (build.cast(x, x.dtype.wide) for x in (initial, *levels))
+    return SegmentReduce(first.dtype, first.shape, (first, offsets, *rest), combiner, SEGMENT_BLOCK)
+
+
+def _take(x: Node, items: Node) -> Node:
+    """Items of [lines, items] or [lines, items, width], at positions of shape [lines, ..., width]."""
+    return build.gather(x, items.shape, lambda *index: (index[0], items, index[-1])[: x.rank])
+
+
+def _every(x: Node, step: int, shape: dims.Shape) -> Node:
+    return build.reindex(x, shape, lambda line, item, _: (line, item * step))
+
+
+def _blocks(x: Node, width: dims.Dim) -> Node:
+    """[lines, items] or [lines, items, width] as [lines, blocks, items, width]. The last item fills the last block."""
+    lines, count = x.shape[:2]
+    return build.reindex(
+        x,
+        (lines, dims.ceil_div(count, SEGMENT_BLOCK), SEGMENT_BLOCK, width),
+        lambda line, block, item, k: (line, dims.minimum(block * SEGMENT_BLOCK + item, count - 1), k)[: x.rank],
+    )
 
 
 def _classify_axes(node: Scatter) -> tuple[list[list[int]], list[list[int]]]:
@@ -43,7 +89,7 @@ def _classify_axes(node: Scatter) -> tuple[list[list[int]], list[list[int]]]:
     An axis that the two simply share is part of the width, or of the lines if the positions vary along it.
     """
     _, updates, *positions = node.inputs
-    varying = frozenset[Atom]().union(*map(_varies_with, positions))
+    varying = {axis for x in positions for axis in varying_axes(x)}
     expressions = [i for i in node.lookup if i is not None]
     base_axes: list[list[int]] = [[], list(range(node.rank)), []]
     update_axes: list[list[int]] = [[], list(range(updates.rank)), []]
@@ -54,15 +100,8 @@ def _classify_axes(node: Scatter) -> tuple[list[list[int]], list[list[int]]]:
         if node.shape[base_axis] == updates.shape[axis]:
             for groups, moved in ((base_axes, base_axis), (update_axes, axis)):
                 groups[1].remove(moved)
-                groups[0 if index.atom in varying else 2].append(moved)
+                groups[0 if axis in varying else 2].append(moved)
     return base_axes, update_axes
-
-
-def _varies_with(x: Node) -> frozenset[Atom]:
-    index = () if isinstance(x, Fill) else views.axes(x.shape)
-    if isinstance(x, Reindex) and x.padding is None:
-        index = x.view.index
-    return frozenset[Atom]().union(*map(dims.variables, index))
 
 
 def _destinations(node: Scatter, item_axes: Sequence[int]) -> Node:
@@ -87,21 +126,4 @@ def _first_of_items(x: Node) -> Node:
 
 def _across(x: Node, like: Node) -> Node:
     """[lines, items] repeated across the width."""
-    return build.reindex(x, like.shape, lambda line, item, _: (line, item))
-
-
-def _running_totals(combiner: Combiner, x: Node, records: Node, sorter: Sorter) -> Node:
-    """Each item combined with those before it that have the same key. Every pass reaches several times as far back."""
-    lines, items, width = x.shape
-    identity = functions.identity(combiner, x.dtype)
-    for run, ways in sorter.passes(items):
-        shape, reach = (ways, lines, items, width), run * (ways - 1)
-        back = views.axes(shape)[0] * run - reach
-        earlier, values = (
-            build.reindex(source, shape, lambda _, line, item, k: (line, item + back, k)[: source.rank], padding)  # noqa: B023
-            for source, padding in ((records, DataType.UINT64.highest), (x, identity))
-        )
-        own = build.broadcast(_across(records, x), shape)
-        is_same = apply("equal", key_of(earlier), key_of(own))
-        x = build.materialize(build.reduce(combiner, build.where(is_same, values, identity), [0]))
-    return x
+    return _every(x, 1, like.shape)

@@ -6,15 +6,12 @@ ties keep their order, and one kernel serves every data type.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from mlgraph.compiler.schedule.elementwise import merge_ways
-from mlgraph.ir import build
+from mlgraph.compiler.schedule import sort
+from mlgraph.ir import build, dims
 from mlgraph.ir.build import apply
-from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Merge, Node
+from mlgraph.ir.nodes import Merge, Node, Sort
 from mlgraph.target import Target
 
 _SIGN = 1 << 31
@@ -23,32 +20,41 @@ _INFINITY = 0x7F800000
 
 class Sorter:
     def __init__(self, target: Target, guards: Guards) -> None:
-        self._ways = merge_ways(target)
-        self._guards = guards
+        self._target, self._guards = target, guards
 
-    def passes(self, length: Dim) -> Iterator[tuple[int, int]]:
-        """For each pass that it takes to cover `length`: how long its runs are, and how many it joins."""
-        run = 1
-        while self._guards.decide(length > run):
-            longest = length if isinstance(length, int) else DataType.INT32.highest
-            yield run, min(self._ways, int(-(-longest // run)))
-            run *= self._ways
-
-    def records(self, keys: Node) -> Node:
-        """The records of uint32 keys, sorted along the last axis."""
-        positions = build.cast(build.iota(keys.shape, lambda *index: index[-1]), DataType.UINT64)
-        x = build.materialize(apply("bit_or", apply("shift_left", build.cast(keys, DataType.UINT64), 32), positions))
-        for run, ways in self.passes(keys.shape[-1]):
+    def records(self, keys: Node, positions: Node | None = None) -> Node:
+        """The records of uint32 keys, sorted along the last axis. The positions are their own, unless given."""
+        low = build.cast(positions or build.iota(keys.shape, lambda *index: index[-1]), DataType.UINT64)
+        x = apply("bit_or", apply("shift_left", build.cast(keys, DataType.UINT64), 32), low)
+        if self._target.is_software:
+            x = build.materialize(x)  # with no tile, each record is read several times
+        for run, ways in sort.merges(keys.shape[-1], keys.count, self._target, self._guards):
             x = Merge(x.dtype, x.shape, (x,), run, ways)
         return x
 
-    def order(self, x: Node, descending: bool) -> Node:
+    def order(self, node: Sort) -> Node:
         """What Sort gives. A 64-bit value is sorted by its low word, and then by its high one."""
-        first, *rest = (apply("bit_not", keys) if descending else keys for keys in _keys(x))
+        (x,), count = node.inputs, node.shape[-1]
+        first, *rest = _keys(x, node.descending)
+        if not rest and (block := sort.selection_block(x.shape[-1], count, x.count, self._target, self._guards)):
+            return position_of(build.narrow(self._candidates(node, block), -1, 0, count))
         order = position_of(self.records(first))
         for keys in rest:
             order = _permuted(order, position_of(self.records(_permuted(keys, order))))
-        return order
+        return build.narrow(order, -1, 0, count)
+
+    def _candidates(self, node: Sort, block: int) -> Node:
+        """Sorted records that begin with the k least. Those lie in the k blocks whose own least keys are the least."""
+        (x,), (*lines, count), beyond = node.inputs, node.shape, DataType.UINT32.highest
+        shape = (*lines, dims.ceil_div(x.shape[-1], block), block)
+        (keys,) = _keys(x, node.descending)
+        blocks = build.reindex(keys, shape, lambda *i: (*i[:-2], i[-2] * block + i[-1]), beyond)
+        best = self.records(build.materialize(build.reduce("min", blocks, [x.rank])))
+        chosen = position_of(build.reindex(best, (*lines, count * block), lambda *i: (*i[:-1], i[-1] // block)))
+        positions = apply("add", apply("mul", chosen, block), build.iota(chosen.shape, lambda *i: i[-1] % block))
+        is_inside = apply("lesser", positions, build.size(x.shape[-1], DataType.INT32))
+        (keys,) = _keys(_permuted(x, positions), node.descending)
+        return self.records(build.where(is_inside, keys, beyond), positions)
 
 
 def key_of(records: Node) -> Node:
@@ -60,11 +66,11 @@ def position_of(records: Node) -> Node:
 
 
 def _permuted(x: Node, order: Node) -> Node:
-    return build.gather(x, x.shape, lambda *index: (*index[:-1], order))
+    return build.gather(x, order.shape, lambda *index: (*index[:-1], order))
 
 
-def _keys(x: Node) -> list[Node]:
-    """uint32 words, the least significant first, that are ordered as the values are."""
+def _keys(x: Node, descending: bool) -> list[Node]:
+    """uint32 words, the least significant first, that ascend as the values are to be sorted."""
     x = build.cast(x, x.dtype.wide)
     if x.dtype.is_float:
         bits = build.bitcast(x, DataType.INT32)
@@ -76,4 +82,4 @@ def _keys(x: Node) -> list[Node]:
         words.append(key_of(x))
     if x.dtype.is_signed:
         words[-1] = apply("bit_xor", words[-1], _SIGN)
-    return words
+    return [apply("bit_not", word) for word in words] if descending else words

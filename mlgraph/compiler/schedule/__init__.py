@@ -11,13 +11,15 @@ from typing import TypeAlias
 
 from mlgraph.compiler.access import Accesses
 from mlgraph.compiler.groups import Group, Stored
-from mlgraph.compiler.schedule import attention, elementwise, matmul, reduce
+from mlgraph.compiler.schedule import attention, elementwise, matmul, reduce, scan, sort
 from mlgraph.ir import nodes
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
 from mlgraph.target import Target
 
-Schedule: TypeAlias = attention.Schedule | elementwise.Schedule | matmul.LoadOrder | reduce.Schedule
+Schedule: TypeAlias = (
+    attention.Schedule | elementwise.Schedule | matmul.LoadOrder | reduce.Schedule | scan.Schedule | sort.Tile
+)
 
 
 def schedule_of(group: Group, stored: Mapping[Node, Stored], target: Target, guards: Guards) -> Schedule:
@@ -29,4 +31,8 @@ def schedule_of(group: Group, stored: Mapping[Node, Stored], target: Target, gua
         return matmul.load_order(group.anchor, accesses)
     if isinstance(group.anchor, nodes.Attention):
         return attention.choose(attention.Problem.of(group.anchor, group.scores), target, guards)
+    if isinstance(group.anchor, nodes.Scan):
+        return scan.choose(group.anchor, target, guards)
+    if isinstance(group.anchor, nodes.Merge) and (tile := sort.tile_for(group.anchor.run, group.anchor.ways, target)):
+        return tile
     return elementwise.choose(group, outputs, target)

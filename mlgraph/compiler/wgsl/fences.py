@@ -44,7 +44,7 @@ def _function(node: Node) -> str:
     match node:
         case Map():
             return GRADUAL.get(node.function, node.function)
-        case nodes.Reduce() | nodes.Scan():
+        case nodes.Reduce() | nodes.Scan() | nodes.SegmentReduce():
             return node.combiner
         case nodes.Contract() | nodes.Attention():
             return "add"
