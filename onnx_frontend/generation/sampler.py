@@ -1,7 +1,7 @@
 """Chooses the next token from logits, on the device.
 
 A draw is the largest score once Gumbel noise is added, which picks each token with exactly its softmax probability.
-The vocabulary is searched in blocks, so only top-p without top-k sorts all of it.
+Only top-p without top-k sorts the whole vocabulary.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ NO_TOKEN = -1
 
 # Below this, dividing by the temperature could overflow, and the choice is as good as greedy.
 _COLDEST = 1e-6
-# Up to this many scores are ranked by comparing every pair, which takes fewer dispatches than a sort.
-_MAX_PAIRED = 4096
+# Up to this many scores each get noise of their own. More are drawn from in blocks.
+_MAX_NOISE = 4096
 # In the bits of a float32.
 _MAGNITUDE, _INFINITY = 0x7FFFFFFF, 0x7F800000
 
@@ -90,9 +90,8 @@ class Sampler:
 def _sample(builder: MLGraphBuilder, scores: MLOperand, top_k: int | None, has_top_p: bool) -> _Choice:
     tokens, count = None, min(top_k or _length(scores), _length(scores))
     if has_top_p or count < _length(scores):
-        tokens = _top_k(builder, scores, count)
-        scores = builder.gather(scores, tokens)
-    width = count if count <= _MAX_PAIRED else math.isqrt(count)
+        scores, tokens = builder.ext.top_k(scores, count, 0)
+    width = count if count <= _MAX_NOISE else math.isqrt(count)
     sizes = [1, 1, -(-count // width), width]
     # One array, since each that is fed costs a transfer.
     draw = builder.input("draw", data_type="float32", shape=[sum(sizes)])
@@ -126,28 +125,6 @@ def _records(builder: MLGraphBuilder, scores: MLOperand) -> MLOperand:
     ordered = builder.cast(builder.where((bits < 0) & (magnitude <= _INFINITY), -magnitude, magnitude), "int64")
     from_end = builder.ext.iota([size], lambda i: size - 1 - i, data_type="int64")
     return apply("bit_or", apply("shift_left", ordered, builder.constant("int64", 32)), from_end)
-
-
-def _top_k(builder: MLGraphBuilder, scores: MLOperand, k: int) -> MLOperand:
-    """The positions of the `k` largest scores, best first. They all lie in the `k` blocks with the largest maxima."""
-    width = math.isqrt(_length(scores) // k)
-    if width == 1:
-        return _ranked(builder, scores, k)
-    blocks = _blocks(builder, scores, width)
-    chosen = _ranked(builder, builder.reduce_max(blocks, axes=[1]), k)
-    candidates = builder.reshape(builder.gather(blocks, chosen), [k * width])
-    best = _ranked(builder, candidates, k)
-    return (builder.gather(chosen, best / width) - best / width) * width + best
-
-
-def _ranked(builder: MLGraphBuilder, scores: MLOperand, k: int) -> MLOperand:
-    """Like `_top_k`, but it orders all of the scores."""
-    if (size := _length(scores)) > _MAX_PAIRED:
-        return builder.ext.top_k(scores, k, 0)[1]
-    records, positions = _records(builder, scores), builder.ext.iota([size], lambda i: i)
-    ranks = builder.reduce_sum(builder.cast(records > builder.reshape(records, [size, 1]), "int32"), axes=[1])
-    is_there = builder.equal(ranks, builder.ext.iota([k, 1], lambda rank, _: rank))
-    return builder.reduce_sum(builder.cast(is_there, "int32") * positions, axes=[1])
 
 
 def _blocks(builder: MLGraphBuilder, scores: MLOperand, width: int) -> MLOperand:
