@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from mlgraph.compiler.groups import MAX_UNROLLED
 from mlgraph.compiler.kernels.writer import Writer
 from mlgraph.compiler.schedule.elementwise import Schedule
+from mlgraph.compiler.schedule.transpose import Tile
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Write
@@ -21,13 +22,44 @@ def each_thread(writer: Writer, threads: int, kind: str, count: Dim, work: Dim) 
         yield writer.shader.within(workgroup * threads + thread, count, "chunk")
 
 
-def elementwise(writer: Writer, schedule: Schedule) -> None:
+def elementwise(writer: Writer, schedule: Schedule | Tile) -> None:
+    if isinstance(schedule, Tile):
+        _in_tiles(writer, schedule)
+    else:
+        _in_order(writer, schedule)
+
+
+def _in_order(writer: Writer, schedule: Schedule) -> None:
     """Buffers are padded to 16 bytes, so the last thread's lanes may run past the end."""
     space, (threads, lanes) = writer.group.space, schedule
     work = lanes * min(len(writer.group.members), MAX_UNROLLED)
     with each_thread(writer, threads, "elementwise", dims.ceil_div(dims.product(space), lanes), work) as chunk:
         first = chunk * lanes
         writer.store(first, writer.results([views.unflatten(first + lane, space) for lane in range(lanes)]))
+
+
+def _in_tiles(writer: Writer, tile: Tile) -> None:
+    """A thread transposes a small block in its registers, so that both loads and stores are vectors.
+
+    A row has the chunks of lanes that begin in it. The last may run on into the next row.
+    """
+    shader, space, (axis, down, across, rows, lanes) = writer.shader, writer.group.space, tile
+    height, width = dims.product(space[: axis + 1]), dims.product(space[axis + 1 :])
+    chunks = dims.ceil_div(width, lanes)
+    grid = dims.ceil_div(height, down * rows), dims.ceil_div(chunks, across)
+    work = down * across * rows * lanes * min(len(writer.group.members), MAX_UNROLLED)
+    top, left = views.unflatten(writer.workgroups("transpose", dims.product(grid), work), grid)
+    with writer.main(down * across) as thread, shader.only_if(left * across + thread % across < chunks):
+        chunk = shader.within(left * across + thread % across, chunks, "chunk")
+        # Rows that cannot be one vector are dealt out in turn, so that neighbouring threads read neighbours.
+        run = rows if dims.alignment(height) % rows == 0 else 1
+        runs = [(top * (rows // run) + k) * down + thread // across for k in range(rows // run)]
+        own = [(shader.clamped(x, height // run, "row") * run + k, x < height // run) for x in runs for k in range(run)]
+        firsts = [(dims.ceil_div(row * width, lanes) + chunk) * lanes for row, _ in own]
+        results = writer.results([views.unflatten(first + lane, space) for first in firsts for lane in range(lanes)])
+        for k, (first, (row, exists)) in enumerate(zip(firsts, own, strict=True)):
+            with shader.only_if(exists, first < (row + 1) * width):
+                writer.store(first, results[k * lanes : (k + 1) * lanes])
 
 
 def write(writer: Writer, schedule: Schedule) -> None:

@@ -11,14 +11,20 @@ from typing import TypeAlias
 
 from mlgraph.compiler.access import Accesses
 from mlgraph.compiler.groups import Group, Stored
-from mlgraph.compiler.schedule import attention, elementwise, matmul, reduce, scan, sort
+from mlgraph.compiler.schedule import attention, elementwise, matmul, reduce, scan, sort, transpose
 from mlgraph.ir import nodes
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
 from mlgraph.target import Target
 
 Schedule: TypeAlias = (
-    attention.Schedule | elementwise.Schedule | matmul.LoadOrder | reduce.Schedule | scan.Schedule | sort.Tile
+    attention.Schedule
+    | elementwise.Schedule
+    | matmul.LoadOrder
+    | reduce.Schedule
+    | scan.Schedule
+    | sort.Tile
+    | transpose.Tile
 )
 
 
@@ -35,4 +41,4 @@ def schedule_of(group: Group, stored: Mapping[Node, Stored], target: Target, gua
         return scan.choose(group.anchor, target, guards)
     if isinstance(group.anchor, nodes.Merge) and (tile := sort.tile_for(group.anchor.run, group.anchor.ways, target)):
         return tile
-    return elementwise.choose(group, outputs, target)
+    return transpose.choose(group, stored, target, guards) or elementwise.choose(group, outputs, target)
