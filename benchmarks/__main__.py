@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import shutil
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -24,9 +25,15 @@ from benchmarks.workloads import GROUPS, WORKLOADS
 
 _ENGINES = (*OURS, *ONNX_RUNTIME, CUDA, LLAMA_CPP)
 _PEERS = {"ONNX Runtime": ONNX_RUNTIME, "CUDA graphs": [CUDA], "llama.cpp": [LLAMA_CPP]}
+_OPERATORS = "`python -m benchmarks operators` times single operators instead, and has options of its own."
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["operators"]:
+        from benchmarks import operators  # it imports mlgraph, whose start-up the other workloads time
+
+        operators.main(sys.argv[2:])
+        return
     options = _options()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     names = _made(options.names, options.folder, options.jobs)
@@ -50,7 +57,7 @@ def _options() -> argparse.Namespace:
     folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "mlgraph-benchmarks")
     usual = [x for x in _ENGINES if x != "ort-cpu" and (x != LLAMA_CPP or shutil.which(LLAMA_BENCH))]
     known = " ".join([*GROUPS, *WORKLOADS])
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__, epilog=_OPERATORS)
     parser.add_argument("names", nargs="*", default=list(WORKLOADS), help=f"groups or workloads: {known}")
     parser.add_argument("--engines", nargs="*", choices=_ENGINES, default=usual, help="with none, only make the models")
     parser.add_argument("--folder", type=Path, default=folder, help="keeps the models")

@@ -9,11 +9,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from benchmarks import figures
+from benchmarks import figures, operators
 from benchmarks.bound_decoder import BoundDecoder
 from benchmarks.decoders import Decoder
 from benchmarks.llama_files import Llama
 from benchmarks.models import Model
+from benchmarks.operator_cases import SIZES
+from mlgraph.ir import dims
 from onnx_frontend import InferenceSession
 from onnx_frontend.generation import Generator
 from tests.models import inputs, networks
@@ -51,6 +53,24 @@ def test_the_chart_is_drawn_from_files_of_figures(tmp_path):
     subprocess.run(command, check=True, cwd=Path(__file__).parents[1])
     texts = [x.text for x in ElementTree.parse(picture).findall("{*}text")]
     assert texts[texts.index("bert") : -1] == ["bert", "4.0", "6.0", "llama", "2.5"]
+
+
+def test_every_operator_case_builds_with_the_same_shape_from_named_axes(host):
+    for trial in operators.trials():
+        if trial.size == "named":
+            fixed, named = (operators.declared(host, each)[2] for each in (trial._replace(size="large"), trial))
+            assert (named.data_type, dims.concrete(named.shape, SIZES["large"])) == (
+                fixed.data_type,
+                tuple(fixed.shape),
+            )
+
+
+def test_an_operator_is_judged_by_the_tightest_limit(gpu):
+    timing = operators.measure(operators.Trial("matmul", "float16", "small"))
+    assert (timing.nbytes, timing.flops) == (2 * (1024 + 2 * 16) * 1024, 2 * 16 * 1024**2)
+    timing = timing._replace(kernel_seconds=8)
+    limits = [(4, 1e9, 1e9), (1, timing.nbytes / 2, 1e9), (0.1, 1e9, timing.flops)]
+    assert [operators.Limits(*each).distance(timing) for each in limits] == [2, 4, 8]
 
 
 def test_a_decoder_is_checked_against_its_reference(gpu, llama):

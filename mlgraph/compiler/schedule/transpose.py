@@ -24,7 +24,7 @@ _MOST_MEMBERS = 24
 
 
 class Tile(NamedTuple):
-    """The output is seen as a matrix, whose rows end with `axis`. Loads run down its columns and stores along its rows."""
+    """The output is seen as a matrix, with the axes after `axis` as its width. Loads run down, and stores across."""
 
     axis: int
     # A workgroup's threads.
