@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias, get_args
 
 from attrs import evolve, frozen
 
-from mlgraph.ir import build, dims, functions
+from mlgraph.ir import build, dims, functions, views
 from mlgraph.ir.build import Number, apply
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.nodes import Combiner, Node
+from mlgraph.ir.nodes import Combiner, Map, Node, Reduce, Reindex
 
 WindowRounding: TypeAlias = Literal["floor", "ceil", "ceil_inside"]
 
@@ -19,6 +19,12 @@ WindowRounding: TypeAlias = Literal["floor", "ceil", "ceil_inside"]
 _LANES = 4
 # A pool's window of more taps than this probably stands for the whole of an image, whatever its size.
 _VAST_WINDOW = 8192
+# The columns of a product's narrowest tile, and so few outputs that they would leave most of it empty.
+_TILE_COLUMNS = 32
+_FEW_OUTPUTS = 8
+# The most channels, and the most terms in all, that one thread is to take from a window.
+_SMALL_GROUP = 16
+_MAX_TAPS = 1024
 
 
 @frozen
@@ -98,13 +104,58 @@ def _window_axes(slidings: Sequence[Sliding]) -> range:
     return range(1 + len(slidings), 1 + 2 * len(slidings))
 
 
+def patches_of(node: Node) -> Reindex | None:
+    """The view through which the node reads, if it is a reduction over small windows that overlap."""
+    if not isinstance(node, Reduce):
+        return None
+    shape = node.inputs[0].shape
+    extents = [shape[axis] for axis in node.axes]
+    if not isinstance(length := dims.product(extents), int) or length > _MAX_TAPS:
+        return None
+    steps = [index for axis, index in enumerate(views.axes(shape)) if axis not in node.axes]
+    taps = [views.axes(shape)[axis] for axis in node.axes]
+    for patches in _views_behind(node.inputs[0], depth=2):
+        sliding = {tap for _, tap in overlaps(patches.view.index, steps, taps)}
+        if sliding and length <= _SMALL_GROUP * dims.product(extents[tap] for tap in sliding):
+            return patches
+    return None
+
+
+def _views_behind(node: Node, depth: int) -> Iterator[Reindex]:
+    if isinstance(node, Reindex):
+        yield node
+    elif isinstance(node, Map) and depth:
+        for source in node.inputs:
+            yield from _views_behind(source, depth - 1)
+
+
+def overlaps(index: Iterable[Dim], steps: Sequence[Dim], taps: Sequence[Dim]) -> Iterator[tuple[int, int]]:
+    """The positions of each step and tap, both index variables, that move one part of `index` over the same ground."""
+
+    def moves(expression: Dim, variables: Sequence[Dim]) -> Iterator[tuple[int, int, Dim]]:
+        """The position of each variable that is a term, its stride, and its last value."""
+        for position, variable in enumerate(variables):
+            if (
+                isinstance(variable, dims.Expr)
+                and variable.atom
+                and (stride := dims.terms(expression).get((variable.atom,)))
+            ):
+                yield position, abs(stride), variable.atom.operands[1]
+
+    for expression in index:
+        for tap, dilation, last_tap in moves(expression, taps):
+            for step, stride, last_step in moves(expression, steps):
+                if stride <= dilation * last_tap and (dilation <= stride * last_step) is not False:
+                    yield step, tap
+
+
 def fold(patches: Node, slidings: Sequence[Sliding]) -> Node:
     """The transpose of `unfold`: sums [batch, *steps, *window, channels] into [batch, *counts, channels].
 
     Each output element reads only the few taps that can land on it, so no work goes into the gaps between strides.
     """
     rank = len(slidings)
-    overlaps = [dims.ceil_div(s.window, s.stride) if s.dilation == 1 else s.window for s in slidings]
+    depths = [dims.ceil_div(s.window, s.stride) if s.dilation == 1 else s.window for s in slidings]
 
     def source(sliding: Sliding, position: Dim, nth: Dim, steps: Dim) -> tuple[Dim, Dim]:
         """The step and tap of the nth window that may cover a position."""
@@ -122,7 +173,7 @@ def fold(patches: Node, slidings: Sequence[Sliding]) -> Node:
         steps, taps = zip(*map(source, slidings, index, index[rank:], patches.shape[1:]), strict=True)
         return batch, *steps, *taps, index[-1]
 
-    shape = (patches.shape[0], *(s.count for s in slidings), *overlaps, patches.shape[-1])
+    shape = (patches.shape[0], *(s.count for s in slidings), *depths, patches.shape[-1])
     return build.reduce("add", build.reindex(patches, shape, locate, 0), _window_axes(slidings))
 
 
@@ -151,8 +202,11 @@ def convolve(x: Node, kernel: Node, slidings: Sequence[Sliding], groups: int, dt
     """[batch, *space, channels] with [*window, channels / groups, outputs] gives [batch, *counts, outputs]."""
     dtype = dtype or x.dtype
     *window, per_group, outputs = kernel.shape
-    if per_group == 1 and groups > 1:
-        return _convolve_depthwise(x, kernel, slidings, dtype)
+    is_small = (per_group <= _SMALL_GROUP) is True and (outputs <= groups * _FEW_OUTPUTS) is True
+    if groups > 1 and (per_group == 1 or is_small):
+        return _convolve_small_groups(x, kernel, slidings, groups, dtype)
+    if groups == 1 and (spread := _axes_to_spread(kernel, slidings)):
+        return _convolve_spread(x, kernel, slidings, spread, dtype)
     if (
         groups == 1
         and isinstance(per_group, int)
@@ -172,16 +226,53 @@ def convolve(x: Node, kernel: Node, slidings: Sequence[Sliding], groups: int, dt
     return build.reshape(result, (*result.shape[:-2], outputs))
 
 
-def _convolve_depthwise(x: Node, kernel: Node, slidings: Sequence[Sliding], dtype: DataType) -> Node:
-    *window, _, outputs = kernel.shape
-    multiplier = outputs // x.shape[-1]
-    patches = unfold(build.materialize(x), slidings, 0)
-    patches = build.reindex(
-        patches, build.replace(patches.shape, -1, outputs), lambda *i: (*i[:-1], i[-1] // multiplier)
+def _convolve_small_groups(x: Node, kernel: Node, slidings: Sequence[Sliding], groups: int, dtype: DataType) -> Node:
+    """As a sum over each window, since the product of one group would leave most of a tile empty."""
+    *_, per_group, outputs = kernel.shape
+    patches, each = unfold(x, slidings, 0), outputs // groups
+    shape = build.replace(patches.shape, -1, per_group, outputs)
+    patches = build.reindex(patches, shape, lambda *i: (*i[:-2], i[-1] // each * per_group + i[-2]))
+    products = apply(
+        "mul", build.cast(patches, dtype), build.cast(build.broadcast(build.materialize(kernel), shape), dtype)
     )
-    taps = build.materialize(build.reshape(kernel, (*window, outputs)))
-    products = apply("mul", build.cast(patches, dtype), build.cast(taps, dtype))
-    return build.reduce("add", products, _window_axes(slidings))
+    return build.reduce("add", products, range(1 + len(slidings), len(shape) - 1))
+
+
+def _axes_to_spread(kernel: Node, slidings: Sequence[Sliding]) -> int:
+    """How many of the window's last axes to move from the depth of a product to its columns, to fill a tile."""
+    *window, channels, outputs = kernel.shape
+    if not kernel.is_static or channels < 4 * outputs or channels < _SMALL_GROUP or outputs > _FEW_OUTPUTS:
+        return 0
+    fitting = [
+        count
+        for count in range(1, len(window) + 1)
+        if all(s.stride == 1 for s in slidings[-count:])
+        and 1 < dims.product(window[-count:]) <= _TILE_COLUMNS // outputs
+    ]
+    return max(fitting, default=0)
+
+
+def _convolve_spread(x: Node, kernel: Node, slidings: Sequence[Sliding], spread: int, dtype: DataType) -> Node:
+    """A product gives each position's share of every tap along the last `spread` axes. Shifted, those are added up."""
+    *window, channels, outputs = kernel.shape
+    kept = len(window) - spread
+    taps = tuple(window[kept:])
+    columns = dims.product(taps) * outputs
+    depth = (*window[:kept], *(1,) * spread, channels)
+    kernel = build.reshape(build.move_axis(kernel, -2, kept), (*depth, columns))
+    kernel = build.reindex(kernel, (*depth, columns + -columns % _LANES), lambda *index: index, 0)
+    pointwise = [Sliding(1, size) for size in x.shape[1 + kept : -1]]
+    patches = unfold(build.materialize(x) if kept else x, [*slidings[:kept], *pointwise], 0)
+    shares = build.contract(patches, build.materialize(kernel), 0, len(depth), dtype.wide)
+
+    def locate(*index: Dim) -> Iterable[Dim]:
+        steps, tap = index[1 + kept : 1 + len(window)], index[1 + len(window) :]
+        positions = map(Sliding.position, slidings[kept:], steps, tap)
+        return *index[: 1 + kept], *positions, views.flatten(tap, (*taps, outputs))
+
+    shape = (x.shape[0], *(s.count for s in slidings), *taps, outputs)
+    terms = build.reindex(shares, shape, locate, 0)
+    return build.relabel(build.reduce("add", terms, range(1 + len(window), len(shape) - 1)), dtype)
 
 
 def convolve_transposed(x: Node, kernel: Node, slidings: Sequence[Sliding], groups: int) -> Node:

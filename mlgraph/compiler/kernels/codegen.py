@@ -13,8 +13,10 @@ from mlgraph.compiler.kernels.reduce import reduction
 from mlgraph.compiler.kernels.scan import scan
 from mlgraph.compiler.kernels.segments import segment_reduce
 from mlgraph.compiler.kernels.sort import merge, search
+from mlgraph.compiler.kernels.stencil import stencil
 from mlgraph.compiler.kernels.writer import Writer, Written
 from mlgraph.compiler.schedule import Schedule, schedule_of
+from mlgraph.compiler.schedule.stencil import Schedule as StencilSchedule
 from mlgraph.errors import NotSupportedError
 from mlgraph.ir import nodes
 from mlgraph.ir.graph import walk
@@ -76,7 +78,10 @@ class Codegen:
 
     def _write(self, group: Group, schedule: Schedule, holders: Sequence[Node], window: range | None) -> Written:
         writer = Writer(group, holders, self._stored, self._target, self._guards, window)
-        _BY_ANCHOR[nodes.Reduce if group.row_statistics else type(group.anchor)](writer, schedule)
+        if isinstance(schedule, StencilSchedule):
+            stencil(writer, schedule)
+        else:
+            _BY_ANCHOR[nodes.Reduce if group.row_statistics else type(group.anchor)](writer, schedule)
         return writer.finish()
 
     def _covering(self, group: Group, schedule: Schedule, holders: Sequence[Node]) -> list[Written]:

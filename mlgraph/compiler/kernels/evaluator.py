@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from mlgraph.compiler.groups import Stored
 from mlgraph.compiler.wgsl import fences, levels, scalar
@@ -12,7 +12,7 @@ from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import build, dims, nodes, reductions, views
-from mlgraph.ir.dims import Dim, Expr, Truth
+from mlgraph.ir.dims import Dim, Truth
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import GRADUAL
 from mlgraph.ir.nodes import Node
@@ -30,6 +30,14 @@ class Evaluator:
         # Nodes that the kernel computes itself, with their value for each lane. Fusion has checked their indices.
         self.given: dict[Node, Sequence[str]] = {}
         self._fenced = fences.fenced(members)
+        self._shares_loads = False
+
+    @contextlib.contextmanager
+    def sharing_loads(self) -> Iterator[None]:
+        """Inside, whole vectors are loaded and no load is behind a branch, so that later indices can use it too."""
+        self._shares_loads = True
+        yield
+        self._shares_loads = False
 
     def values(self, node: Node, indices: Sequence[Index]) -> list[str]:
         if node in self.given:
@@ -52,7 +60,8 @@ class Evaluator:
         shader = self._shader
         if node not in self._members:
             stored = self._stored[node]
-            return self._buffers[stored.holder].load([stored.offset(index) for index in indices])
+            offsets = [stored.offset(index) for index in indices]
+            return self._buffers[stored.holder].load(offsets, whole_vectors=self._shares_loads)
         match node:
             case nodes.Fill():
                 return [shader.literal(node.scalar)] * len(indices)
@@ -74,7 +83,8 @@ class Evaluator:
             case nodes.Gather():
                 return self.values(node.inputs[0], self.look_up(node.lookup, node.inputs, node.shape, indices))
             case nodes.Reduce():
-                return self._unrolled(node, indices)
+                steps = itertools.product(*(range(int(node.inputs[0].shape[axis])) for axis in node.axes))
+                return self.combined(node, indices, steps)
         raise AssertionError(f"{node} cannot be computed in line")
 
     def factors(self, node: Node, indices: Sequence[Index]) -> list[list[str]]:
@@ -140,7 +150,19 @@ class Evaluator:
 
         if node.padding is None:
             return inside(indices)
-        return self.masked(indices, node.view.valid_at, inside, self._shader.literal(node.padding))
+        padding = self._shader.literal(node.padding)
+        if not self._shares_loads:
+            return self.masked(indices, node.view.valid_at, inside, padding)
+        return [self._chosen(node.view.valid_at(i), x, padding) for i, x in zip(indices, inside(indices), strict=True)]
+
+    def _chosen(self, truths: Sequence[Truth], value: str, otherwise: str) -> str:
+        if not truths:
+            return value
+        shader = self._shader
+        if (key := tuple(truths)) not in shader.known:
+            tests = (shader.let(f"({shader.condition(truth)})", "inside") for truth in truths)
+            shader.known[key] = shader.let(" & ".join(tests), "inside")
+        return shader.let(f"select({otherwise}, {value}, {shader.known[key]})", "padded")
 
     def masked(
         self,
@@ -160,7 +182,7 @@ class Evaluator:
             else:
                 names = [self._shader.var(otherwise, "padded") for _ in lanes]
                 with self._shader.only_if(*truths):
-                    self._assign(names, compute(lanes))
+                    self.assign(names, compute(lanes))
                 results += names
         return results
 
@@ -182,23 +204,25 @@ class Evaluator:
                 continue
             names = [self._shader.var(f"{value_type(node.dtype)}()", "joined") for _ in lanes]
             for k in self._shader.first_of(truths):
-                self._assign(names, part_values(k))
+                self.assign(names, part_values(k))
             results += names
         return results
 
-    def _unrolled(self, node: nodes.Reduce, indices: Sequence[Index]) -> list[str]:
-        (source,) = node.inputs
-        extents = [source.shape[axis] for axis in node.axes]
-        steps = itertools.product(*(range(extent) for extent in extents if not isinstance(extent, Expr)))
-        terms = [self.values(source, [views.interleave(index, step, node.axes) for index in indices]) for step in steps]
+    def combined(
+        self, node: nodes.Reduce, indices: Sequence[Index], steps: Iterable[Index], totals: Sequence[str] = ()
+    ) -> list[str]:
+        """The terms of a reduction at some `steps` along its axes, combined in order, after any earlier `totals`."""
         in_order = node.dtype.is_float and node.combiner in ("add", "mul") and not reductions.is_product(node)
 
         def combine(total: str, term: str) -> str:
             total = self._shader.fence(total) if in_order else total
             return self.apply(node.combiner, node.dtype, node.dtype, total, term)
 
-        return [functools.reduce(combine, lane) for lane in zip(*terms, strict=True)]
+        for step in steps:
+            terms = self.values(node.inputs[0], [views.interleave(index, step, node.axes) for index in indices])
+            totals = list(map(combine, totals, terms)) if totals else terms
+        return list(totals)
 
-    def _assign(self, names: Sequence[str], values: Sequence[str]) -> None:
+    def assign(self, names: Sequence[str], values: Sequence[str]) -> None:
         for name, value in zip(names, values, strict=True):
             self._shader.line(f"{name} = {value};")

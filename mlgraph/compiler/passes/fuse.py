@@ -32,6 +32,7 @@ from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Attention, Contract, Map, Materialize, Node, Reduce, Reindex
 from mlgraph.ir.reductions import is_product
 from mlgraph.ir.views import View
+from mlgraph.ir.windows import patches_of
 from mlgraph.target import Target
 
 _MAX_DEPTH = 48
@@ -251,7 +252,8 @@ class _Fusion:
 
     def _join_as_anchor(self, node: Node, use: _Use) -> None:
         group = use.group
-        group.anchor, group.layout = node, use.view
+        # A stencil can store in any order.
+        group.anchor, group.layout = node, None if isinstance(group.root, _ROW_MAJOR) and patches_of(node) else use.view
         zone = _Zone.OPERAND if isinstance(node, Contract | Attention) else _Zone.SUMMAND
         uses = [_Use(group, zone, None, (node, position), depth=use.depth) for position in range(len(node.inputs))]
         if isinstance(node, Reduce):
@@ -409,7 +411,7 @@ def _row_layout(node: Reduce, use: _Use) -> View | None:
 
 def _fills_words(root: Node, anchor: Node, *, in_rows: bool) -> bool:
     """Whether each thread of the anchor's kernel stores whole words of the root's type."""
-    if root.dtype.bits >= 32 or isinstance(anchor, nodes.Write):
+    if root.dtype.bits >= 32 or isinstance(anchor, nodes.Write) or (not in_rows and patches_of(anchor)):
         return True
     if isinstance(anchor, Contract):
         run = dims.product(anchor.extents[2])
@@ -427,7 +429,8 @@ def _fills_words(root: Node, anchor: Node, *, in_rows: bool) -> bool:
 def _can_store(root: Node, layout: View, anchor: Node, *, in_rows: bool = False) -> bool:
     if not isinstance(anchor, Contract | Attention | Reduce | nodes.Scan | nodes.SegmentReduce):
         return False  # other kernels have no epilogue
-    return not isinstance(root, _ROW_MAJOR) or (layout.keeps_order and _fills_words(root, anchor, in_rows=in_rows))
+    keeps_order = layout.keeps_order or (not in_rows and patches_of(anchor) is not None)
+    return not isinstance(root, _ROW_MAJOR) or (keeps_order and _fills_words(root, anchor, in_rows=in_rows))
 
 
 def _already_stored(group: Group, stored: dict[Node, Stored]) -> Stored | None:

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from mlgraph.compiler.access import Accesses
 from mlgraph.compiler.groups import Group, Stored
-from mlgraph.compiler.schedule import attention, elementwise, matmul, reduce, scan, sort, transpose
+from mlgraph.compiler.schedule import attention, elementwise, matmul, reduce, scan, sort, stencil, transpose
 from mlgraph.ir import nodes
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
@@ -24,6 +24,7 @@ Schedule: TypeAlias = (
     | reduce.Schedule
     | scan.Schedule
     | sort.Tile
+    | stencil.Schedule
     | transpose.Tile
 )
 
@@ -31,6 +32,8 @@ Schedule: TypeAlias = (
 def schedule_of(group: Group, stored: Mapping[Node, Stored], target: Target, guards: Guards) -> Schedule:
     """A product's tile is chosen before fusion, since splitting its sum changes the graph. All else is chosen here."""
     accesses, outputs = Accesses(group.members, stored, guards), [stored[node].dtype for node in group.outputs]
+    if windows := stencil.Problem.of(group, accesses, outputs):
+        return stencil.choose(windows, target, guards)
     if group.row_statistics or isinstance(group.anchor, nodes.Reduce):
         return reduce.choose(reduce.Problem.of(group, accesses, outputs), target, guards)
     if isinstance(group.anchor, nodes.Contract):

@@ -19,7 +19,7 @@ MAX_DEPTH = 32_768
 # A product with no more rows than this is bound by reading its weights, and runs as a reduction.
 _FEW_ROWS = 4
 # The sizes that stand for all named ones up to them. Each is another set of shaders, so there are few.
-_ROW_BUCKETS = (128, 1024, 8192)
+ROW_BUCKETS = (128, 1024, 8192)
 _OTHER_BUCKETS = (512,)
 _LARGE_OPERATIONS = 1 << 31
 
@@ -74,7 +74,7 @@ class Problem(NamedTuple):
         batch, rows, columns, depth = extents = tuple(map(dims.product, node.extents))
         return cls(
             guards.bucket(batch, (16,)),
-            guards.bucket(rows, (8192,) if target.is_software else _ROW_BUCKETS),
+            guards.bucket(rows, (8192,) if target.is_software else ROW_BUCKETS),
             guards.bucket(columns, _OTHER_BUCKETS),
             guards.bucket(depth, _OTHER_BUCKETS),
             tuple(x.dtype for x in node.inputs),

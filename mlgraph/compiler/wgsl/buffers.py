@@ -47,7 +47,8 @@ class Buffer:
     def is_written(self) -> bool:
         return bool(self._store_width)
 
-    def load(self, offsets: Sequence[Dim]) -> list[str]:
+    def load(self, offsets: Sequence[Dim], *, whole_vectors: bool = False) -> list[str]:
+        """With `whole_vectors`, an element comes with its aligned neighbours, for later loads to find."""
         shader, dtype, per_word = self._shader, self.dtype, types.per_word(self.dtype)
         if dtype.bits == 64:
             words = self.load_words([2 * offset + half for offset in offsets for half in (0, 1)])
@@ -56,8 +57,8 @@ class Buffer:
                 for low, high in zip(words[::2], words[1::2], strict=True)
             ]
         if per_word == 1:
-            return self.load_words(offsets)
-        words = self.load_words([offset // per_word for offset in offsets])
+            return self.load_words(offsets, whole_vectors=whole_vectors)
+        words = self.load_words([offset // per_word for offset in offsets], whole_vectors=whole_vectors)
         positions = [p if isinstance(p := offset % per_word, int) else shader.index(p) for offset in offsets]
         values = []
         for word, position in zip(words, positions, strict=True):
@@ -82,14 +83,16 @@ class Buffer:
             value = words[start] if width == 1 else f"{self._type(width)}({', '.join(words[start : start + width])})"
             self._shader.line(f"store_{self.name}({self._shader.index((first + start) // width)}, {value});")
 
-    def load_words(self, offsets: Sequence[Dim], *, are_inside: bool = False) -> list[str]:
+    def load_words(self, offsets: Sequence[Dim], *, are_inside: bool = False, whole_vectors: bool = False) -> list[str]:
         """`are_inside` is the caller's promise, where the offsets' bounds do not show it."""
         parts = [dims.split_constant(offset) for offset in offsets]
         wanted, words = set(parts), []
         for base, constant in parts:
             for width in (4, 2, 1):
                 start = constant - constant % width
-                if dims.alignment(base) % width == 0 and all((base, start + k) in wanted for k in range(width)):
+                if dims.alignment(base) % width == 0 and (
+                    whole_vectors or all((base, start + k) in wanted for k in range(width))
+                ):
                     break
             if (self, base, start, width) not in self._shader.known:
                 is_clamped = not are_inside and self._needs_clamp(base + start)
