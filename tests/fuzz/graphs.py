@@ -10,14 +10,17 @@ import argparse
 import collections
 import functools
 import multiprocessing
+import random
 import sys
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import numpy as np
 
 import mlgraph
+from mlgraph.compiler.schedule import stencil
 from mlgraph.ir import dims
 from tests.devices import PROFILES, context_like
 from tests.fuzz import oracle
@@ -63,10 +66,16 @@ def _tensor(context, array):
     return tensor
 
 
+def _any_stencil(problem, target, _):
+    """Tensors this small would never be given the larger tiles."""
+    return random.Random(str(problem.space)).choice(stencil.candidates(problem, target))
+
+
 def attempt(program, profile):
     """What went wrong, if anything did, and the counts."""
     try:
-        return "", check(program, context_like(profile))
+        with mock.patch.object(stencil, "choose", _any_stencil):
+            return "", check(program, context_like(profile))
     except Exception as error:
         if isinstance(error, mlgraph.NotSupportedError) and "shard_bytes" in PROFILES[profile]:
             return "", collections.Counter(refused=1)  # one dispatch reaches more shards than can be bound

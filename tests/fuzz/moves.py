@@ -328,6 +328,23 @@ def convolve(a, x):
     return a.let(f"b.conv2d({x}, {a.source(x.type, [groups * each, channels // groups, *window])}, {options})")
 
 
+@move(3)
+def convolve_narrowly(a, x):
+    """Small groups, or few outputs, over an image that is large enough for the windows to overlap."""
+    layout, channels = a.pick(["nchw", "nhwc"]), a.pick([3, 4, 8, 16, 24])
+    sizes = {"n": a.size(2), "c": channels, "h": a.pick([1, a.size(17)]), "w": a.pick([8, 12, 40, a.size(40)])}
+    if x.rank != 4 or x.shape[layout.index("c")] != channels:
+        x = a.source(a.pick(FLOATS), [sizes[axis] for axis in layout])
+    x, groups = a.floating(x), a.pick([channels, channels, _factors(channels)[0], 1])
+    each, window = a.pick([1, 1, 2, 3, 4]), [a.pick([1, 3, 3, 5, 7]), a.pick([2, 3, 3, 7, 35])]
+    filters, padding = (
+        a.source(x.type, [groups * each, channels // groups, *window]),
+        [n // 2 for n in window for _ in range(2)],
+    )
+    options = _sliding(a) if a.chance(0.3) else f"padding={padding}"
+    return a.let(f"b.conv2d({x}, {filters}, {options}, groups={groups}, input_layout={layout!r})")
+
+
 def _sliding(a):
     strides, dilations = ([a.pick([1, 1, 1, 2]) for _ in range(2)] for _ in range(2))
     return f"padding={[a.pick([0, 1, 1, 2]) for _ in range(4)]}, strides={strides}, dilations={dilations}"

@@ -22,6 +22,8 @@ from mlgraph.target import Target
 
 _QUAD = 4
 _MAX_TILE = 16
+# Each result of a tile takes a register for its sum, and more for the inputs and weights on their way to it.
+_REGISTERS_PER_RESULT = 8
 # The taps that are written out in line, times the results of a tile.
 _MAX_TERMS = 256
 # With fewer results for each core, tiles would leave it too few threads to hide the wait for memory.
@@ -95,14 +97,16 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
         unrolled = tuple((window, _unrolled(window, (widest,), ())) for window in problem.windows)
         return [Schedule(threads, (dims.product(space),), (widest,), widest, 0, unrolled)]
 
-    last = len(space) - 1
+    last, largest = len(space) - 1, min(target.profile.registers // _REGISTERS_PER_RESULT, _MAX_TILE)
     inner = last if first.densest_axis is None else first.densest_axis
     tiles = [(1,) * last + (lanes,)]
     # A warp's loads spread out as a tile grows along the inner axis, so other axes come first.
     for axis in [inner] * (inner != last) + sorted(first.slides, key=lambda axis: (axis == inner, -axis)):
         most = _QUAD if axis != inner or len(first.slides) > 1 else 2 * _QUAD
         while (
-            (tile := tiles[-1])[axis] < most and math.prod(tile) < _MAX_TILE and (space[axis] <= tile[axis]) is not True
+            (tile := tiles[-1])[axis] < most
+            and 2 * math.prod(tile) <= largest
+            and (space[axis] <= tile[axis]) is not True
         ):
             tiles.append((*tile[:axis], 2 * tile[axis], *tile[axis + 1 :]))
     return [tiled(problem, Schedule(threads, space, tile, lanes, inner, ())) for tile in tiles]
