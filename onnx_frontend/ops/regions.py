@@ -6,10 +6,10 @@ the first finds the most that any bin covers, and that becomes a size of the sec
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import attrs
 
@@ -17,14 +17,22 @@ from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import Inline, NodeCall
 from onnx_frontend.model import Node, Value
 from onnx_frontend.ops.operands import check_range, filled, masked, narrow, ramp, ranked, shaped, widened
-from onnx_frontend.ops.sampling import taps, weighted_corners
+from onnx_frontend.ops.sampling import corner_count, taps, weighted_corners
 from onnx_frontend.ops.windows import per_axis
 from onnx_frontend.registry import BODIES, translation
 from onnx_frontend.values import Typed
 
 _OWN = "mlgraph.internal"
-# Work is laid out as [regions, channels, bin row, bin column, row in the bin, column in the bin].
-_RANK = 6
+# Work is laid out as [regions, channels, bin row, bin column, row in the bin, column in the bin, corner].
+_RANK = 7
+
+
+class _Span(NamedTuple):
+    """Along one axis: where regions start, the size of their bins, and the samples that each bin takes."""
+
+    start: MLOperand
+    step: MLOperand
+    samples: MLOperand
 
 
 def _halves(node: Node) -> list[Node]:
@@ -42,16 +50,20 @@ def _greatest(call: NodeCall, extents: Sequence[MLOperand]) -> MLOperand:
     return builder.clamp(builder.concat(most, 0), min_value=1)
 
 
-def _columns(call: NodeCall, rois: MLOperand, count: int) -> list[MLOperand]:
-    rois = widened(call, shaped(call, "rois", rois, [ranked(call, "rois", rois, 2, 2)[0], count]))
-    return [
-        call.builder.reshape(narrow(call, rois, 1, k, 1), [rois.shape[0], *[1] * (_RANK - 1)]) for k in range(count)
-    ]
+def _columns(call: NodeCall, rois: MLOperand, count: int, each: Sequence[Dim] = ()) -> list[MLOperand]:
+    """The regions' numbers, repeated over the shape that `each` region has."""
+    rois = shaped(call, "rois", rois, [ranked(call, "rois", rois, 2, 2)[0], count])
+    return [widened(call, _repeated(call, narrow(call, rois, 1, k, 1), each)) for k in range(count)]
 
 
-def _images(call: NodeCall, indices: MLOperand, x: MLOperand) -> MLOperand:
+def _repeated(call: NodeCall, values: MLOperand, each: Sequence[Dim]) -> MLOperand:
+    regions = call.builder.reshape(values, [values.shape[0], *[1] * (_RANK - 1)])
+    return call.builder.expand(regions, [values.shape[0], *each, *[1] * (_RANK - 1 - len(each))])
+
+
+def _images(call: NodeCall, indices: MLOperand, x: MLOperand, each: Sequence[Dim] = ()) -> MLOperand:
     check_range(call, indices, 0, x.shape[0] - 1, "a region's batch index")
-    return call.builder.reshape(indices, [indices.shape[0], *[1] * (_RANK - 1)])
+    return _repeated(call, indices, each)
 
 
 def _like_input(call: NodeCall, y: MLOperand) -> Typed:
@@ -74,29 +86,36 @@ def roi_align(
     bins = [call.attribute("output_height", 1), call.attribute("output_width", 1)]
     call.require(min(bins) > 0, f"the output's height and width are {bins}, but must be positive")
     _, channels, *space = ranked(call, "X", x, 4, 4)
-    left, top, right, bottom = (edge * scale - 0.5 * is_shifted for edge in _columns(call, rois, 4))
-    lengths = [builder.clamp(span, min_value=None if is_shifted else 1) for span in (bottom - top, right - left)]
-    counts = [
-        filled(call, ratio, top) if ratio else _ceiling(call, span, n) for span, n in zip(lengths, bins, strict=True)
-    ]
+
+    def measured(*each: Dim) -> list[_Span]:
+        """Down and across. As in `sampling`, the arithmetic is done at the shape that needs it, so that it fuses."""
+        left, top, right, bottom = (edge * scale - 0.5 * is_shifted for edge in _columns(call, rois, 4, each))
+        spans = []
+        for start, end, count in zip((top, left), (bottom, right), bins, strict=True):
+            length = builder.clamp(end - start, min_value=None if is_shifted else 1)
+            samples = filled(call, ratio, top) if ratio else _ceiling(call, length, count)
+            spans.append(_Span(start, length / count, samples))
+        return spans
+
     if not ratio and extents is None:
-        return _greatest(call, counts)
+        return _greatest(call, [span.samples for span in measured()])
 
     most: list[Dim] = [ratio, ratio] if extents is None else call.dims(extents)
-    axes, is_sample = [], []
-    for k, start in enumerate((top, left)):
-        nth, step = ramp(call, most[k], 4 + k, _RANK, top.data_type), lengths[k] / bins[k]
-        at = start + ramp(call, bins[k], 2 + k, _RANK, top.data_type) * step + (nth + 0.5) * step / counts[k]
+    each, axes, is_sample = [channels, *bins, *most, corner_count("linear", 2)], [], []
+    for k, (start, step, count) in enumerate(measured(*each)):
+        nth = ramp(call, most[k], 4 + k, _RANK, start.data_type)
+        at = start + ramp(call, bins[k], 2 + k, _RANK, start.data_type) * step + (nth + 0.5) * step / count
         is_near = (at >= -1) & (at <= filled(call, space[k], at))
         at = builder.min(builder.relu(at), filled(call, space[k] - 1, at))
-        axes.append([tap._replace(is_used=is_near) for tap in taps(call, "linear", at)])
-        is_sample.append(nth < counts[k])
-    images = _images(call, shaped(call, "batch_indices", batch_indices, rois.shape[:1]), x)
-    corners = weighted_corners(call, x, [rois.shape[0], channels, *bins, *most], lambda _, c, *__: (images, c), axes)
+        axes.append(taps(call, "linear", at, k)._replace(is_used=is_near))
+        is_sample.append(nth < count)
+    images = _images(call, shaped(call, "batch_indices", batch_indices, rois.shape[:1]), x, each)
+    corners = weighted_corners(call, x, lambda _, c, *__: (images, c), axes)
     combiner, nothing = ("add", 0) if is_average else ("max", -math.inf)
-    samples = masked(call, operator.and_(*is_sample), functools.reduce(getattr(builder, combiner), corners), nothing)
-    y = builder.ext.reduce(samples, combiner, [4, 5], keep_dimensions=True)  # type: ignore[arg-type]
-    y = masked(call, (counts[0] > 0) & (counts[1] > 0), y / (counts[0] * counts[1]) if is_average else y)
+    terms = corners if ratio else masked(call, operator.and_(*is_sample), corners, nothing)
+    y = builder.ext.reduce(terms, combiner, [4, 5, 6], keep_dimensions=True)  # type: ignore[arg-type]
+    down, across = (span.samples for span in measured(channels, *bins))
+    y = masked(call, (down > 0) & (across > 0), y / (down * across) if is_average else y)
     return _like_input(call, builder.reshape(y, y.shape[:4]))
 
 
@@ -137,6 +156,8 @@ def max_roi_pool(
         builder.cast(firsts[k] + builder.min(ramp(call, most[k], 4 + k, _RANK, top.data_type), lengths[k] - 1), "int32")
         for k in range(2)
     ]
-    values = builder.ext.gather(x, [rois.shape[0], channels, *bins, *most], lambda _, c, *__: (images, c, *positions))
+    values = builder.ext.gather(
+        x, [rois.shape[0], channels, *bins, *most, 1], lambda _, c, *__: (images, c, *positions)
+    )
     y = masked(call, (lengths[0] > 0) & (lengths[1] > 0), builder.reduce_max(values, axes=[4, 5], keep_dimensions=True))
     return _like_input(call, builder.reshape(y, y.shape[:4]))

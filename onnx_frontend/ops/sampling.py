@@ -1,12 +1,15 @@
-"""Reading images at coordinates that are data."""
+"""Reading images at coordinates that are data.
+
+Coordinates are expanded to the shape of the samples before any arithmetic, so that all of it fuses into one kernel.
+Repeating it for each channel costs less than storing and reading back every position and weight.
+"""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import mlgraph
@@ -23,41 +26,42 @@ _FAR = 2**30
 
 
 class Tap(NamedTuple):
-    """One of the elements that a sample reads along an axis. It counts only where `is_used`, if that is given."""
+    """Along one axis, the elements that samples read. They count only where `is_used`, if that is given."""
 
     position: MLOperand
     weight: MLOperand | None
     is_used: MLOperand | None = None
 
 
-def taps(call: NodeCall, mode: str, coordinates: MLOperand) -> list[Tap]:
+def corner_count(mode: str, rank: int) -> int:
+    """How many elements one sample reads. They lie along the last axis of its coordinates."""
+    return 1 if mode == "nearest" else int((2 * RADIUS[mode]) ** rank)
+
+
+def taps(call: NodeCall, mode: str, coordinates: MLOperand, axis: int) -> Tap:
+    """Each corner's position and weight along the spatial `axis`."""
     builder = call.builder
     whole = builder.round_even(coordinates) if mode == "nearest" else builder.floor(coordinates)
     positions = builder.cast(builder.clamp(whole, min_value=-_FAR, max_value=_FAR), "int32")
     if mode == "nearest":
-        return [Tap(positions, None)]
-    offsets = range(1 - RADIUS[mode], 1 + RADIUS[mode])
-    return [Tap(positions + offset, filter_weights(call, mode, coordinates - whole - offset)) for offset in offsets]
+        return Tap(positions, None)
+    side = 2 * RADIUS[mode]
+    offsets = builder.ext.iota(coordinates.shape[-1:], lambda corner: corner // side**axis % side + 1 - side // 2)
+    distances = coordinates - whole - builder.cast(offsets, whole.data_type)
+    return Tap(positions + offsets, filter_weights(call, mode, distances))
 
 
 def weighted_corners(
-    call: NodeCall,
-    x: MLOperand,
-    shape: Sequence[Dim],
-    locate: Callable[..., Sequence[Dim | MLOperand]],
-    axes: Sequence[Sequence[Tap]],
-) -> Iterator[MLOperand]:
-    """The terms of samples of `shape`. `locate` gives their image and channel in `x`; positions are clamped."""
-
-    def corner(chosen: Sequence[Tap]) -> MLOperand:
-        value = call.builder.ext.gather(x, shape, lambda *index: (*locate(*index), *(tap.position for tap in chosen)))
-        if weights := [tap.weight for tap in chosen if tap.weight is not None]:
-            weight = functools.reduce(operator.mul, weights)
-            value = call.builder.cast(value, weight.data_type) * weight
-        conditions = [tap.is_used for tap in chosen if tap.is_used is not None]
-        return masked(call, functools.reduce(operator.and_, conditions), value) if conditions else value
-
-    return map(corner, itertools.product(*axes))
+    call: NodeCall, x: MLOperand, locate: Callable[..., Sequence[Dim | MLOperand]], axes: Sequence[Tap]
+) -> MLOperand:
+    """The terms of samples. `locate` gives their image and channel in `x`; positions are clamped."""
+    positions = [tap.position for tap in axes]
+    values = call.builder.ext.gather(x, positions[0].shape, lambda *index: (*locate(*index), *positions))
+    if weights := [tap.weight for tap in axes if tap.weight is not None]:
+        weight = functools.reduce(operator.mul, weights)
+        values = call.builder.cast(values, weight.data_type) * weight
+    conditions = [tap.is_used for tap in axes if tap.is_used is not None]
+    return masked(call, functools.reduce(operator.and_, conditions), values) if conditions else values
 
 
 def _padded(call: NodeCall, tap: Tap, size: Dim, padding: str, aligned: bool = False) -> Tap:
@@ -84,15 +88,17 @@ def grid_sample(call: NodeCall, x: MLOperand, grid: MLOperand) -> MLOperand:
     is_truncated = mode != "nearest" and not is_float(x)
     x = as_real(call, x) if is_truncated else x
     points = ranked(call, "grid", grid, x.rank, x.rank)[1:-1]
-    grid = widened(call, shaped(call, "grid", grid, [batch, *points, len(space)]))
-    grid = builder.cast(grid, max(grid.data_type, x.data_type) if mode != "nearest" else grid.data_type)
+    grid = shaped(call, "grid", grid, [batch, *points, len(space)])
+    shape = [batch, channels, *points, corner_count(mode, len(space))]
+    real = max("float32", grid.data_type, x.data_type if mode != "nearest" else "")
     axes = []
     for axis, size in enumerate(space):
-        unit = builder.reshape(narrow(call, grid, -1, len(space) - 1 - axis, 1), [batch, 1, *points]) + 1
-        coordinates = unit / 2 * filled(call, size - 1, grid) if aligned else (unit * filled(call, size, grid) - 1) / 2
-        axes.append([_padded(call, tap, size, padding, aligned) for tap in taps(call, mode, coordinates)])
-    corners = weighted_corners(call, x, [batch, channels, *points], lambda *index: index[:2], axes)
-    y = functools.reduce(operator.add, corners)
+        given = builder.reshape(narrow(call, grid, -1, len(space) - 1 - axis, 1), [batch, 1, *points, 1])
+        unit = builder.cast(builder.expand(given, shape), real) + 1
+        coordinates = unit / 2 * filled(call, size - 1, unit) if aligned else (unit * filled(call, size, unit) - 1) / 2
+        axes.append(_padded(call, taps(call, mode, coordinates, axis), size, padding, aligned))
+    corners = weighted_corners(call, x, lambda *index: index[:2], axes)
+    y = builder.reshape(corners, shape[:-1]) if mode == "nearest" else builder.reduce_sum(corners, axes=[x.rank])
     return saturated(call, y) if is_truncated else y
 
 
@@ -132,22 +138,26 @@ def deform_conv(
     w = shaped(call, "W", w, [filters, channels // groups, *window])
     moves, rank, area = slidings(call, space, window), len(space), math.prod(window)
     counts = [move.count for move in moves]
-    offset = widened(call, shaped(call, "offset", offset, [batch, fields * area * rank, *counts]))
+    offset = shaped(call, "offset", offset, [batch, fields * area * rank, *counts])
     offset = builder.reshape(offset, [batch, fields, area, rank, *counts])
 
-    axes, shared = [], [batch, fields, 1, *window, *counts]
-    for axis, (move, size) in enumerate(zip(moves, space, strict=True)):
-        step, tap = ramp(call, move.count, axis, rank), ramp(call, move.window, axis, 2 * rank)
-        regular = step * move.stride + tap * move.dilation - filled(call, move.before, step)
-        coordinates = builder.cast(regular, offset.data_type) + builder.reshape(
-            narrow(call, offset, 3, axis, 1), shared
-        )
-        axes.append([_padded(call, near, size, "zeros") for near in taps(call, "linear", coordinates)])
     shape = [batch, fields, channels // fields, *window, *counts]
-    corners = weighted_corners(call, x, shape, lambda n, field, c, *_: (n, field * (channels // fields) + c), axes)
-    columns = functools.reduce(operator.add, corners)
+    corners_shape = [*shape, corner_count("linear", rank)]
+
+    def repeated(values: MLOperand, to: Sequence[Dim]) -> MLOperand:
+        shared = [batch, fields, 1, *window, *counts, *[1] * (len(to) - len(shape))]
+        return widened(call, builder.expand(builder.reshape(values, shared), to))
+
+    axes = []
+    for axis, size in enumerate(space):
+        regular = builder.ext.iota([*window, *counts, 1], lambda *i, k=axis: moves[k].position(i[rank + k], i[k]))
+        shift = repeated(narrow(call, offset, 3, axis, 1), corners_shape)
+        coordinates = builder.cast(regular, shift.data_type) + shift
+        axes.append(_padded(call, taps(call, "linear", coordinates, axis), size, "zeros"))
+    corners = weighted_corners(call, x, lambda n, field, c, *_: (n, field * (channels // fields) + c), axes)
+    columns = builder.reduce_sum(corners, axes=[len(shape)])
     if mask is not None:
-        columns *= builder.reshape(widened(call, shaped(call, "mask", mask, [batch, fields * area, *counts])), shared)
+        columns *= repeated(shaped(call, "mask", mask, [batch, fields * area, *counts]), shape)
     depth = channels // groups * area
     columns = builder.reshape(builder.cast(columns, x.data_type), [batch, groups, depth, math.prod(counts)])
     y = builder.reshape(w, [groups, filters // groups, depth]) @ columns

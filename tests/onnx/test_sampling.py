@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.onnx.models import Case, Const, cases, check, f32, floats, i64
+from onnx_frontend import InferenceSession
+from tests.onnx.models import Case, Const, cases, check, f32, floats, i64, model, node
 
 ROIS = f32([[0, 0, 9, 7], [2.3, 1.1, 4.9, 6.2], [-6, -3, 25, 30], [5, 5, 5, 5], [7, 6, 3, 2], [1, 0, 7, 6]])
 BINS = {"output_height": 2, "output_width": 3}
@@ -66,3 +67,17 @@ def test_values(context, case):
 )
 def test_bad_input(host, case):
     check(host, case)
+
+
+@pytest.mark.parametrize(
+    ("case", "most"),
+    [
+        (Case("GridSample", warped(2, 4, 5)), 1),
+        (Case("GridSample", warped(2, 4, 5), {"mode": "cubic", "padding_mode": "reflection"}), 1),
+        (Case("RoiAlign", regions(6), BINS | {"sampling_ratio": 2}), 2),  # the second checks the batch indices
+    ],
+)
+def test_the_arithmetic_on_coordinates_fuses_with_the_samples(gpu, case, most):
+    feeds = {f"x{k}": x for k, x in enumerate(case.inputs)}
+    proto = model([node(case.op_type, " ".join(feeds), "y", **case.attributes or {})], [feeds], "y")
+    assert len(InferenceSession(proto, context=gpu).kernels(feeds)) <= most

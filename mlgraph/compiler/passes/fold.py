@@ -23,7 +23,7 @@ def fold(graph: Graph) -> Graph:
     def rule(node: Node, original: Node) -> Node | None:
         if original not in source_bytes:
             return None
-        if isinstance(original, (*_LEAVES, nodes.Reindex)):
+        if isinstance(original, (*_LEAVES, nodes.Reindex)) or _is_ramp(original):
             return None
         if all(user in source_bytes and not isinstance(user, nodes.Reindex) for user in graph.users[original]):
             return None  # part of a larger constant
@@ -34,6 +34,12 @@ def fold(graph: Graph) -> Graph:
         return nodes.Folded(original.dtype, original.shape, (), original)
 
     return graph.rewrite(rule)
+
+
+def _is_ramp(node: Node) -> bool:
+    """Whether the node is an Iota as float32, which a kernel computes more cheaply than it could load."""
+    is_cast = isinstance(node, nodes.Map) and node.function == "cast" and node.dtype is DataType.FLOAT32
+    return is_cast and isinstance(node.inputs[0], nodes.Iota) and node.inputs[0].dtype is DataType.INT32
 
 
 def _bytes_read(node: Node, known: dict[Node, int]) -> int | None:

@@ -6,12 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mlgraph.compiler.groups import Group
+from mlgraph.compiler.groups import Group, reduced_length
 from mlgraph.ir import dims, nodes
 from mlgraph.ir.dtypes import DataType
 from mlgraph.target import Target
 
 _SMALL_COUNT = 4096
+_MANY_TERMS = 8
 
 
 class Schedule(NamedTuple):
@@ -33,7 +34,9 @@ def candidates(group: Group, outputs: Sequence[DataType], target: Target) -> lis
 
 
 def choose(group: Group, outputs: Sequence[DataType], target: Target) -> Schedule:
-    """Vectors, unless a small tensor's rows would make each lane work out an index of its own."""
+    """Vectors, unless each lane would work out an index of its own, for a small tensor or for many gathered terms."""
     count, last = dims.product(group.space), dims.product(group.space[-1:])
-    is_small = isinstance(count, int) and count < _SMALL_COUNT and dims.alignment(last) % 4 != 0
-    return candidates(group, outputs, target)[0 if is_small else -1]
+    is_small = isinstance(count, int) and count < _SMALL_COUNT
+    has_sums = any(isinstance(x, nodes.Reduce) and reduced_length(x) >= _MANY_TERMS for x in group.members)
+    is_sampled = has_sums and any(isinstance(x, nodes.Gather) for x in group.members)
+    return candidates(group, outputs, target)[0 if (is_small or is_sampled) and dims.alignment(last) % 4 else -1]
