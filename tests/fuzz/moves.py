@@ -245,6 +245,14 @@ def gather(a, x):
     return a.let(f"b.gather({x}, {a.operand(kind, [a.size(9) for _ in range(a.rng.randrange(3))])}, axis={axis})")
 
 
+@move(1)
+def transpose_in_tiles(a, x):
+    """Few other values are large enough, and have sides long enough, for tiles."""
+    shape = a.pick([[132, 128], [129, 131], [a.size(5), 68, 64], [33, a.size(40), 20]])
+    source = a.source(x.type, shape)
+    return a.let(f"b.transpose({source}, permutation={a.rng.sample(range(len(shape)), len(shape))})")
+
+
 @move(2)
 def scatter(a, x):
     axis, combiner = a.axis(x), a.pick([None, None, "add", "max", "mul"])
