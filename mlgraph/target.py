@@ -20,6 +20,7 @@ class Target:
     # The most that one buffer holds, a power of two. A larger tensor is a list of such shards.
     shard_bytes: int = 128 << 20
     workgroup_bytes: int = 16 << 10
+    workgroup_threads: int = 256
     # How often one thread may loop. llvmpipe silently ends all loops after 65,535 iterations in total.
     max_iterations: int = 60_000
     # The side of the float16 products that its matrix units make, or 0 if it has none.

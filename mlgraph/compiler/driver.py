@@ -75,7 +75,7 @@ class Compiler:
             guards=tuple(guards.conditions),
             kernels=tuple(kernels),
             dispatches=tuple(dispatches),
-            loops=tuple(step.steps for step in loops),
+            loops=tuple(map(_repetitions, loops)),
             buffers=placed,
             constants=tuple(constants),
             inputs=inputs,
@@ -99,6 +99,11 @@ class Compiler:
             (None, (node.weights,)) if isinstance(node, nodes.Constant) else codec.encode_with_weights(node)
         )
         return Constant(tuple(self._positions[x] for x in weights), packing, stored.dtype, int(stored.nbytes), buffers)
+
+
+def _repetitions(step: nodes.Step) -> Dim:
+    """How often a loop's dispatches run."""
+    return dims.ceil_div(step.steps, step.schedule.steps) if isinstance(step, nodes.FusedStep) else step.steps
 
 
 def _in_memory(node: Node) -> Node:

@@ -274,6 +274,11 @@ def contract(a: Node, b: Node, batch_rank: int = 0, depth_rank: int = 1, dtype: 
     return Contract(dtype or a.dtype, shape, (a, b), batch_rank, depth_rank, None)
 
 
+def slot(time: Node, *, history: bool) -> Node:
+    """Where a Carry has the state after so many steps. With no history, two slots take turns."""
+    return time if history else apply("bit_and", time, 1)
+
+
 def loop(
     initial: Sequence[Node],
     steps: Dim,
@@ -296,17 +301,16 @@ def loop(
     if carries:
         step = Step(DataType.INT32, (), tuple(carries.values()), steps)
 
-        def slot(k: int, time: Node) -> Locator:
-            position = time if history[k] else apply("bit_and", time, 1)
-            return lambda *index: (position, *index)
+        def at(k: int, time: Node) -> Locator:
+            return lambda *index: (slot(time, history=history[k]), *index)
 
         states = [
-            relabel(gather(carries[k], x.shape, slot(k, step)), x.dtype) if k in carries else x
+            relabel(gather(carries[k], x.shape, at(k, step)), x.dtype) if k in carries else x
             for k, x in enumerate(initial)
         ]
         following, later = advance(states, step), apply("add", step, 1)
         writes = {
-            k: write(carry, broadcast(cast(following[k], carry.dtype), carry.shape[1:]), slot(k, later))
+            k: write(carry, broadcast(cast(following[k], carry.dtype), carry.shape[1:]), at(k, later))
             for k, carry in carries.items()
         }
         ends |= {k: Repeat(x.dtype, x.shape, tuple(dict.fromkeys([x, *writes.values()]))) for k, x in writes.items()}

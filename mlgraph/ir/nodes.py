@@ -321,5 +321,12 @@ class Step(Node):
 
 
 @frozen(eq=False, repr=False)
+class FusedStep(Step):
+    """A Step whose whole body is to be one kernel, with the compiler's choice of how to cut it up."""
+
+    schedule: Any
+
+
+@frozen(eq=False, repr=False)
 class Repeat(Node):
     """Closes a loop, whose Writes are its inputs. It is the first one's Carry, once every step has run."""

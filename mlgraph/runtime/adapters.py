@@ -94,6 +94,7 @@ def target_of(adapter: Adapter, abilities: Abilities) -> Target:
         storage_buffers=min(abilities.storage_buffers, 28),
         shard_bytes=1 << min(abilities.buffer_bytes, 1 << 31).bit_length() - 1,
         workgroup_bytes=abilities.workgroup_bytes,
+        workgroup_threads=abilities.workgroup_threads,
         max_iterations=60_000 if adapter.is_software else 1 << 31,
         matrix_side=side,
         subgroup_sizes=(subgroup_sizes[0], subgroup_sizes[1]),

@@ -400,3 +400,47 @@ def repeat(a, x):
         else f"b.cast(t, {x.type!r}) * s",
     ]
     return a.let(f"b.ext.repeat({x}, {steps}, lambda s, t: {a.pick(bodies)})")
+
+
+def _body(a, x, steps, depth):
+    """An expression of a loop's states `s` and step `t` that has the type and shape of `x`."""
+    if not depth:
+        return a.pick(["s[0]", "s[1]", "(s[0] + s[2])", f"b.gather({a.operand(x.type, [steps, *x.shape])}, t)"])
+    y, axis, width = _body(a, x, steps, depth - 1), a.axis(x), x.shape[-1]
+    order = list(range(x.rank))
+    other = a.pick([k for k in order if x.shape[k] == x.shape[axis]])
+    order[axis], order[other] = other, axis
+    leading, bounded = "[" + ":, " * axis, "b.tanh" if x.type in FLOATS else ""
+    forms = [
+        lambda: f"({y} {a.pick('+-*')} {_body(a, x, steps, a.rng.randrange(depth))})",
+        lambda: f"({y} * {a.partner(x)} + {y})",
+        lambda: f"b.transpose({y}, permutation={order})",
+        lambda: f"b.concat([{y}{leading}1:], {y}{leading}:1]], {axis})",
+        lambda: f"b.reverse(b.reshape({y}, {a.regrouped(x.shape, 2)}), axes=[0]).reshape({x.shape})",
+        lambda: f"({y} - b.reduce_{a.pick(['max', 'sum'])}({y}, axes={a.axes(x)}, keep_dimensions=True))",
+        lambda: f"{bounded}({y} @ {a.source(x.type, [width, width])})",
+        lambda: f"{bounded}({a.source(x.type, x.shape[-2:-1] * 2)} @ {y})",
+        lambda: f"b.max(*b.split({bounded}({y} @ {a.source(x.type, [width, 2 * width])}), 2, axis={x.rank - 1}))",
+    ]
+    return a.pick(forms)()
+
+
+@move(2)
+def loop(a, x):
+    steps, history = a.size(5), [a.chance() for _ in range(3)]
+    initial = [x, a.operand(x.type, x.shape), a.source(x.type, [])]
+    following = [_body(a, x, steps, a.rng.randrange(4)) for _ in range(2)]
+    following.append(a.pick(["s[2]", f"s[2] + b.cast(t, {x.type!r})", "b.reduce_min(s[1])"]))
+    results = f"b.ext.loop({initial}, {steps}, lambda s, t: [{', '.join(following)}], history={history})"
+    return a.let(f"{results}[{a.rng.randrange(3)}]")
+
+
+@move(1)
+def recurrent_layer(a, x):
+    x, (name, gates) = a.floating(a.ranked(x, 3)), a.pick([("rnn", 1), ("gru", 3), ("lstm", 4)])
+    if any(dims.evaluate(x.shape[0], sizes) > 8 for sizes in a.runs):
+        raise TypeError("over many steps, the bounds of the error would judge nothing")
+    size, direction = a.size(40), a.pick(["forward", "backward", "both"])
+    weights = [a.source(x.type, [1 + (direction == "both"), gates * size, width]) for width in (x.shape[2], size)]
+    options = f"direction={direction!r}, return_sequence=True" + f", reset_after={a.chance()}" * (name == "gru")
+    return a.let(f"b.ext.{name}({x}, {weights[0]}, {weights[1]} * 0.1, {options})[{a.pick([0, -1])}]")

@@ -8,6 +8,7 @@ from typing import Any
 from mlgraph.compiler.groups import Group, Stored
 from mlgraph.compiler.kernels.attention import attention
 from mlgraph.compiler.kernels.elementwise import elementwise, write
+from mlgraph.compiler.kernels.loop import fused_loop
 from mlgraph.compiler.kernels.matmul import matmul
 from mlgraph.compiler.kernels.reduce import reduction
 from mlgraph.compiler.kernels.scan import scan
@@ -27,6 +28,7 @@ from mlgraph.target import Target
 _BY_ANCHOR: dict[type, Callable[[Writer, Any], None]] = {
     type(None): elementwise,
     nodes.Write: write,
+    nodes.FusedStep: fused_loop,
     nodes.Scan: scan,
     nodes.Merge: merge,
     nodes.Search: search,
@@ -58,7 +60,7 @@ class Codegen:
         holders = {self._stored[node].holder: position for position, node in enumerate(group.outputs)}
         numbers: dict[Node, int] = {}
         structure: list[Hashable] = [group.layout, *(self._stored[node].dtype for node in group.outputs)]
-        for member in walk([group.root], _Outside(group)):
+        for member in walk([group.root, *group.other_writes], _Outside(group)):
             sources = () if isinstance(member, nodes.Step) else member.inputs
             for source in sources:
                 if source not in numbers and source not in group.members:

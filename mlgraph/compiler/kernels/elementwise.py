@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mlgraph.compiler.groups import MAX_UNROLLED
 from mlgraph.compiler.kernels.writer import Writer
 from mlgraph.compiler.schedule.elementwise import Schedule
 from mlgraph.compiler.schedule.transpose import Tile
+from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Write
+from mlgraph.ir.views import Index
 
 
 @contextlib.contextmanager
@@ -63,16 +65,21 @@ def _in_tiles(writer: Writer, tile: Tile) -> None:
 
 
 def write(writer: Writer, schedule: Schedule) -> None:
-    """Each thread stores one word of the updates into the target, unless its position is out of range."""
-    shader, evaluator, node = writer.shader, writer.evaluator, writer.group.root
+    """Each thread stores one word of the updates."""
+    node, (threads, lanes) = writer.group.root, schedule
     assert isinstance(node, Write)
-    target, updates, *positions = node.inputs
-    threads, lanes = schedule
+    updates = node.inputs[1]
     with each_thread(writer, threads, "write", updates.count // lanes, 1) as chunk:
         indices = [views.unflatten(chunk * lanes + lane, updates.shape) for lane in range(lanes)]
-        sizes = [size for expression, size in zip(node.lookup, target.shape, strict=True) if expression is None]
-        loaded = [evaluator.values(x, indices[:1])[0] for x in positions]
-        inside = [f"bitcast<u32>({value}) < {shader.index(size)}" for value, size in zip(loaded, sizes, strict=True)]
-        with shader.block(f"if {' && '.join(inside) or 'true'}"):
-            (index,) = evaluator.look_up(node.lookup, node.inputs, updates.shape, indices[:1])
-            writer.output.store(views.flatten(index, target.shape), evaluator.values(updates, indices))
+        store_updates(writer, node, writer.output, indices)
+
+
+def store_updates(writer: Writer, node: Write, buffer: Buffer, indices: Sequence[Index]) -> None:
+    """Store neighbouring updates into the target, unless their position is out of range."""
+    shader, evaluator, (target, updates, *positions) = writer.shader, writer.evaluator, node.inputs
+    sizes = [size for expression, size in zip(node.lookup, target.shape, strict=True) if expression is None]
+    loaded = [evaluator.values(x, indices[:1])[0] for x in positions]
+    inside = [f"bitcast<u32>({value}) < {shader.index(size)}" for value, size in zip(loaded, sizes, strict=True)]
+    with shader.block(f"if {' && '.join(inside) or 'true'}"):
+        (index,) = evaluator.look_up(node.lookup, node.inputs, updates.shape, indices[:1])
+        buffer.store(views.flatten(index, target.shape), evaluator.values(updates, indices))

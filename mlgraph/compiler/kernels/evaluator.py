@@ -29,6 +29,8 @@ class Evaluator:
         self._shader, self._members, self._stored, self._buffers = shader, members, stored, buffers
         # Nodes that the kernel computes itself, with their value for each lane. Fusion has checked their indices.
         self.given: dict[Node, Sequence[str]] = {}
+        # Nodes that it has left in workgroup memory, each with the function that reads them there.
+        self.held: dict[Node, Callable[[Sequence[Index]], list[str]]] = {}
         self._fenced = fences.fenced(members)
         self._shares_loads = False
 
@@ -58,6 +60,8 @@ class Evaluator:
 
     def _compute(self, node: Node, indices: Sequence[Index]) -> list[str]:
         shader = self._shader
+        if node in self.held:
+            return self.held[node](indices)
         if node not in self._members:
             stored = self._stored[node]
             offsets = [stored.offset(index) for index in indices]

@@ -10,6 +10,7 @@ from mlgraph.compiler.passes.attention import recognise_attention, scale_scores
 from mlgraph.compiler.passes.concat_operands import read_parts_in_place
 from mlgraph.compiler.passes.expand import expand
 from mlgraph.compiler.passes.fold import fold
+from mlgraph.compiler.passes.fuse_loops import fuse_loops
 from mlgraph.compiler.passes.norm_products import move_norms_into_products
 from mlgraph.compiler.passes.pack import merge_products, pack_weights
 from mlgraph.compiler.passes.simplify import recognise_gelu, simplify
@@ -39,7 +40,10 @@ def specialise(graph: Graph, target: Target, guards: Guards, optimize: bool) -> 
         return functools.partial(each, target=target, guards=guards)
 
     patterns = [fitted(recognise_attention), scale_scores, fitted(move_norms_into_products)] if optimize else []
-    return _run(graph, [*patterns, fitted(expand), fitted(split), functools.partial(widen_indices, guards=guards)])
+    loops = [fitted(fuse_loops)] if optimize else []
+    return _run(
+        graph, [*patterns, fitted(expand), *loops, fitted(split), functools.partial(widen_indices, guards=guards)]
+    )
 
 
 def _run(graph: Graph, passes: Iterable[Pass]) -> Graph:

@@ -56,6 +56,7 @@ class _Zone(enum.Enum):
     SCORES = enum.auto()  # between an attention's product and its softmax
     SUMMAND = enum.auto()  # read once, by a reduction or an in-place write
     OPERAND = enum.auto()  # read again for every tile of a product
+    LOOP = enum.auto()  # read again at every step of a loop that is one kernel
 
 
 @frozen
@@ -94,6 +95,7 @@ class _Fusion:
         self._loops = loop_bodies(graph.nodes)
         self._uses: dict[Node, dict[Hashable, _Use]] = collections.defaultdict(dict)
         self._groups: dict[Node, Group] = {}
+        self._loop_groups: dict[Node, Group] = {}
         # What each kernel would have to bind if nothing more joined it.
         self._reads: dict[Group, set[Node]] = collections.defaultdict(set)
         self._unrounded: set[Node] = set()
@@ -103,7 +105,9 @@ class _Fusion:
         if isinstance(node, (*_GIVEN, nodes.Repeat)):
             return
         is_free = isinstance(node, _COMPUTED_IN_PLACE) or node in self._traits.counter or node in self._traits.slot
-        if is_free or (isinstance(node, Reindex) and _may_view(node, uses)):
+        if isinstance(step := self._loops.get(node), nodes.FusedStep):
+            self._join_loop(node, step)
+        elif is_free or (isinstance(node, Reindex) and _may_view(node, uses)):
             self._join(node, uses)
         elif self._is_row_statistic(node, uses):
             self._join_as_row_statistic(node, uses[0])
@@ -131,6 +135,8 @@ class _Fusion:
 
     def _is_worth_inlining(self, node: Node, uses: list[_Use]) -> bool:
         if not isinstance(node, _INLINABLE) or _is_anchor(node) or not uses:
+            return False
+        if any(use.zone is _Zone.LOOP for use in uses):
             return False
         if isinstance(node, nodes.Concat) and all(isinstance(part, Materialize) for part in node.inputs):
             return len(uses) <= _MAX_COPIES  # its parts are in memory, ready to be read where they are
@@ -264,6 +270,15 @@ class _Fusion:
         pairs = list(zip(node.inputs, uses, strict=True))
         self._add(node, group, iter(pairs[1:] if isinstance(node, nodes.Write) else pairs))
 
+    def _join_loop(self, node: Node, step: nodes.FusedStep) -> None:
+        """The first of a body's nodes to be placed is its last Write."""
+        if step not in self._loop_groups:
+            self._loop_groups[step] = Group(node, anchor=step)
+        group = self._loop_groups[step]
+        if isinstance(node, nodes.Write) and node is not group.root:
+            group.other_writes.append(node)
+        self._add(node, group, ((source, _Use(group, _Zone.LOOP, None, None)) for source in node.inputs))
+
     def _join_as_sibling(self, node: Node, use: _Use) -> None:
         assert isinstance(node, Reduce)
         use.group.siblings.append(node)
@@ -321,6 +336,9 @@ class _Fusion:
             elif isinstance(node, nodes.Repeat):
                 stored[node] = stored[node.inputs[0]]
                 groups += bodies.pop(self._loops[node.inputs[0]], [])
+            elif isinstance(node, nodes.Write) and isinstance(self._loops.get(node), nodes.FusedStep):
+                stored[node] = stored[node.inputs[0]]
+                bodies[self._loops[node]] = [self._loop_groups[self._loops[node]]]
             elif group is None:
                 continue
             elif isinstance(node, Materialize) and (source := _already_stored(group, stored)):

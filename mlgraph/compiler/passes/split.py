@@ -1,7 +1,7 @@
 """Cuts work to suit the device.
 
 Ensures that every Contract has a tile, that no sum is too long for one workgroup, and that no node has more inputs
-than a shader can bind.
+than a shader can bind. A loop that is to be one kernel is left as it is.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from mlgraph.compiler.schedule import matmul, reduce
 from mlgraph.errors import TensorSizeError
 from mlgraph.ir import build, dims, functions, nodes
 from mlgraph.ir.dims import MAX_SIZE, Dim
-from mlgraph.ir.graph import Graph
+from mlgraph.ir.graph import Graph, loop_bodies
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Concat, Contract, Node, Reduce
 from mlgraph.target import Target
@@ -20,9 +20,11 @@ _MAX_CONCAT_INPUTS = 24
 
 
 def split(graph: Graph, target: Target, guards: Guards) -> Graph:
-    scores = all_scores(graph)
+    scores, loops = all_scores(graph), loop_bodies(graph.nodes)
 
     def rule(node: Node, original: Node) -> Node | None:
+        if isinstance(loops.get(original), nodes.FusedStep):
+            return None
         match node:
             case Contract() if original in scores:  # it stays whole, so that it can fuse with its Attention
                 return node.evolve(tile=matmul.plain_tile(target))

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from mlgraph.compiler.access import Accesses
 from mlgraph.compiler.groups import Group, Stored
-from mlgraph.compiler.schedule import attention, elementwise, matmul, reduce, scan, sort, stencil, transpose
+from mlgraph.compiler.schedule import attention, elementwise, loop, matmul, reduce, scan, sort, stencil, transpose
 from mlgraph.ir import nodes
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
@@ -20,6 +20,7 @@ from mlgraph.target import Target
 Schedule: TypeAlias = (
     attention.Schedule
     | elementwise.Schedule
+    | loop.Schedule
     | matmul.LoadOrder
     | reduce.Schedule
     | scan.Schedule
@@ -30,7 +31,9 @@ Schedule: TypeAlias = (
 
 
 def schedule_of(group: Group, stored: Mapping[Node, Stored], target: Target, guards: Guards) -> Schedule:
-    """A product's tile is chosen before fusion, since splitting its sum changes the graph. All else is chosen here."""
+    """A product's tile and a loop's schedule are chosen before fusion, which they change. The rest are chosen here."""
+    if isinstance(group.anchor, nodes.FusedStep):
+        return group.anchor.schedule  # type: ignore[no-any-return]
     accesses, outputs = Accesses(group.members, stored, guards), [stored[node].dtype for node in group.outputs]
     if windows := stencil.Problem.of(group, accesses, outputs):
         return stencil.choose(windows, target, guards)

@@ -21,6 +21,7 @@ class Abilities(NamedTuple):
     storage_buffers: int
     buffer_bytes: int
     workgroup_bytes: int
+    workgroup_threads: int
 
     @classmethod
     def of(cls, api: Implementation, handle: int, get_limits: Callable[..., int], has: Callable[..., int]) -> Abilities:
@@ -30,6 +31,7 @@ class Abilities(NamedTuple):
             limits.maxStorageBuffersPerShaderStage,
             min(limits.maxStorageBufferBindingSize, limits.maxBufferSize),
             limits.maxComputeWorkgroupStorageSize,
+            min(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX),
         )
 
 

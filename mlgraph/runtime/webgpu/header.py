@@ -47,7 +47,8 @@ Limits = struct(
     _rendering=c_uint32 * 5,
     maxComputeWorkgroupStorageSize=c_uint32,
     maxComputeInvocationsPerWorkgroup=c_uint32,
-    _after=c_uint32 * 5,
+    maxComputeWorkgroupSizeX=c_uint32,
+    _after=c_uint32 * 4,
 )
 RequestDeviceCallbackInfo = _callback_info("RequestDeviceCallbackInfo")
 BufferMapCallbackInfo = _callback_info("BufferMapCallbackInfo")

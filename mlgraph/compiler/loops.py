@@ -1,0 +1,280 @@
+"""A loop's body as the stages of one kernel, and the axes along which workgroups can run it without meeting."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from mlgraph.compiler.groups import is_unrolled
+from mlgraph.ir import build, dims, nodes, views
+from mlgraph.ir.dims import Dim, Shape
+from mlgraph.ir.dtypes import DataType
+from mlgraph.ir.graph import walk
+from mlgraph.ir.nodes import Contract, Gather, Map, Materialize, Node, Reduce, Reindex, Step, Write
+
+_SUPPORTED = (Step, Write, Map, Reindex, Gather, nodes.Concat, Materialize, Reduce, Contract)
+_MAX_NODES = 400
+# What is computed in line is cut where it grows this deep, is read in this many ways, or has an index this heavy.
+_MAX_DEPTH = 48
+_MAX_PATHS = 8
+_MAX_INDEX_WEIGHT = 2000
+# Stands for every named size where shapes are compared, so that the outcome does not depend on the sizes at hand.
+_TYPICAL_SIZE = 64
+
+# One way in which a node is read: the stage, then each node on the way that changes the index, and which input of it.
+_Path: TypeAlias = tuple[Hashable, tuple[tuple[Node, int], ...]]
+
+
+class Stage(NamedTuple):
+    """What a workgroup computes together: a node that it then holds in its memory, or Writes of one shape."""
+
+    nodes: tuple[Node, ...]
+    shape: Shape
+    # A stage reads only those of lower levels. States, which a step starts from, have level 0.
+    level: int
+    # The functions that it applies for each element or term.
+    operations: int
+
+    @property
+    def node(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether several threads may share each result."""
+        return isinstance(self.node, Contract | Reduce) and not is_unrolled(self.node)
+
+
+class Axis(NamedTuple):
+    """A direction in which the body can be cut into tiles.
+
+    `places` has, for each node that need not be computed whole, the axis of it that is cut. That may be several times
+    `extent` long, as a cell's gates are, and then each of its runs is cut alike.
+    """
+
+    extent: Dim
+    places: Mapping[Node, int]
+
+
+class Body:
+    """The nodes `inside` a loop. Only `can_fuse` may be asked of one that cannot."""
+
+    def __init__(self, inside: Collection[Node]) -> None:
+        (self.step,) = (node for node in inside if isinstance(node, Step))
+        self._inside = inside
+        writes = (node for node in inside if isinstance(node, Write))
+        by_carry = {node.inputs[0]: node for node in writes}
+        self.writes = [by_carry[carry] for carry in self.step.inputs if carry in by_carry]
+        self.nodes = walk(self.writes, {x for node in inside for x in node.inputs if x not in inside})
+        # Each value that a step reads from a Carry, and the Write of its successor.
+        self.states: dict[Node, Write] = {
+            x: by_carry[x.inputs[0]] for x in self.nodes if isinstance(x, Gather) and x.inputs[0] in by_carry
+        }
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._inside
+
+    @property
+    def sources(self) -> set[Node]:
+        """What a kernel must bind: the Carries, and all else that the body reads, behind its view."""
+        outside = {x for node in self.nodes for x in node.inputs if x not in self}
+        return {x for x in (x.inputs[0] if isinstance(x, Reindex) else x for x in outside) if not _is_formula(x)}
+
+    def can_fuse(self) -> bool:
+        """Whether a kernel can compute every node, and each step goes from one slot of a Carry to the next."""
+        if len(self.nodes) != len(self._inside) or len(self.nodes) > _MAX_NODES:
+            return False
+        carries = {write.inputs[0] for write in self.writes}
+        if not all(isinstance(node, _SUPPORTED) for node in self.nodes) or carries != set(self.step.inputs):
+            return False
+        readers = (x for x in self.nodes if not carries.isdisjoint(x.inputs) and not isinstance(x, Step | Write))
+        if any(x not in self.states for x in readers) or not carries.isdisjoint(self._viewed()):
+            return False
+        return all(_slot(write) is not None for write in self.writes) and all(map(self._advances, self.states))
+
+    def _viewed(self) -> Iterator[Node]:
+        return (x.inputs[0] for node in self.nodes for x in node.inputs if isinstance(x, Reindex))
+
+    def _advances(self, state: Node) -> bool:
+        times = self.step, build.apply("add", self.step, 1)
+        slots = [build.slot(time, history=not self.alternates(state)) for time in times]
+        return [_slot(state), _slot(self.states[state])] == slots
+
+    def alternates(self, state: Node) -> bool:
+        """Whether a state's Carry has two slots that take turns, and not one for every step."""
+        return _slot(state) is not self.step
+
+    # Stages
+
+    def stages(self) -> list[Stage]:
+        """In an order that can run."""
+        held = self._held()
+        roots: dict[Hashable, list[Node]] = {node: [node] for node in self.nodes if node in held}
+        for write in self.writes:
+            roots.setdefault(shape_of(write), []).append(write)
+        levels: dict[Node, int] = {}
+        stages = []
+        for own in roots.values():
+            sources = [] if own[0] in self.states else [x for node in own for x in node.inputs]
+            inline = walk(sources, {*held, *(x for node in self.nodes for x in node.inputs if x not in self)})
+            read = (levels[x] for node in (*own, *inline) for x in node.inputs if x in held)
+            levels[own[0]] = 0 if own[0] in self.states else 1 + max(read, default=0)
+            operations = 1 + sum(isinstance(node, Map) for node in inline)
+            if is_unrolled(own[0]):
+                operations *= int(dims.product(depth_of(own[0])))
+            stages.append(Stage(tuple(own), shape_of(own[0]), levels[own[0]], operations))
+        return sorted(stages, key=lambda stage: stage.level)
+
+    def _held(self) -> set[Node]:
+        """The nodes that are computed once, into workgroup memory. The rest are computed where they are read."""
+        held: set[Node] = set()
+        wanted: set[Node] = set()
+        paths: dict[Node, set[_Path]] = collections.defaultdict(set)
+        depths: collections.Counter[Node] = collections.Counter()
+        for node in reversed(self.nodes):
+            if node is self.step:
+                continue
+            own: set[_Path] = {(shape_of(node), ())} if isinstance(node, Write) else paths[node]
+            is_needed = node in self.states or isinstance(node, Contract | Reduce) or depths[node] >= _MAX_DEPTH
+            if is_needed or (node in wanted and not _is_free(node)) or _is_costly(node, own):
+                held.add(node)
+                own, depths[node] = {(node, ())}, 0
+            elif node in wanted:
+                wanted.update(node.inputs)
+            if isinstance(node, Contract | Materialize):
+                wanted.update(node.inputs)
+            for position, source in enumerate(node.inputs):
+                moves = isinstance(node, nodes.Concat) or (isinstance(node, Reindex | Gather) and position == 0)
+                paths[source] |= {(stage, (*way, (node, position))) for stage, way in own} if moves else own
+                depths[source] = max(depths[source], depths[node] + 1)
+        return held
+
+    # Axes
+
+    def axes(self, *, across_steps: bool) -> list[Axis]:
+        """Those of the largest Write. `across_steps`, a tile of each state must need only that tile of the last."""
+        largest = max(map(shape_of, self.writes), key=lambda shape: _typical(dims.product(shape)))
+        found: list[Axis] = []
+        for position, extent in enumerate(largest):
+            cuts = {shape: _counterpart(largest, position, shape) for shape in map(shape_of, self.writes)}
+            places = self._places(cuts, extent, across_steps) if extent != 1 else {}
+            is_taken = any(other.places.get(node) == place for other in found for node, place in places.items())
+            if places and cuts[largest] is not None and not is_taken:
+                found.append(Axis(extent, places))
+        return found
+
+    def _places(self, cuts: dict[Shape, int | None], extent: Dim, across_steps: bool) -> dict[Node, int]:
+        """Follows the `cuts` of Writes back through the body, and takes back any that a later step would cross."""
+        while True:
+            places: dict[Node, int | None] = {write: cuts[shape_of(write)] for write in self.writes}
+            for node in reversed(self.nodes):
+                for position, source in enumerate(node.inputs):
+                    if source in self:
+                        place = None if (own := places[node]) is None else _place_in(node, position, own, extent)
+                        places[source] = place if places.get(source, place) == place else None
+            pairs = self.states.items() if across_steps else ()
+            crossed = [state for state, write in pairs if places[write] not in (None, places[state])]
+            if not crossed:
+                places |= {state: places[write] for state, write in pairs}
+                return {node: place for node, place in places.items() if place is not None}
+            cuts |= {state.shape: None for state in crossed}
+
+
+def shape_of(node: Node) -> Shape:
+    """Of what a step computes, which for a Write is its updates."""
+    return node.inputs[1].shape if isinstance(node, Write) else node.shape
+
+
+def depth_of(node: Node) -> Shape:
+    """The axes that a Contract or a Reduce sums over."""
+    if isinstance(node, Contract):
+        return node.extents[3]
+    assert isinstance(node, Reduce)
+    return tuple(node.inputs[0].shape[axis] for axis in node.axes)
+
+
+def tile_shape(stage: Stage, axes: Sequence[Axis], tiles: Sequence[int]) -> Shape:
+    """The part of a stage that one workgroup computes."""
+    shape = list(stage.shape)
+    for (extent, places), tile in zip(axes, tiles, strict=True):
+        if (place := places.get(stage.node)) is not None:
+            shape[place] = shape[place] // extent * tile
+    return tuple(shape)
+
+
+def _is_formula(node: Node) -> bool:
+    return isinstance(node, nodes.Fill | nodes.Iota)
+
+
+def _slot(node: Node) -> Node | None:
+    """The scalar that picks the slot, if a Gather or a Write takes one whole."""
+    assert isinstance(node, Gather | Write)
+    shape, positions = shape_of(node), node.inputs[-1]
+    if node.lookup != (None, *views.axes(shape)) or node.inputs[0].shape[1:] != shape:
+        return None
+    scalar = positions.inputs[0] if isinstance(positions, Reindex) and positions.padding is None else positions
+    return scalar if scalar.count == 1 else None
+
+
+def _is_free(node: Node) -> bool:
+    """Whether reading the node takes no arithmetic."""
+    if isinstance(node, Map):
+        types = node.inputs[0].dtype, node.dtype
+        return node.function == "narrow" or types == (DataType.FLOAT16, DataType.FLOAT32)
+    return isinstance(node, Reindex | Materialize)
+
+
+def _is_costly(node: Node, paths: Collection[_Path]) -> bool:
+    """Whether computing the node in line, for all the ways in which it is read, costs more than holding it."""
+    if node.count == 1 or isinstance(node, Write):
+        return False
+    ways = [[x for x, _ in way] for _, way in paths]
+    weight = max(math.prod(x.view.weight for x in way if isinstance(x, Reindex)) for way in ways)
+    if len(ways) > _MAX_PATHS or weight > _MAX_INDEX_WEIGHT:
+        return True
+    repeats = any(isinstance(x, Reindex | Gather) and _typical(x.count - x.inputs[0].count) > 0 for x in ways[0])
+    return (len(ways) > 1 or repeats) and not _is_free(node) and not isinstance(node, Gather)
+
+
+def _typical(size: Dim) -> int:
+    try:
+        return int(dims.evaluate(size, dict.fromkeys(dims.names(size), _TYPICAL_SIZE)))
+    except ZeroDivisionError:
+        return _TYPICAL_SIZE
+
+
+def _counterpart(shape: Shape, axis: int, other: Shape) -> int | None:
+    """The axis of another shape that most likely means the same. A wrong guess costs only speed."""
+    guesses = (axis, axis + len(other) - len(shape), *range(len(other)))
+    return next((k for k in guesses if 0 <= k < len(other) and other[k] == shape[axis]), None)
+
+
+def _place_in(node: Node, position: int, place: int, extent: Dim) -> int | None:
+    """The axis of an input whose tiles are all that those of the node's axis `place` read."""
+    source = node.inputs[position]
+
+    def is_multiple(size: Dim) -> bool:
+        return dims.exact_quotient(size, extent) is not None
+
+    def following(index: nodes.Lookup) -> int | None:
+        own = views.axes(node.shape)[place] % extent
+        alike = (k for k, i in enumerate(index) if i is not None and is_multiple(source.shape[k]) and i % extent == own)
+        return next(alike, None)
+
+    match node:
+        case Reindex():
+            return following(node.view.index)
+        case Gather() if position == 0:
+            return following(node.lookup)
+        case nodes.Concat() if place == node.axis:
+            return place if all(is_multiple(part.shape[place]) for part in node.inputs) else None
+        case Reduce():
+            return [axis for axis in range(source.rank) if axis not in node.axes][place]
+        case Contract() if place >= node.batch_rank:
+            rows_end = node.inputs[0].rank - node.depth_rank
+            if position == 0:
+                return place if place < rows_end else None
+            return place - rows_end + node.batch_rank + node.depth_rank if place >= rows_end else None
+    return place
