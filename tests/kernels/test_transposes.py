@@ -26,3 +26,11 @@ def test_a_transposed_operand_is_read_in_tiles(gpu, shape, order, dtype, named, 
     graph = compiled(context, lambda b, x, other: other + b.transpose(x, permutation=order), feeds, named)
     np.testing.assert_array_equal(context.compute(graph, feeds)["y"], feeds["other"] + x.transpose(order), strict=True)
     assert [kernel.kind for kernel in context.kernels(graph, sizes={f"n{n}": n for n in named})] == ["transpose"]
+
+
+@pytest.mark.parametrize("named", [(), (2, 33)], ids=str)
+def test_a_transpose_that_is_then_flattened_is_read_in_tiles(gpu, named):
+    context, feeds = context_like("small GPU"), {"x": numbers("float32", 2, 24, 33, 12)}
+    graph = compiled(context, lambda b, x: x.transpose(0, 2, 3, 1).reshape(x.shape[0], -1), feeds, named)
+    np.testing.assert_array_equal(context.compute(graph, feeds)["y"], feeds["x"].transpose(0, 2, 3, 1).reshape(2, -1))
+    assert [kernel.kind for kernel in context.kernels(graph, sizes={f"n{n}": n for n in named})] == ["transpose"]

@@ -45,9 +45,8 @@ def _in_tiles(writer: Writer, tile: Tile) -> None:
 
     A row has the chunks of lanes that begin in it. The last may run on into the next row.
     """
-    shader, space, (axis, down, across, rows, lanes) = writer.shader, writer.group.space, tile
-    height, width = dims.product(space[: axis + 1]), dims.product(space[axis + 1 :])
-    chunks = dims.ceil_div(width, lanes)
+    shader, space, (width, down, across, rows, lanes) = writer.shader, writer.group.space, tile
+    height, chunks = dims.product(space) // width, dims.ceil_div(width, lanes)
     grid = dims.ceil_div(height, down * rows), dims.ceil_div(chunks, across)
     work = down * across * rows * lanes * min(len(writer.group.members), MAX_UNROLLED)
     top, left = views.unflatten(writer.workgroups("transpose", dims.product(grid), work), grid)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from mlgraph.compiler.access import Accesses
 from mlgraph.compiler.groups import Group, Stored, shard_count
-from mlgraph.ir import build, dims, nodes
+from mlgraph.ir import dims, nodes, views
+from mlgraph.ir.dims import Dim
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
 from mlgraph.target import Target
@@ -24,9 +26,9 @@ _MOST_MEMBERS = 24
 
 
 class Tile(NamedTuple):
-    """The output is seen as a matrix, with the axes after `axis` as its width. Loads run down, and stores across."""
+    """The output is seen as a matrix of this `width`. Loads run down it, and stores across."""
 
-    axis: int
+    width: Dim
     # A workgroup's threads.
     down: int
     across: int
@@ -37,39 +39,51 @@ class Tile(NamedTuple):
 
 def choose(group: Group, stored: Mapping[Node, Stored], target: Target, guards: Guards) -> Tile | None:
     """None if the kernel does as well in the order of its output."""
-    count, space = dims.product(group.space), group.space
+    count = dims.product(group.space)
     if group.anchor is not None or (count < _LEAST_COUNT) is True:
         return None
     # Which input is the largest is not worth a guard.
-    axis = _read_axis(group, Accesses(group.members, stored, Guards(guards.sizes)))
-    if axis is None:
-        return None
-    columns = dims.product(space[axis + 1 :])
-    if not all(map(guards.decide, (count >= _LEAST_COUNT, columns >= 2 * _LEAST_SIDE, space[axis] >= _LEAST_SIDE))):
+    width = _width(group, Accesses(group.members, stored, Guards(guards.sizes)))
+    if width is None or not guards.decide(count >= _LEAST_COUNT) or not guards.decide(width >= 2 * _LEAST_SIDE):
         return None
     if shard_count(stored[group.root].nbytes, target, guards) > 1:  # a tile might reach more shards than can be bound
         return None
     bits = [stored[node].dtype.bits for node in group.outputs]
-    lanes = max(math.gcd(dims.alignment(columns), 2 if max(bits) == 64 else 4), 32 // min(bits))
+    lanes = max(math.gcd(dims.alignment(width), 2 if max(bits) == 64 else 4), 32 // min(bits))
     is_long = len(group.members) > _MOST_MEMBERS or any(isinstance(x, nodes.Reduce) for x in group.members)
-    return Tile(axis, _THREADS // _ACROSS, _ACROSS, 1 if is_long else _ROWS, lanes)
+    return Tile(width, _THREADS // _ACROSS, _ACROSS, 1 if is_long else _ROWS, lanes)
 
 
-def _read_axis(group: Group, accesses: Accesses) -> int | None:
-    """The axis along which an operand lies in memory, if it is not the output's last."""
-    origin = (0,) * len(group.space)
-    axes = [axis for axis, size in enumerate(group.space) if size != 1]
-    if len(axes) < 2:
-        return None
-    first, *others, last = (
-        group.index_in(group.root, index) for index in (origin, *(build.replace(origin, axis, 1) for axis in axes))
-    )
+def _width(group: Group, accesses: Accesses) -> Dim | None:
+    """How far apart in the output lie the neighbours of an operand that is not read in order, if there is one."""
+    count = dims.product(group.space)
+
+    def at(offset: Dim) -> views.Index:
+        return group.index_in(group.root, views.unflatten(offset, group.space))
+
     for x in _operands(group):
-        if accesses.main(x, first) != accesses.main(x, last) and not accesses.are_neighbours(x, first, last):
-            for axis, index in zip(axes, others, strict=False):
-                if accesses.are_neighbours(x, first, index):
-                    return axis
+        read = accesses.main(x, at(dims.variable("offset", 0, count - 1)))
+        if (
+            read is None
+            or accesses.main(x, at(0)) == accesses.main(x, at(1))
+            or accesses.are_neighbours(x, at(0), at(1))
+        ):
+            continue
+        for width in _divisors(read[0]):
+            run = [at(row * width) for row in range(_LEAST_SIDE)]
+            if dims.exact_quotient(count, width) is not None and all(
+                accesses.are_neighbours(x, *pair) for pair in itertools.pairwise(run)
+            ):
+                return width
     return None
+
+
+def _divisors(offset: Dim) -> Iterator[Dim]:
+    """What the output's offset is divided by, on the way to an operand's. A reshape leaves no other trace of an axis."""
+    for atom in (atom for indices in dims.by_index(offset) for atom in indices):
+        if atom.kind in ("//", "%"):
+            yield from _divisors(atom.operands[0])
+            yield atom.operands[1]
 
 
 def _operands(group: Group) -> list[Node]:
