@@ -44,10 +44,14 @@ class Accesses:
 
     def are_neighbours(self, node: Node, first: Index, second: Index) -> bool:
         """Whether two elements near the origin lie side by side in the largest tensor behind `node`."""
+        return self.distance(node, first, second) in (1, -1)
+
+    def distance(self, node: Node, first: Index, second: Index) -> Dim:
+        """How far apart two elements near the origin lie in the largest tensor behind `node`. 0 if there is none."""
         one, other = self.main(node, first), self.main(node, second)
         if one is None or other is None:
-            return False
-        return dims.rebuilt(other[0] - one[0], {}, lambda _: True, _WITHIN_AXES) in (1, -1)
+            return 0
+        return dims.rebuilt(other[0] - one[0], {}, lambda _: True, _WITHIN_AXES)
 
     def places(self, node: Node, index: Index, conditions: tuple[Truth, ...] = ()) -> list[Place] | None:
         """Where the element may be, if `node` only views and joins stored tensors."""

@@ -157,7 +157,7 @@ def test_sorts_in_tiles(gpu, shape, spread):
 def test_top_k_is_the_front_of_a_stable_sort(device, length, k, dtype, largest):
     x = np.random.default_rng(0).uniform(0, 255, (4, length)).astype(dtype)
     x[1], x[2] = np.sort(x[1]), x[2] // 100
-    x[3] = (0 if largest else 255) if dtype == "uint8" else np.nan  # it ties with the padding of the last block
+    x[3] = (0 if largest else 255) if dtype == "uint8" else np.nan  # it ties with what lies beyond the end
     x[3, -1] = 9
     actual = run(device, lambda b, x: b.ext.top_k(x, k, 0, largest=largest)[1], x=x.T.copy())
     np.testing.assert_array_equal(actual.T, stable_order(x, largest)[:, :k])

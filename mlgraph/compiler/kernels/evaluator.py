@@ -11,7 +11,7 @@ from mlgraph.compiler.wgsl import fences, levels, scalar
 from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.compiler.wgsl.types import value_type
-from mlgraph.ir import build, dims, nodes, reductions, views
+from mlgraph.ir import build, dims, nodes, reductions, views, windows
 from mlgraph.ir.dims import Dim, Truth
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import GRADUAL
@@ -222,9 +222,14 @@ class Evaluator:
             total = self._shader.fence(total) if in_order else total
             return self.apply(node.combiner, node.dtype, node.dtype, total, term)
 
-        for step in steps:
-            terms = self.values(node.inputs[0], [views.interleave(index, step, node.axes) for index in indices])
-            totals = list(map(combine, totals, terms)) if totals else terms
+        # Four steps are asked for at once, so that a row's neighbouring terms load as a vector. Windows are unaligned.
+        remaining, count = iter(steps), len(indices)
+        while some := list(itertools.islice(remaining, 1 if windows.patches_of(node) else 4)):
+            terms = self.values(
+                node.inputs[0], [views.interleave(i, step, node.axes) for step in some for i in indices]
+            )
+            for own in (terms[first : first + count] for first in range(0, len(terms), count)):
+                totals = list(map(combine, totals, own)) if totals else own
         return list(totals)
 
     def assign(self, names: Sequence[str], values: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mlgraph.compiler.passes.sort import Sorter, key_of, position_of
+from mlgraph.compiler.passes.sort import Sorter, in_blocks, key_of, position_of
 from mlgraph.compiler.schedule.sort import LONGEST_SEGMENT, SEGMENT_BLOCK
 from mlgraph.ir import build, dims, functions, views
 from mlgraph.ir.broadcasts import varying_axes
@@ -46,8 +46,10 @@ def _levels(combiner: Combiner, updates: Node, records: Node, offsets: Node, gua
     levels, stride = [_take(updates, position_of(_across(records, updates)))], 1
     while guards.decide(levels[-1].shape[1] > LONGEST_SEGMENT):
         count = dims.ceil_div(levels[-1].shape[1], SEGMENT_BLOCK)
-        # The blocks have a gather of their own. One that two kernels shared would be stored.
-        items = _blocks(levels[-1], width) if stride > 1 else _take(updates, position_of(_blocks(records, width)))
+        if stride == 1:  # the blocks have a gather of their own, since one that two kernels shared would be stored
+            items = _take(updates, position_of(in_blocks(_across(records, updates), 1, SEGMENT_BLOCK)))
+        else:
+            items = in_blocks(levels[-1], 1, SEGMENT_BLOCK)
         firsts = _every(records, stride * SEGMENT_BLOCK, (lines, count, 2))
         ends = _take(offsets, apply("add", build.cast(key_of(firsts), DataType.INT32), 1))
         ends = apply("div", apply("add", ends, stride - 1), stride)
@@ -71,16 +73,6 @@ def _take(x: Node, items: Node) -> Node:
 
 def _every(x: Node, step: int, shape: dims.Shape) -> Node:
     return build.reindex(x, shape, lambda line, item, _: (line, item * step))
-
-
-def _blocks(x: Node, width: dims.Dim) -> Node:
-    """[lines, items] or [lines, items, width] as [lines, blocks, items, width]. The last item fills the last block."""
-    lines, count = x.shape[:2]
-    return build.reindex(
-        x,
-        (lines, dims.ceil_div(count, SEGMENT_BLOCK), SEGMENT_BLOCK, width),
-        lambda line, block, item, k: (line, dims.minimum(block * SEGMENT_BLOCK + item, count - 1), k)[: x.rank],
-    )
 
 
 def _classify_axes(node: Scatter) -> tuple[list[list[int]], list[list[int]]]:

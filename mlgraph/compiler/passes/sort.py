@@ -6,6 +6,8 @@ ties keep their order, and one kernel serves every data type.
 
 from __future__ import annotations
 
+import math
+
 from mlgraph.compiler.schedule import sort
 from mlgraph.ir import build, dims
 from mlgraph.ir.build import apply
@@ -45,16 +47,27 @@ class Sorter:
 
     def _candidates(self, node: Sort, block: int) -> Node:
         """Sorted records that begin with the k least. Those lie in the k blocks whose own least keys are the least."""
-        (x,), (*lines, count), beyond = node.inputs, node.shape, DataType.UINT32.highest
-        shape = (*lines, dims.ceil_div(x.shape[-1], block), block)
+        (x,), (*lines, count) = node.inputs, node.shape
         (keys,) = _keys(x, node.descending)
-        blocks = build.reindex(keys, shape, lambda *i: (*i[:-2], i[-2] * block + i[-1]), beyond)
-        best = self.records(build.materialize(build.reduce("min", blocks, [x.rank])))
+        best = self.records(build.materialize(build.reduce("min", in_blocks(keys, x.rank - 1, block), [x.rank])))
         chosen = position_of(build.reindex(best, (*lines, count * block), lambda *i: (*i[:-1], i[-1] // block)))
         positions = apply("add", apply("mul", chosen, block), build.iota(chosen.shape, lambda *i: i[-1] % block))
         is_inside = apply("lesser", positions, build.size(x.shape[-1], DataType.INT32))
         (keys,) = _keys(_permuted(x, positions), node.descending)
-        return self.records(build.where(is_inside, keys, beyond), positions)
+        return self.records(build.where(is_inside, keys, DataType.UINT32.highest), positions)
+
+
+def in_blocks(x: Node, axis: int, block: int) -> Node:
+    """An axis as two. The last block is filled with its own last elements, in a way that keeps loads vectors."""
+    length = x.shape[axis]
+    lanes = math.gcd(dims.alignment(length), block, 4)
+
+    def locate(*index: dims.Dim) -> dims.Shape:
+        position = index[axis] * block + index[axis + 1]
+        inside = dims.minimum(position // lanes, length // lanes - 1) * lanes + position % lanes
+        return *index[:axis], inside, *index[axis + 2 :]
+
+    return build.reindex(x, build.replace(x.shape, axis, dims.ceil_div(length, block), block), locate)
 
 
 def key_of(records: Node) -> Node:

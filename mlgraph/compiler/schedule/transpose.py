@@ -62,14 +62,10 @@ def _width(group: Group, accesses: Accesses) -> Dim | None:
         return group.index_in(group.root, views.unflatten(offset, group.space))
 
     for x in _operands(group):
-        read = accesses.main(x, at(dims.variable("offset", 0, count - 1)))
-        if (
-            read is None
-            or accesses.main(x, at(0)) == accesses.main(x, at(1))
-            or accesses.are_neighbours(x, at(0), at(1))
-        ):
+        if accesses.distance(x, at(0), at(1)) in (-1, 0, 1):
             continue
-        for width in _divisors(read[0]):
+        read = accesses.main(x, at(dims.variable("offset", 0, count - 1)))
+        for width in _divisors(read[0] if read else 0):
             run = [at(row * width) for row in range(_LEAST_SIDE)]
             if dims.exact_quotient(count, width) is not None and all(
                 accesses.are_neighbours(x, *pair) for pair in itertools.pairwise(run)
@@ -79,7 +75,7 @@ def _width(group: Group, accesses: Accesses) -> Dim | None:
 
 
 def _divisors(offset: Dim) -> Iterator[Dim]:
-    """What the output's offset is divided by, on the way to an operand's. A reshape leaves no other trace of an axis."""
+    """What the output's offset is divided by to give an operand's. After a reshape, only these tell of its axes."""
     for atom in (atom for indices in dims.by_index(offset) for atom in indices):
         if atom.kind in ("//", "%"):
             yield from _divisors(atom.operands[0])
