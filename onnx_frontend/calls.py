@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar, cast
 
 import numpy as np
 import onnx
@@ -35,8 +35,10 @@ class Inline(NamedTuple):
 class NeedsData(Exception):
     """A translation needs on the host the value of an operand that is not known while tracing."""
 
-    def __init__(self, operand: MLOperand) -> None:
+    def __init__(self, operand: MLOperand, *, is_count: bool = False) -> None:
         self.operand = operand
+        # A count is always computed and read back: to follow it from known values would tie the trace to those.
+        self.is_count = is_count
 
 
 @contextlib.contextmanager
@@ -70,10 +72,14 @@ class OnnxCall:
         # Those with a list of supported values were checked when the model loaded.
         self._unread = set(node.attributes).difference(handler.only if (handler := handler_of(node)) else ())
         self.output_types: tuple[ElementType | None, ...] = (None,) * len(node.outputs)
+        whole = node.stage.whole if node.stage else node
+        if (node.inputs, node.outputs) != (whole.inputs, whole.outputs):
+            self._unread.clear()  # its stages share them out
         if self._schema is None and not node.domain and self.op_type not in _AHEAD_OF_ONNX:
             self.require(not onnx.defs.has(self.op_type), "ONNX has this operator only in later opsets")
-        elif self._schema is not None and self.op_type != "Identity":
-            self.output_types = signatures.output_types(self._schema, self.input_types, len(node.outputs))
+        elif self._schema is not None and self.op_type != "Identity" and node.inputs == whole.inputs:
+            ruled = signatures.output_types(self._schema, self.input_types, len(whole.outputs))
+            self.output_types = ruled if node.outputs == whole.outputs else self.output_types
             if self.op_type != "Loop" and not self.op_type.startswith("Optional"):
                 for value, x in zip(node.inputs, inputs, strict=True):
                     if value is not None and x is None:
@@ -190,6 +196,12 @@ class NodeCall(OnnxCall):
         """The flat values of an input that decides a shape. Those that follow named sizes stay expressions."""
         return [item if isinstance(item, Expr) else int(item) for item in self._evaluated(operand).flat]
 
+    def count(self, operand: MLOperand) -> Dim:
+        """The value of a scalar input that an earlier stage counted, as a size."""
+        if self._trace.peek(operand, may_decide=True) is None:
+            raise NeedsData(operand, is_count=True)
+        return self.only("the count", self.dims(operand))
+
     def numbers(self, operand: MLOperand) -> list[Dim | float]:
         """Like `dims`, but floats are not truncated."""
         return list(self._evaluated(operand).ravel().tolist())
@@ -279,6 +291,10 @@ class ControlCall(OnnxCall):
         super().__init__(node, inputs)
         self.run = run
         self.array = array
+
+    def tensors(self, graph: Graph, inputs: Sequence[Concrete], fetch: Collection[int]) -> list[Tensor]:
+        """`run`, for a graph of our own that gives only tensors."""
+        return cast(list[Tensor], self.run(graph, inputs, fetch))
 
     def integers(self, tensor: Tensor) -> list[int]:
         return [int(item) for item in self.array(tensor).flat]

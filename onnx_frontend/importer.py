@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from mlgraph import Guards, MLGraphBuilder, MLOperand, Weights, concrete, equal
 from onnx_frontend import types
-from onnx_frontend.calls import NodeCall
+from onnx_frontend.calls import NeedsData, NodeCall
 from onnx_frontend.errors import InvalidArgument, ModelError, UnsupportedError
 from onnx_frontend.loading.functions import Functions
 from onnx_frontend.loading.reader import Source, load
@@ -86,8 +86,10 @@ class _Importer(Translator):
             _refuse("it computes in float64, which only the host has")
         self.checks += [(condition, f"{call.node}: {complaint}") for condition, complaint in call.checks]
 
-    def _obtain(self, operand: MLOperand, node: Node, inputs: Sequence[Symbolic]) -> NoReturn:
-        sources = ", ".join(map(repr, sorted(self.builder.ext.sources(operand))))
+    def _obtain(self, need: NeedsData, node: Node, inputs: Sequence[Symbolic]) -> NoReturn:
+        if need.is_count:
+            _refuse("the size of its output depends on data")
+        sources = ", ".join(map(repr, sorted(self.builder.ext.sources(need.operand))))
         _refuse(f"a shape or a branch depends on the data of {sources}, which is not a constant")
 
     def _reach_host_step(self, position: Position) -> NoReturn:

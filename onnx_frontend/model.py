@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from attrs import define, field, frozen
@@ -37,6 +37,16 @@ class Value:
     declared: ValueType | None = None
 
 
+class Stage(NamedTuple):
+    """What makes a node one of several that take the place of another."""
+
+    whole: Node
+    # The registry's Handler for it.
+    handler: Any
+    # Whether it starts a segment, to learn a size from the one before.
+    needs_count: bool
+
+
 @define(eq=False, repr=False)
 class Node:
     op_type: str
@@ -52,6 +62,7 @@ class Node:
     depth: int = 0
     # The model's own node, if this one is from the body of a function that ONNX defines.
     caller: Node | None = None
+    stage: Stage | None = None
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.kind}, opset {self.opset})"
@@ -59,6 +70,11 @@ class Node:
     @property
     def kind(self) -> str:
         return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def origin(self) -> Node:
+        """The model's own node, of which this may be a part."""
+        return self.caller or (self.stage.whole if self.stage else self)
 
     @property
     def is_alias(self) -> bool:

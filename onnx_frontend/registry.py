@@ -18,7 +18,7 @@ from onnx_frontend.values import Concrete, Tensors
 _OPS_FOLDER = os.path.join(os.path.dirname(__file__), "ops", "")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Kind = Literal["translation", "host", "control", "sequence"]
+Kind = Literal["translation", "host", "control", "sequence", "stages"]
 # For some attributes, the values that are supported.
 Only = Mapping[str, Container[Any]]
 
@@ -101,6 +101,11 @@ def on_host(
     return _register("host", op_types, domain, since, until)
 
 
+def in_stages(*op_types: str) -> Callable[[Function], Function]:
+    """Register `function(node, *inputs)`, which gets the model's Values and returns the node's stages."""
+    return _register("stages", op_types, "", 1, None)
+
+
 def control_flow(*op_types: str) -> Callable[[Function], Function]:
     """Register `function(call, *values)`, which gets concrete values wherever they are, and runs subgraphs."""
     return _register("control", op_types, "", 1, None)
@@ -115,6 +120,9 @@ def on_sequence(*op_types: str) -> Callable[[Function], Function]:
 
 def handler_of(node: Node, concrete: Mapping[Any, Concrete] | None = None) -> Handler | None:
     """`concrete` has the values that exist before the node is reached."""
+    if node.stage is not None:
+        own: Handler = node.stage.handler
+        return own
     for handler in handlers().get((node.domain, node.op_type), ()):
         if handler.since <= node.opset <= (handler.until or node.opset) and (
             handler.kind != "sequence"

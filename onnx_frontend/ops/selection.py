@@ -1,33 +1,92 @@
-"""Operators that select elements by their values. The size of the result depends on data, so they run on the host."""
+"""Operators that select elements by their values, so that the size of the result depends on data.
+
+NonZero and Compress count on the device. The host reads the count alone, which is a named size of the next graph.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from onnx_frontend.calls import OnnxCall
-from onnx_frontend.registry import on_host
+import mlgraph
+from mlgraph import MLOperand
+from onnx_frontend import types
+from onnx_frontend.calls import NodeCall, OnnxCall
+from onnx_frontend.minifloats import with_number
+from onnx_frontend.model import Node, Value
+from onnx_frontend.ops.compaction import bit_counts, in_words, set_bits
+from onnx_frontend.ops.operands import narrow, replaced
+from onnx_frontend.registry import in_stages, on_host
+from onnx_frontend.stages import intermediates, stage
 from onnx_frontend.types import Array
-from onnx_frontend.values import Varying
+from onnx_frontend.values import Typed, Varying
 
 
-@on_host("NonZero")
-def non_zero(call: OnnxCall, x: Array) -> Varying:
-    return Varying(np.array(np.nonzero(np.atleast_1d(x))), 1)
+def _counted(call: NodeCall, mask: MLOperand) -> list[MLOperand]:
+    """A vector of truth values as words of bits, the running totals of their bits, and the last of those."""
+    words = in_words(call, mask)
+    totals = call.builder.ext.scan(bit_counts(call, words), "add", 0)
+    return [words, totals, call.scalar(0, "int32") if 0 in totals.shape else totals[-1]]
 
 
-def _along_axis(call: OnnxCall, x: Array) -> tuple[Array, int]:
-    """Without the attribute `axis`, the input is flattened."""
+def _count_then_select(
+    node: Node, count: Callable[..., Any], select: Callable[..., Any], passed: Sequence[Value], *extra: str
+) -> list[Node]:
+    counted = intermediates(node, "words", "totals", "count", *extra)
+    return [
+        stage(node, count, node.inputs, counted),
+        stage(node, select, [*counted, *passed], node.outputs, needs_count=True),
+    ]
+
+
+@in_stages("NonZero")
+def non_zero(node: Node, x: Value) -> list[Node]:
+    return _count_then_select(node, _count_non_zeros, _coordinates, [], "shape")
+
+
+def _count_non_zeros(call: NodeCall, x: MLOperand) -> list[MLOperand]:
+    builder = call.builder
+    if x.data_type == "float32":  # by its bits, since a GPU may take a subnormal for zero
+        x = with_number(builder, "bit_and", builder.ext.bitcast(x, "uint32"), 0x7FFFFFFF)
+    return [*_counted(call, types.convert(builder, x.ravel(), types.BOOL)), builder.ext.sizes(x.shape or [1])]
+
+
+def _coordinates(call: NodeCall, words: MLOperand, totals: MLOperand, count: MLOperand, shape: MLOperand) -> MLOperand:
+    builder, length, sizes = call.builder, call.count(count), call.dims(shape)
+    if length == 0:
+        return builder.expand(call.scalar(0, "int64"), [len(sizes), 0])
+    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    steps, ends = (builder.ext.sizes(column, data_type="int32")[:, None] for column in (strides, sizes))
+    return builder.ext.apply("rem", set_bits(call, words, totals, length) / steps, ends).astype("int64")
+
+
+def _along_axis(call: OnnxCall, x: Any) -> tuple[Any, int]:
+    """An array or operand, and its axis. Without that attribute, it is flattened."""
     axis = call.attribute("axis", None)
     return (x.ravel(), 0) if axis is None else (x, call.axis(axis, x.ndim))
 
 
-@on_host("Compress")
-def compress(call: OnnxCall, x: Array, condition: Array) -> Varying:
-    call.require(condition.ndim == 1, f"condition has shape {list(condition.shape)}, but must be a vector")
+@in_stages("Compress")
+def compress(node: Node, x: Value, condition: Value) -> list[Node]:
+    return _count_then_select(node, _count_conditions, _slices, [x])
+
+
+def _count_conditions(call: NodeCall, x: MLOperand, condition: MLOperand) -> list[MLOperand]:
+    call.require(condition.rank == 1, f"condition has shape {list(condition.shape)}, but must be a vector")
     x, axis = _along_axis(call, x)
-    return Varying(np.compress(condition[: x.shape[axis]], x, axis), axis)
+    return _counted(call, narrow(call, condition, 0, 0, mlgraph.minimum(condition.shape[0], x.shape[axis])))
+
+
+def _slices(call: NodeCall, words: MLOperand, totals: MLOperand, count: MLOperand, x: MLOperand) -> Typed:
+    builder, length, element = call.builder, call.count(count), call.input_types[-1]
+    assert element is not None
+    x, axis = _along_axis(call, x)
+    at = builder.reshape(set_bits(call, words, totals, length), [length, *[1] * (x.rank - axis - 1)])
+    shape = replaced(x.shape, axis, length)
+    return Typed(builder.ext.gather(x, shape, lambda *index: (*index[:axis], at, *index[axis + 1 :])), element)
 
 
 @on_host("Unique")
@@ -40,47 +99,3 @@ def unique(call: OnnxCall, x: Array) -> list[Varying | Array]:
         order = np.argsort(first)
         first, inverse, counts = first[order], np.argsort(order)[inverse], counts[order]
     return [Varying(np.take(x, first, axis), axis), Varying(first, 0), inverse, Varying(counts, 0)]
-
-
-@on_host("NonMaxSuppression")
-def non_max_suppression(
-    call: OnnxCall,
-    boxes: Array,
-    scores: Array,
-    max_output_boxes_per_class: Array | None = None,
-    iou_threshold: Array | None = None,
-    score_threshold: Array | None = None,
-) -> Varying:
-    def number(name: str, given: Array | None, default: Any) -> Any:
-        return default if given is None else call.only(name, list(given.flat))
-
-    fits = boxes.ndim == scores.ndim == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
-    call.require(fits, f"boxes has shape {list(boxes.shape)} and scores has {list(scores.shape)}, which do not fit")
-    most = number("max_output_boxes_per_class", max_output_boxes_per_class, 0)
-    overlap, least = number("iou_threshold", iou_threshold, 0), number("score_threshold", score_threshold, None)
-    call.require(0 <= overlap <= 1, f"iou_threshold is {overlap}, but must be from 0 to 1")
-    first, second = boxes[..., :2], boxes[..., 2:]
-    if call.choice("center_point_box", (0, 1)):
-        low, high = first - second / 2, first + second / 2
-    else:
-        low, high = np.minimum(first, second), np.maximum(first, second)
-    selected = []
-    for batch, kind in np.ndindex(scores.shape[:2]):
-        row = scores[batch, kind]
-        candidates = np.arange(len(row)) if least is None else np.flatnonzero(row > least)
-        ranked = candidates[np.argsort(-row[candidates], stable=True)]
-        selected += [(batch, kind, box) for box in _survivors(low[batch], high[batch], ranked, most, overlap)]
-    return Varying(np.array(selected, np.int64).reshape(-1, 3), 0)
-
-
-def _survivors(low: Array, high: Array, ranked: Array, most: int, overlap: float) -> list[int]:
-    """Take the best box that is left, and drop those that overlap it too much, until there are enough."""
-    kept: list[int] = []
-    while len(ranked) and len(kept) < most:
-        best, rest = ranked[0], ranked[1:]
-        kept.append(best)
-        with np.errstate(all="ignore"):
-            shared = np.maximum(np.minimum(high[best], high[rest]) - np.maximum(low[best], low[rest]), 0).prod(-1)
-            areas = (high[ranked] - low[ranked]).prod(-1)
-            ranked = rest[~(shared / (areas[0] + areas[1:] - shared) > overlap)]
-    return kept

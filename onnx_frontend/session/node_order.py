@@ -11,7 +11,7 @@ from onnx_frontend.registry import handler_of
 
 def _is_host_step(node: Node) -> bool:
     handler = handler_of(node)
-    return handler is not None and handler.kind != "translation"
+    return (handler is not None and handler.kind != "translation") or bool(node.stage and node.stage.needs_count)
 
 
 def scheduled(nodes: Sequence[Node]) -> list[Node]:

@@ -19,6 +19,7 @@ from onnx_frontend.loading.reader import Model
 from onnx_frontend.model import Graph, Node, Value
 from onnx_frontend.registry import Handler, handler_of
 from onnx_frontend.session.node_order import scheduled
+from onnx_frontend.stages import in_their_stages
 from onnx_frontend.tracing import size_names
 from onnx_frontend.tracing.environment import Environment, bring_to_host, on_host, read, tensor_at
 from onnx_frontend.tracing.known import MAX_SHAPE_ITEMS
@@ -40,7 +41,7 @@ class Plan:
     """
 
     def __init__(self, graph: Graph, outputs: Sequence[Value], shared: Mapping[Value, Value], name: Hashable) -> None:
-        nodes = scheduled(graph.needed_for(outputs))
+        nodes = scheduled(in_their_stages(graph.needed_for(outputs)))
         self.outputs = outputs
         self.start = Block(nodes, outputs, (name,)).at(0)
         # An output is an alias of the value that a node defines, and that node is the one to know.
@@ -164,7 +165,7 @@ class Runner:
             results = control.finish(handler.function(control, *inputs))
         else:
             call = OnnxCall(node, inputs)
-            self.host_nodes[node.caller or node] = None
+            self.host_nodes[node.origin] = None
             arrays = call.finish(handler.function(call, *(x and self.read(x) for x in inputs)))
             outputs = zip(node.outputs, arrays, call.output_types, strict=False)
             results = [value and _host_result(value, array, element, inputs) for value, array, element in outputs]
@@ -191,7 +192,9 @@ class Runner:
         fetch: Collection[int],
     ) -> list[Concrete]:
         if (body := plan.bodies.get(graph)) is None:
-            name = position.block.path, position.index, position.block.nodes[position.index].subgraphs.index(graph)
+            # A stage may run one graph of its own, which counts as its node's last.
+            graphs = [*position.block.nodes[position.index].subgraphs, graph]
+            name = position.block.path, position.index, graphs.index(graph)
             body = plan.bodies.setdefault(graph, Plan(graph, graph.outputs, {}, name))
         environment = {value: outer[value] for value in graph.captures if value in outer}
         environment |= {x: size_names.as_declared(x, held) for x, held in zip(graph.inputs, inputs, strict=True)}

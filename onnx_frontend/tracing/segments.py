@@ -15,6 +15,7 @@ from mlgraph import MLContext, MLGraph, Weights
 from onnx_frontend.errors import ModelError
 from onnx_frontend.loading.functions import Functions, InputType
 from onnx_frontend.model import Node, Value, alias
+from onnx_frontend.stages import in_their_stages
 from onnx_frontend.tracing.environment import Environment, Slot
 from onnx_frontend.tracing.patterns import Pattern
 from onnx_frontend.tracing.recipes import Recipe
@@ -38,6 +39,7 @@ class Block:
         path: tuple[Hashable, ...],
         expands: Position | None = None,
     ) -> None:
+        nodes = in_their_stages(nodes)
         self.nodes, self.path, self.expands = nodes, path, expands
         self.resume = expands and expands.next
         self.last_use = {value: index for index, node in enumerate(nodes) for value in node.reads}

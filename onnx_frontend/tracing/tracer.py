@@ -11,7 +11,7 @@ from attrs import define, field
 
 import mlgraph
 from mlgraph import Dim, MLContext, MLOperand, UndecidedError
-from onnx_frontend.calls import NodeCall
+from onnx_frontend.calls import NeedsData, NodeCall
 from onnx_frontend.errors import Fail, ModelError
 from onnx_frontend.loading.functions import Functions
 from onnx_frontend.model import Node, Value
@@ -136,14 +136,17 @@ class _Tracer(Translator):
         for condition, complaint in call.checks:
             self.builder.ext.check(condition, f"{call.node}: {complaint}")
         if is_double:
-            self._host_nodes[call.node.caller or call.node] = None
+            self._host_nodes[call.node.origin] = None
 
-    def _obtain(self, operand: MLOperand, node: Node, inputs: Sequence[Symbolic]) -> NoReturn:
+    def _obtain(self, need: NeedsData, node: Node, inputs: Sequence[Symbolic]) -> NoReturn:
         """Have an operand known: by tracing again with its sources taken by value, or else by ending the segment."""
+        operand = need.operand
         sources = self.builder.ext.sources(operand)
         slots = {self._entry.feeds[name] for name in sources if name in self._entry.feeds}
         is_input = operand in self._entry.slots or not self._defined
-        if len(slots) == len(sources) and (is_input or all(_are_lengths(self._entry.tensor_at(x)) for x in slots)):
+        is_cheap = not need.is_count and all(_are_lengths(self._entry.tensor_at(x)) for x in slots)
+        # The result of a loop is unknown even with no sources.
+        if slots and len(slots) == len(sources) and (is_input or is_cheap):
             raise _Again(self._attempt._replace(by_value=self._attempt.by_value | slots))
         if not self._defined:
             raise ModelError("it needs a value that cannot be known before it runs")

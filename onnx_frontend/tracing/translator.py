@@ -42,7 +42,7 @@ class Translator(Trace):
         """Make a node's work part of the graph."""
 
     @abc.abstractmethod
-    def _obtain(self, operand: MLOperand, node: Node, inputs: Sequence[Symbolic]) -> NoReturn:
+    def _obtain(self, need: NeedsData, node: Node, inputs: Sequence[Symbolic]) -> NoReturn:
         """The node needs the value of an operand that depends on data."""
 
     @abc.abstractmethod
@@ -64,7 +64,7 @@ class Translator(Trace):
         try:
             answer = Inline() if handler is None else handler.function(call, *map(_argument, inputs))
         except NeedsData as need:
-            self._obtain(need.operand, node, inputs)
+            self._obtain(need, node, inputs)
         if isinstance(answer, Inline):
             expansion = tuple(map(_input_type, inputs)) if answer.graph is None else node.subgraphs.index(answer.graph)
             return position.expanded(expansion, self._functions).at(0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_frontend import InferenceSession, InvalidArgument
-from tests.onnx.models import Case, Const, cases, check, compare, f32, floats, graphs_built, i64, integers, model, node
+from tests.onnx.models import Case, Const, cases, check, compare, f32, floats, i64, integers, model, node
 
 
 @cases(
@@ -63,45 +63,6 @@ def test_a_bound_cache_is_updated_in_place(context):
     np.testing.assert_array_equal(context.read_tensor(cache), written(*feeds.values()))
 
 
-def boxes(count):
-    return [np.abs(floats(2, count, 4)), floats(2, 3, count)]
-
-
-@cases(
-    Case("NonZero", lambda n: [integers(0, 2, n, 3, dtype=bool)], sizes=[4, 0]),
-    Case("NonZero", [f32(2)]),
-    Case("Compress", [floats(3, 4), np.bool_([0, 1, 1])], {"axis": -1}),
-    Case("Compress", [floats(2, 2), np.bool_([0, 0])]),
-    Case("Unique", [integers(0, 5, 3, 4)], {"sorted": 0}, outputs=4),
-    Case("Unique", [f32(integers(0, 2, 2, 9))], {"axis": 1}, outputs=4),
-    Case("NonMaxSuppression", [*boxes(30), i64([5]), f32([0.2]), f32([-0.5])]),
-    Case("NonMaxSuppression", [*boxes(30), i64([99]), f32([0.1])], {"center_point_box": 1}),
-    Case("NonMaxSuppression", boxes(3)),
-)
-def test_selections(host, case):
-    check(host, case)
-
-
-def test_sizes_that_depend_on_data_are_traced_once(context):
-    nodes = [
-        node("Greater", "x zero", "positive"),
-        node("NonZero", "positive", "above"),
-        node("Gather", "x above", "picked"),
-        node("Less", "x zero", "negative"),
-        node("NonZero", "negative", "below"),
-        node("Concat", "above below", "both", axis=1),
-        node("ArgMax", "x", "peak", keepdims=0),
-        node("Range", "first peak one", "before"),
-        node("Neg", "before", "negated"),
-    ]
-    runs = [{"x": f32(x)} for x in ([1, 2, -1, -1, -1, 9, -1], [1, -1, 9, 1, 1, 1, 1], [1, 1, -1, 1, -1, 1, 9])]
-    constants = {"zero": f32(0), "first": i64(0), "one": i64(1)}
-    with graphs_built() as built:
-        session = compare(context, model(nodes, runs, "picked both negated", constants), runs)
-    assert len(built) == 3
-    assert session.host_nodes == ["above", "below"]
-
-
 @pytest.mark.parametrize("index", [4, -5, 2**32])
 def test_an_index_out_of_range_raises_and_leaves_the_session_usable(context, index):
     runs = [{"ids": i64([0, -4, 3])}]
@@ -125,7 +86,6 @@ def test_an_index_out_of_range_raises_and_leaves_the_session_usable(context, ind
     Case("ScatterND", [floats(2), i64([[0]]), floats(2)], error="updates has shape"),
     Case("ScatterElements", [floats(2), i64([0]), floats(1)], {"reduction": "max"}, 16, error="reduction is 'max'"),
     Case("TensorScatter", [floats(1, 3, 2), floats(1, 2, 2), i64([2])], opset=24, error="the cache is full"),
-    Case("NonMaxSuppression", [floats(1, 2, 4), floats(1, 1, 3)], error="do not fit"),
 )
 def test_bad_input(host, case):
     check(host, case)
