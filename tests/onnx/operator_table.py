@@ -14,6 +14,7 @@ STAMP = f"onnx {onnx.__version__}"
 _FLOAT64_FOR_INTEGERS = "Integers are computed in float64, on the host."
 _INTERPOLATED = "bool only as `nearest`. 32- and 64-bit integers are interpolated in float64, on the host."
 _TRANSFORM = "A length above 2²⁴ is refused. Each length has a graph of its own."
+_COUNTED = "Costs a round trip, which reads only the count."
 _MASKS = "Masks are lengths, ends and starts, or flags of rank 2 or 3."
 _SELF_ATTENTION = f"No `do_rotary` or `past_present_share_buffer`. {_MASKS}"
 
@@ -23,6 +24,7 @@ LIMITS = {
     ("", "BatchNormalization"): "Training only by `training_mode`, from opset 14.",
     ("", "BitCast"): "Not from or to float16.",
     ("", "CenterCropPad"): "`shape` must be int64.",
+    ("", "Compress"): _COUNTED,
     (
         "",
         "Conv",
@@ -37,6 +39,8 @@ LIMITS = {
     ("", "Loop"): "Scan outputs, and a condition that depends on data, cost a round trip an iteration.",
     ("", "MaxRoiPool"): "Costs a round trip.",
     ("", "MeanVarianceNormalization"): "A variance of 0 gives 0, as in ONNX's function body; onnxruntime gives NaN.",
+    ("", "NonMaxSuppression"): "Costs two round trips, and one more for each further block of up to 8,192 boxes.",
+    ("", "NonZero"): _COUNTED,
     ("", "OneHot"): "Before opset 11 a negative index selects nothing, as ONNX says; onnxruntime counts from the end.",
     ("", "Pad"): "4-bit integers need a constant `constant_value`.",
     ("", "Pow"): "An integer base with a floating-point exponent that is not a whole constant runs on the host.",
@@ -75,7 +79,7 @@ LIMITS = {
     (MICROSOFT, "SkipGroupNorm"): "Channels last only.",
 }
 
-_HOW = {"translation": "shaders", "sequence": "shaders", "host": "host", "control": "host loop"}
+_HOW = {"translation": "shaders", "sequence": "shaders", "stages": "shaders", "host": "host", "control": "host loop"}
 
 
 def _schema(op_type, opset):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mlgraph.compiler.groups import Group, reduced_length
+from mlgraph.compiler.groups import MAX_UNROLLED, Group, reduced_length
 from mlgraph.ir import dims, nodes
 from mlgraph.ir.dtypes import DataType
 from mlgraph.target import Target
@@ -26,11 +26,17 @@ def candidates(group: Group, outputs: Sequence[DataType], target: Target) -> lis
     least = max(32 // min(dtype.bits for dtype in outputs), 1)
     if isinstance(group.anchor, nodes.SegmentReduce):
         lanes = [math.gcd(dims.alignment(group.anchor.shape[-1]), 4)]
-    elif group.anchor is None:
+    elif group.anchor is None and not _is_long(group):
         lanes = sorted({least, max(least, 2 if max(dtype.bits for dtype in outputs) == 64 else 4)})
     else:
         lanes = [least]
     return [Schedule(64 if target.is_software else 128, count) for count in lanes]
+
+
+def _is_long(group: Group) -> bool:
+    """Whether each element reduces a whole row of its own in line. Four of those would share no load."""
+    rows = (x for x in group.members if isinstance(x, nodes.Reduce) and x.axes == (x.rank,))
+    return any(reduced_length(x) == MAX_UNROLLED for x in rows)
 
 
 def choose(group: Group, outputs: Sequence[DataType], target: Target) -> Schedule:
