@@ -72,7 +72,7 @@ class OnnxCall:
         # Those with a list of supported values were checked when the model loaded.
         self._unread = set(node.attributes).difference(handler.only if (handler := handler_of(node)) else ())
         self.output_types: tuple[ElementType | None, ...] = (None,) * len(node.outputs)
-        whole = node.stage.whole if node.stage else node
+        whole = node.whole
         if (node.inputs, node.outputs) != (whole.inputs, whole.outputs):
             self._unread.clear()  # its stages share them out
         if self._schema is None and not node.domain and self.op_type not in _AHEAD_OF_ONNX:
@@ -176,7 +176,7 @@ class NodeCall(OnnxCall):
         self.uses_float64 = False
         self.builder = trace.builder
         self.guards = trace.guards
-        self._trace = trace
+        self.trace = trace
 
     def require(self, holds: Any, complaint: str) -> None:
         """Fail unless `holds`, which may be a comparison of sizes."""
@@ -198,7 +198,7 @@ class NodeCall(OnnxCall):
 
     def count(self, operand: MLOperand) -> Dim:
         """The value of a scalar input that an earlier stage counted, as a size."""
-        if self._trace.peek(operand, may_decide=True) is None:
+        if self.trace.peek(operand, may_decide=True) is None:
             raise NeedsData(operand, is_count=True)
         return self.only("the count", self.dims(operand))
 
@@ -208,7 +208,7 @@ class NodeCall(OnnxCall):
 
     def peek(self, operand: MLOperand) -> Array | None:
         """An input's value if that comes free, with no round trip and no guard. Items may be expressions."""
-        return self._trace.peek(operand)
+        return self.trace.peek(operand)
 
     def array(self, operand: MLOperand) -> Array:
         """The value of an input that acts as an attribute. The node is translated again whenever it changes."""
@@ -228,7 +228,7 @@ class NodeCall(OnnxCall):
     def constant(self, value: Tensor | Array) -> MLOperand:
         """A tensor attribute, or an array that will not change, as an operand."""
         if isinstance(value, Tensor):
-            return self._trace.constant(value).operand
+            return self.trace.constant(value).operand
         return self.builder.ext.weights(Weights(types.BY_NUMPY[value.dtype.name].carried(value)))
 
     def scalar(self, value: Dim | float, data_type: str) -> MLOperand:
@@ -239,7 +239,7 @@ class NodeCall(OnnxCall):
 
     def check(self, condition: MLOperand, complaint: str) -> None:
         """Have the run fail unless every element of `condition` is true. It costs no round trip."""
-        if (outcome := self._trace.peek(condition, may_decide=True)) is not None:
+        if (outcome := self.trace.peek(condition, may_decide=True)) is not None:
             self.require(outcome.all(), complaint)
         else:
             self.checks.append((condition, complaint))
@@ -251,27 +251,27 @@ class NodeCall(OnnxCall):
 
     def defer(self) -> None:
         """Leave the node to its `on_sequence` handler, by ending the graph before it. Returns if that cannot be."""
-        self._trace.defer()
+        self.trace.defer()
 
     def is_fed(self, input: int) -> bool:
         """Whether an input follows from a feed's values, which this trace has taken as constants."""
-        return self._trace.is_fed(self.node.inputs[input])
+        return self.trace.is_fed(self.node.inputs[input])
 
     def parameter(self, number: int) -> Dim:
         """A positive number that holds for this trace, as a named size. Traces that differ in it share shaders."""
-        return self._trace.parameter(number)
+        return self.trace.parameter(number)
 
     def random_key(self, seed: float | None) -> MLOperand:
         """Two uint32 that are new on every run: from the node's `seed` if it has one, or else the session's."""
-        return self._trace.random_key(self.node, seed)
+        return self.trace.random_key(self.node, seed)
 
     def may_update(self, input: int, output: int) -> bool:
         """Whether the user bound one device tensor to both, so that `update` can work in place."""
-        return self.wants(output) and self._trace.shares_memory(self.node.inputs[input], self.node.outputs[output])
+        return self.wants(output) and self.trace.shares_memory(self.node.inputs[input], self.node.outputs[output])
 
     def update(self, state: MLOperand, updates: MLOperand, axis: int, start: MLOperand) -> MLOperand:
         """`builder.ext.update` on an input that `may_update` allows. Return the result as that output."""
-        return self._trace.update(state, updates, axis, start, self.node.name)
+        return self.trace.update(state, updates, axis, start, self.node.name)
 
 
 class ControlCall(OnnxCall):

@@ -93,7 +93,7 @@ class _Importer(Translator):
         _refuse(f"a shape or a branch depends on the data of {sources}, which is not a constant")
 
     def _reach_host_step(self, position: Position) -> NoReturn:
-        _refuse("it loops, or the size of its output depends on data")
+        _refuse("it is a loop that the host must drive, or the size of its output depends on data")
 
     def constant(self, tensor: Tensor) -> Typed:
         assert isinstance(tensor.data, Weights)

@@ -72,9 +72,14 @@ class Node:
         return f"{self.domain}.{self.op_type}" if self.domain else self.op_type
 
     @property
+    def whole(self) -> Node:
+        """The node of which this is a stage, or else itself."""
+        return self.stage.whole if self.stage else self
+
+    @property
     def origin(self) -> Node:
         """The model's own node, of which this may be a part."""
-        return self.caller or (self.stage.whole if self.stage else self)
+        return self.caller or self.whole
 
     @property
     def is_alias(self) -> bool:

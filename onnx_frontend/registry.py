@@ -106,14 +106,10 @@ def in_stages(*op_types: str) -> Callable[[Function], Function]:
     return _register("stages", op_types, "", 1, None)
 
 
-def control_flow(*op_types: str) -> Callable[[Function], Function]:
-    """Register `function(call, *values)`, which gets concrete values wherever they are, and runs subgraphs."""
-    return _register("control", op_types, "", 1, None)
-
-
 def on_sequence(*op_types: str) -> Callable[[Function], Function]:
-    """Like `control_flow`, for when the first input is a concrete sequence. A loop's sequence has a new length on
-    each iteration, so no graph that took it in could be used twice.
+    """Register `function(call, *values)`, which gets concrete values, for when the first input is a concrete sequence.
+
+    A loop's sequence has a new length on each iteration, so no graph that took it in could be used twice.
     """
     return _register("sequence", op_types, "", 1, None)
 

@@ -25,7 +25,7 @@ def stage(
     needs_count: bool = False,
 ) -> Node:
     """A part of `node`, with its name and attributes, that `function` handles."""
-    part = Stage(node.stage.whole if node.stage else node, Handler(function, kind, 1, None), needs_count)
+    part = Stage(node.whole, Handler(function, kind, 1, None), needs_count)
     return attrs.evolve(node, inputs=inputs, outputs=outputs, stage=part)
 
 

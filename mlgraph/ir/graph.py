@@ -75,8 +75,12 @@ class Graph:
 def loops_are_closed(graph: Graph) -> bool:
     """Whether each loop's values reach the rest of the graph only through its Repeats."""
     inside = loop_bodies(graph.nodes)
-    for node, step in inside.items():
-        nested = isinstance(node, Carry) or any(inside.get(source, step) is not step for source in node.inputs)
-        if nested or None in graph.users[node] or node in graph.effects:
-            return False
-    return True
+    return not loops_nest(inside) and not any(None in graph.users[node] or node in graph.effects for node in inside)
+
+
+def loops_nest(inside: Mapping[Node, Step]) -> bool:
+    """Whether one of these bodies starts a loop, or reads from another body."""
+    return any(
+        isinstance(node, Carry) or any(inside.get(source, step) is not step for source in node.inputs)
+        for node, step in inside.items()
+    )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Sequence
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
+from onnx_frontend.values import Typed
 
 # The most pieces that a translation makes one by one, so that a tiny model cannot take for ever to trace.
 _MAX_PIECES = 8192
@@ -26,6 +27,22 @@ def shaped(call: NodeCall, name: str, x: MLOperand, shape: Sequence[Dim]) -> MLO
     for actual, wanted in zip(x.shape, shape, strict=True):
         call.require(mlgraph.equal(actual, wanted), complaint)
     return call.builder.expand(x, shape)
+
+
+def like(call: NodeCall, name: str, x: Typed, model: Typed) -> MLOperand:
+    """A value, checked to have another's type and shape. Sizes that differ only for other feeds are no fault."""
+    ours, theirs = x.operand.shape, model.operand.shape
+    fits = x.type is model.type and len(ours) == len(theirs) and all(map(call.guards.equal, ours, theirs))
+    call.require(fits, f"{name} is {x.type}{list(ours)}, but must be {model.type}{list(theirs)}")
+    return x.operand if ours == theirs else call.builder.expand(x.operand, theirs)
+
+
+def typed_inputs(call: NodeCall, operands: Sequence[object], first: int) -> list[Typed]:
+    """The inputs from a position on, which must be tensors, with their types."""
+    pairs = zip(operands, call.input_types[first:], strict=True)
+    typed = [Typed(x, element) for x, element in pairs if isinstance(x, MLOperand) and element is not None]
+    call.require(len(typed) == len(operands), "an input is not a tensor")
+    return typed
 
 
 def ranked(call: NodeCall, name: str, x: MLOperand, least: int, most: int | None = None) -> tuple[Dim, ...]:

@@ -11,7 +11,7 @@ from onnx_frontend import types
 from onnx_frontend.calls import Inline, NeedsData, NodeCall, Trace, blaming
 from onnx_frontend.loading.functions import Functions, InputType
 from onnx_frontend.model import Node, Value
-from onnx_frontend.registry import handler_of
+from onnx_frontend.registry import BODIES, handler_of
 from onnx_frontend.tracing.environment import Environment
 from onnx_frontend.tracing.known import Knowledge
 from onnx_frontend.tracing.segments import Position
@@ -66,7 +66,8 @@ class Translator(Trace):
         except NeedsData as need:
             self._obtain(need, node, inputs)
         if isinstance(answer, Inline):
-            expansion = tuple(map(_input_type, inputs)) if answer.graph is None else node.subgraphs.index(answer.graph)
+            given = () if node.op_type in BODIES else tuple(map(_input_type, inputs))
+            expansion = given if answer.graph is None else node.subgraphs.index(answer.graph)
             return position.expanded(expansion, self._functions).at(0)
         results = [self._typed(*pair, inputs) for pair in zip(call.finish(answer), call.output_types, strict=False)]
         is_double = call.uses_float64 or any(x and x.type is types.DOUBLE for x in [*inputs, *results])

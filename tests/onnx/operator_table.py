@@ -15,6 +15,7 @@ _FLOAT64_FOR_INTEGERS = "Integers are computed in float64, on the host."
 _INTERPOLATED = "bool only as `nearest`. 32- and 64-bit integers are interpolated in float64, on the host."
 _TRANSFORM = "A length above 2²⁴ is refused. Each length has a graph of its own."
 _COUNTED = "Costs a round trip, which reads only the count."
+_LOOPS = "The host drives [some bodies](onnx.md#loops), an iteration at a time."
 _MASKS = "Masks are lengths, ends and starts, or flags of rank 2 or 3."
 _SELF_ATTENTION = f"No `do_rotary` or `past_present_share_buffer`. {_MASKS}"
 
@@ -36,7 +37,7 @@ LIMITS = {
     ("", "Gemm"): "Integers with a fractional or negative `alpha` or `beta` are scaled on the host.",
     ("", "GridSample"): _INTERPOLATED,
     ("", "If"): "Each branch has a graph of its own. A condition that depends on data costs a round trip.",
-    ("", "Loop"): "Scan outputs, and a condition that depends on data, cost a round trip an iteration.",
+    ("", "Loop"): _LOOPS,
     ("", "MaxRoiPool"): "Costs a round trip.",
     ("", "MeanVarianceNormalization"): "A variance of 0 gives 0, as in ONNX's function body; onnxruntime gives NaN.",
     ("", "NonMaxSuppression"): "Costs two round trips, and one more for each further block of up to 8,192 boxes.",
@@ -51,7 +52,7 @@ LIMITS = {
     ("", "ReduceLogSumExp"): _FLOAT64_FOR_INTEGERS,
     ("", "Resize"): _INTERPOLATED,
     ("", "RoiAlign"): "A `sampling_ratio` of 0 costs a round trip.",
-    ("", "Scan"): "Scan inputs and outputs pass through the host.",
+    ("", "Scan"): _LOOPS,
     ("", "Shrink"): _FLOAT64_FOR_INTEGERS,
     ("", "SoftmaxCrossEntropyLoss"): "No bfloat16.",
     ("", "SplitToSequence"): "At most 4,194,304 items, or 8,192 if `split` lists their lengths.",
@@ -79,7 +80,7 @@ LIMITS = {
     (MICROSOFT, "SkipGroupNorm"): "Channels last only.",
 }
 
-_HOW = {"translation": "shaders", "sequence": "shaders", "stages": "shaders", "host": "host", "control": "host loop"}
+_HOW = {"translation": "shaders", "sequence": "shaders", "stages": "shaders", "host": "host"}
 
 
 def _schema(op_type, opset):
@@ -139,7 +140,6 @@ name when the model loads, unless you [register it](onnx.md#operators-of-your-ow
 | shaders | On the device. What follows from constants and shapes alone is worked out once, while the graph is built |
 | function body | The operators with which ONNX defines it |
 | host | In numpy, because the size of its output depends on data. It is listed in `session.host_nodes` |
-| host loop | The host counts the iterations, and the body runs as shaders |
 
 ## The default domain
 

@@ -22,6 +22,8 @@ from mlgraph.ops.declare import BuilderCall
 class ExtensionCore:
     def __init__(self, builder: BuilderCore) -> None:
         self._builder = builder
+        # The nodes that have been seen to be in no loop's body.
+        self._outside_loops: set[Node] = set()
 
     @contextlib.contextmanager
     def scope(self, origin: str) -> Iterator[None]:

@@ -1,0 +1,82 @@
+"""Loop and Scan. One that has a known count of iterations, and whose states keep their shapes, is part of the graph
+around it. Any other is left to the host.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+
+import mlgraph
+from mlgraph import MLOperand
+from onnx_frontend.calls import Inline, NodeCall
+from onnx_frontend.model import Node, Value
+from onnx_frontend.ops import host_loops
+from onnx_frontend.ops.device_loops import MAX_ELEMENTS, UNSUITED, DeviceLoop, item_at, may_suit
+from onnx_frontend.ops.loop_attributes import body_of, scan_layout
+from onnx_frontend.ops.operands import move_axis, single, typed_inputs
+from onnx_frontend.registry import BODIES, in_stages
+from onnx_frontend.stages import stage
+from onnx_frontend.values import Typed
+
+
+def _on_host(node: Node) -> list[Node]:
+    drive = host_loops.loop if node.op_type == "Loop" else host_loops.scan
+    return [
+        stage(node, functools.partial(drive, host_loops.chunk_graph(node)), node.inputs, node.outputs, kind="control")
+    ]
+
+
+BODIES.update(Loop=_on_host, Scan=_on_host)
+
+
+@in_stages("Loop", "Scan")
+def loop_or_scan(node: Node, *inputs: Value | None) -> list[Node]:
+    is_loop = node.op_type == "Loop"
+    has_count = inputs[0] is not None if is_loop else node.opset >= 9
+    if has_count and all(map(may_suit, node.subgraphs)):
+        return [stage(node, _loop if is_loop else _scan, node.inputs, node.outputs)]
+    return _on_host(node)
+
+
+def _loop(call: NodeCall, limit: MLOperand, condition: MLOperand | None, *initial: MLOperand) -> list[Typed] | Inline:
+    with contextlib.suppress(*UNSUITED):
+        repeated = DeviceLoop(call, body_of(call), typed_inputs(call, initial, 2), call.scalar(0, "int64"))
+        if repeated.may_exit or (condition is not None and call.integers(condition) != [1]):
+            return Inline()
+        steps = single(call, "M", limit)
+        if call.guards.decide(steps > 0) and call.guards.decide(steps <= repeated.most_steps):
+            states, stacks, _ = repeated.run(steps)
+            return [*states, *stacks]
+    return Inline()
+
+
+def _scan(call: NodeCall, *inputs: MLOperand) -> list[Typed] | Inline:
+    builder, guards = call.builder, call.guards
+
+    def directed(x: MLOperand, backwards: int) -> MLOperand:
+        return builder.reverse(x, axes=[0]) if backwards else x
+
+    def items(step: MLOperand) -> list[Typed]:
+        return [item_at(call, x, step) for x in sequences]
+
+    with contextlib.suppress(*UNSUITED):
+        body, given = body_of(call), typed_inputs(call, inputs, 0)
+        sources, layouts = given[body.states :], scan_layout(call, "output", len(body.scan_outputs))
+        sequences = [
+            Typed(directed(move_axis(call, x, call.axis(axis, x.rank), 0), backwards), element)
+            for (x, element), (axis, backwards) in zip(sources, scan_layout(call, "input", len(sources)), strict=True)
+        ]
+        steps, *others = (x.shape[0] for x, _ in sequences)
+        is_small = sum(math.prod(x.shape) for x, _ in sequences) <= MAX_ELEMENTS
+        if not all(map(guards.decide, [steps > 0, is_small, *(mlgraph.equal(steps, other) for other in others)])):
+            return Inline()
+        repeated = DeviceLoop(call, body, given[: body.states], call.scalar(0, "int64"), items)
+        if guards.decide(steps <= repeated.most_steps):
+            states, stacks, _ = repeated.run(steps)
+            return states + [
+                Typed(move_axis(call, directed(x, backwards), 0, call.axis(axis, x.rank)), element)
+                for (x, element), (axis, backwards) in zip(stacks, layouts, strict=True)
+            ]
+    return Inline()
