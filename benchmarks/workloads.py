@@ -10,6 +10,7 @@ from typing import Protocol
 
 from benchmarks.decoders import DECODERS
 from benchmarks.figures import Figures
+from benchmarks.loops import LOOPS
 from benchmarks.matmul import Matmul
 from benchmarks.models import MODELS
 from benchmarks.streams import STREAMS
@@ -21,12 +22,13 @@ class Workload(Protocol):
     def measure(self, engine: str, path: Path) -> Figures: ...
 
 
-WORKLOADS: dict[str, Workload] = {**MODELS, **STREAMS, **DECODERS, "matmul": Matmul(4096)}
+WORKLOADS: dict[str, Workload] = {**MODELS, **STREAMS, **DECODERS, **LOOPS, "matmul": Matmul(4096)}
 GROUPS = {
     "float32": [name for name, model in MODELS.items() if not model.is_half],
     "float16": [name for name, model in MODELS.items() if model.is_half],
     "streams": list(STREAMS),
     "decoders": list(DECODERS),
+    "loops": list(LOOPS),
 }
 
 _FILE = "model.onnx"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from mlgraph.ir.dims import Condition, Dim
 from mlgraph.ir.dtypes import DataType
 
-# The name under which a kernel's formulas get the step of its loop. No user's dimension has an empty name.
+# The name under which a kernel's parameters get the step of its loop. No user's dimension has an empty name.
 STEP = ""
 
 

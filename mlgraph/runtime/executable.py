@@ -171,7 +171,7 @@ class DeviceExecutable(Executable):
         """The commands, in as few submissions as the watchdog allows."""
         submissions: list[list[Command]] = [[]]
         work = 0
-        for position, (offset, workgroups, launch_work) in self._launcher.in_order(launches):
+        for position, (_, workgroups, launch_work, _), offset in self._launcher.in_order(launches):
             work += launch_work
             if submissions[-1] and (len(submissions[-1]) >= _MOST_COMMANDS or work > self._target.work_per_submission):
                 submissions.append([])
@@ -191,7 +191,7 @@ class DeviceExecutable(Executable):
             raise self._translated(error, OperationError, "to profile a graph") from error
         work: collections.Counter[int] = collections.Counter()
         elapsed = [0.0] * len(program.dispatches)
-        for (position, launch), own in zip(launches, seconds, strict=True):
+        for (position, launch, _), own in zip(launches, seconds, strict=True):
             work[position] += launch.work
             elapsed[position] += own
         return [

@@ -7,8 +7,12 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
+from mlgraph.ir import dims
 from mlgraph.ir.compiled import compiled
-from mlgraph.program import STEP, Program
+from mlgraph.ir.dims import Dim
+from mlgraph.program import STEP, Kernel, Program
 from mlgraph.target import MAX_WORKGROUPS, Target
 
 # The alignment that every device accepts for a uniform's offset.
@@ -21,11 +25,13 @@ class Launch(NamedTuple):
     offset: int
     workgroups: int
     work: int
+    # How much further on the parameters are at each step of a loop.
+    stride: int = 0
 
 
 class Launches(NamedTuple):
-    # For each kernel, at each step of its loop or else at step 0.
-    windows: dict[tuple[int, int], list[Launch]]
+    # For each kernel and the loop that it is in. All steps have the same workgroups.
+    windows: dict[tuple[int, int | None], list[Launch]]
     # For each loop, and 1 for none.
     steps: dict[int | None, int]
     # The contents of the uniform buffer.
@@ -52,33 +58,41 @@ class Launcher:
             loop: (own, compiled(dim for x in own.values() for dim in (x.end, x.work, *x.parameters)))
             for loop, own in kernels.items()
         }
+        self._stepping = {
+            x
+            for loop, own in kernels.items()
+            if loop is not None
+            for x in own
+            if any(map(_reads_step, own[x].parameters))
+        }
         # From the last sizes. When one size changes, as a decoder's context does, most kernels do not.
-        self._last: dict[tuple[int, int], _Windows] = {}
+        self._last: dict[tuple[int, int | None], _Windows] = {}
 
     def launches(self, sizes: Mapping[str, int]) -> Launches:
         steps: dict[int | None, int] = {None: 1, **dict(enumerate(self._loop_steps(sizes)))}
-        found: dict[tuple[int, int], _Windows] = {}
+        found: dict[tuple[int, int | None], _Windows] = {}
         uniform = bytearray()
         for loop, (kernels, formulas) in self._kernels.items():
-            for step in range(steps[loop]):
-                values, end = formulas({**sizes, STEP: step}), 0
-                for number, kernel in kernels.items():
-                    start, end = end, end + 2 + len(kernel.parameters)
-                    if (key := (number, step)) not in found:
-                        windows, cause = self._last.get(key), (values[start:end], len(uniform))
-                        if windows is None or windows.cause != cause:
-                            windows = self._windows(kernel.first, *cause)
-                        found[key] = windows
-                        uniform += windows.parameters
+            values, end = formulas({**sizes, STEP: 0}), 0
+            for number, kernel in kernels.items():
+                start, end = end, end + 2 + len(kernel.parameters)
+                windows, cause = self._last.get((number, loop)), (values[start:end], len(uniform))
+                if number in self._stepping:
+                    windows = _for_each_step(self._windows(kernel.first, *cause), kernel, sizes, steps[loop])
+                elif windows is None or windows.cause != cause:
+                    windows = self._windows(kernel.first, *cause)
+                found[number, loop] = windows
+                uniform += windows.parameters
         self._last = found
         return Launches({key: windows.launches for key, windows in found.items()}, steps, uniform)
 
-    def in_order(self, launches: Launches) -> Iterator[tuple[int, Launch]]:
-        """Every launch of a run, with the position of its dispatch."""
+    def in_order(self, launches: Launches) -> Iterator[tuple[int, Launch, int]]:
+        """Every launch of a run, after the position of its dispatch and before the byte offset of its parameters."""
         for loop, run in itertools.groupby(enumerate(self._program.dispatches), lambda item: item[1].loop):
-            for step, (position, dispatch) in itertools.product(range(launches.steps[loop]), list(run)):
-                for launch in launches.windows[dispatch.kernel, step]:
-                    yield position, launch
+            body = [(position, x) for position, dispatch in run for x in launches.windows[dispatch.kernel, loop]]
+            for step in range(launches.steps[loop]):
+                for position, launch in body:
+                    yield position, launch, launch.offset + step * launch.stride
 
     def _windows(self, start: int, values: list[int], offset: int) -> _Windows:
         """Cut a kernel's workgroups to fit the grid's limit and the watchdog's."""
@@ -92,3 +106,19 @@ class Launcher:
             launches.append(Launch(offset + len(parameters), count, count * work))
             parameters += struct.pack("<I", first & 0xFFFFFFFF) + shared
         return _Windows((values, offset), launches, bytes(parameters))
+
+
+def _reads_step(parameter: Dim) -> bool:
+    return STEP in dims.names(parameter)
+
+
+def _for_each_step(windows: _Windows, kernel: Kernel, sizes: Mapping[str, int], steps: int) -> _Windows:
+    """The parameters of a loop's first step, repeated for all its steps. Only those that read the step change."""
+    if not windows.launches:
+        return windows
+    words = np.tile(np.frombuffer(windows.parameters, "<u4").reshape(len(windows.launches), -1), (steps, 1, 1))
+    for column, parameter in enumerate(kernel.parameters, 1):
+        if _reads_step(parameter):
+            words[..., column] = dims.evaluate(parameter, {**sizes, STEP: np.arange(steps)[:, None]})
+    launches = [launch._replace(stride=len(windows.parameters)) for launch in windows.launches]
+    return _Windows(windows.cause, launches, words.tobytes())

@@ -37,9 +37,8 @@ def loop(chunk: Graph | None, call: ControlCall, limit: Any, condition: Any, *in
     body = body_of(call)
     most = math.inf if limit is None else call.only("M", call.integers(limit))
     if most <= 0 or (condition is not None and not _is_true(call, condition)):
-        state, stacks = initial, _of_no_iterations(call, body, initial)
-    else:
-        state, stacks = _in_chunks(call, chunk, body, initial, [], most) or _looped(call, body, initial, most)
+        return [*initial, *_of_no_iterations(call, body, initial)]
+    state, stacks = _in_chunks(call, chunk, body, initial, [], most) or _looped(call, body, initial, most)
     return [*state, *stacks]
 
 

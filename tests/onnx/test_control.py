@@ -64,7 +64,7 @@ def test_loop_ends_at_its_limit_or_condition(context, limit, condition):
 def test_a_failed_check_inside_a_loop_raises(context):
     feeds = {"x": floats(2, 3), "n": i64(3)}
     proto = model([recurrence()], [feeds], "last", {"start": floats(3), "four": i64(4)})
-    with pytest.raises(ModelError, match=r"Loop.*Gather.*out of range"):
+    with pytest.raises(InvalidArgument, match=r"Loop.*Gather.*out of range"):
         InferenceSession(proto, context=context).run(None, feeds)
 
 

@@ -106,12 +106,12 @@ def test_no_result_aliases_a_feed_another_result_or_a_later_run(context, on_devi
 
 
 def test_kernels_and_profile_cover_every_graph_of_a_run(gpu):
-    body = graph([node("Identity", "go", "again"), node("Sin", "a", "b")], "i go a", "again b")
+    body = graph([node("Identity", "go", "again"), node("Concat", "a a", "b", axis=0)], "i go a", "again b")
     nodes = [node("Neg", "x", "first"), node("Loop", "count _ first", "looped", body=body), node("Abs", "looped", "y")]
     feeds = {"count": i64(2), "x": floats(3)}
     session = InferenceSession(model(nodes, [feeds], "y"), context=gpu)
     listed, timed = session.kernels(feeds), session.profile(feeds)
-    assert [kernel.operators for kernel in listed] == [("Neg first",), ("Sin b",), ("Sin b",), ("Abs y",)]
+    assert [kernel.operators for kernel in listed] == [("Neg first",), ("Concat b",), ("Concat b",), ("Abs y",)]
     assert [kernel._replace(seconds=None) for kernel in timed] == listed
     assert all(kernel.seconds >= 0 for kernel in timed)
 

@@ -1,0 +1,212 @@
+"""Loops and Scans whose iterations run on the device, against onnxruntime, and those that must fall back."""
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import mlgraph
+from onnx_frontend import InferenceSession, InvalidArgument, ModelError, import_model, registry, translation
+from tests.devices import context_like
+from tests.onnx.models import assert_same, compare, f32, floats, graphs_built, i64, reference
+
+CONSTANTS = "<bool yes = {1}, int64 one = {1}, int64[1] first = {0}, float half = {0.5}, float zero = {0}>"
+
+
+def parsed(inputs, outputs, nodes):
+    text = f'<ir_version: 10, opset_import: ["": 21, "test": 1]> g ({inputs}) => ({outputs}) {CONSTANTS} {{ {nodes} }}'
+    return onnx.parser.parse_model(text)
+
+
+def looping(steps, *, limit="n", condition="more = Identity(on)", before="", after="y = Identity(last)"):
+    """A loop over the state `h`, whose `steps` give `next` and `item`."""
+    body = f"b (int64 i, bool on, float[?] h) => (bool more, float[?] next, float[?] item) {{ {steps} {condition} }}"
+    nodes = f"{before} last, items = Loop({limit}, yes, start) <body = {body}> {after}"
+    return parsed("int64 n, float[width] start, float[rows, width] x", "float[?] y, float[?, ?] items", nodes)
+
+
+def fed(count, rows=None, width=3):
+    return {"n": i64(count), "start": floats(width), "x": floats(count if rows is None else rows, width)}
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """A list with an item for each run of a graph."""
+    made, compute = [], mlgraph.MLContext.compute
+    monkeypatch.setattr(mlgraph.MLContext, "compute", lambda *x, **options: made.append(1) or compute(*x, **options))
+    return made
+
+
+CELL = "row = Gather(x, i) sum = Add(h, row) next = Tanh(sum)"
+BRANCHES = """total = ReduceSum <keepdims = 0> (h) up = Greater(total, zero) item = Identity(h)
+    next = If(up) <then_branch = t () => (float[?] a) { a = Sub(h, half) },
+        else_branch = e () => (float[?] b) { row = Gather(x, i) b = Add(h, row) }>"""
+BODIES = {
+    "a state that is stacked too": f"{CELL} item = Identity(next)",
+    "another scan output": f"{CELL} item = Mul(sum, h)",
+    "a state that is handed back": "next = Identity(h) row = Gather(x, i) item = Mul(h, row)",
+    "nothing from the iteration": "next = Neg(start) item = Identity(start)",
+    "a function body": "next = Softsign(h) time = Cast <to = 1> (i) item = Add(h, time)",
+    "a shape of the state": "s = Shape(h) z = ConstantOfShape(s) next = Sub(z, h) item = Reshape(h, s)",
+    "branches": BRANCHES,
+}
+
+
+@pytest.mark.parametrize("steps", BODIES.values(), ids=BODIES)
+def test_a_counted_loop_is_part_of_one_graph_for_all_counts_and_sizes(context, steps, runs):
+    feeds = [fed(5), fed(1, 2), fed(40, width=7)]
+    with graphs_built() as built:
+        compare(context, looping(steps, after="y = Neg(last)"), feeds)
+    assert (len(built), len(runs)) == (1, len(feeds))
+
+
+def test_other_counts_need_no_shader(gpu):
+    proto = looping(BODIES["another scan output"])
+    session, shaders = compare(gpu, proto, [fed(9)]), gpu.usage["shaders"]
+    for count in (2, 10, 300):
+        assert_same(session.run(None, fed(count)), reference(proto).run(None, fed(count)))
+    assert gpu.usage["shaders"] == shaders
+
+
+UNTIL_LARGE = "peak = ReduceMax <keepdims = 0> (row) size = Mul(peak, half) more = Less(size, limit)"
+
+
+def until_the_last_row(steps=BODIES["another scan output"]):
+    return looping(steps, before="limit = Constant <value_float = 50.0> ()", condition=UNTIL_LARGE)
+
+
+def ending_after(count, limit=2**63 - 1):
+    feeds = fed(limit, count)
+    feeds["x"][-1] = 200
+    return feeds
+
+
+def test_an_exit_at_any_place_in_a_chunk_and_no_check_fails_after_it(context):
+    """The steps after the exit read past the last row."""
+    feeds = [*map(ending_after, range(1, 15)), ending_after(9, 6), ending_after(8, 8)]
+    with graphs_built() as built:
+        compare(context, until_the_last_row(), feeds)
+    assert len(built) <= 2
+
+
+@pytest.mark.parametrize("steps", [BODIES["a state that is stacked too"], BODIES["a state that is handed back"]])
+def test_a_long_loop_with_an_exit_takes_few_round_trips(gpu, runs, steps):
+    compare(gpu, until_the_last_row(steps), [ending_after(1500)])
+    assert len(runs) < 20
+
+
+def test_a_check_fails_before_the_exit_or_in_the_branch_that_is_taken(context):
+    with pytest.raises(InvalidArgument, match=r"Loop.*Gather.*out of range"):
+        InferenceSession(until_the_last_row(), context=context).run(None, fed(2**40, 6))
+    session = compare(context, looping(BRANCHES), [fed(5, 1) | {"start": f32([9, 9, 9])}])
+    with pytest.raises(InvalidArgument, match=r"Loop.*If.*Gather.*out of range"):
+        session.run(None, fed(5, 1) | {"start": f32([1, 0, 0])})
+
+
+SCAN = """last, items, all = Scan(start, x, x) <num_scan_inputs = 2, scan_input_directions = [0, 1],
+    scan_output_axes = [1, 0], scan_output_directions = [1, 0],
+    body = b (float[?] h, float[?] a, float[?] z) => (float[?] next, float[?] item, bool[?] sign) {
+        sum = Add(h, a) next = Tanh(sum) item = Mul(next, z) sign = Less(a, z) }>"""
+
+
+def scanning():
+    return parsed("int64 n, float[w] start, float[rows, w] x", "float[?] last, float[?, ?] items, bool[?, ?] all", SCAN)
+
+
+@pytest.mark.parametrize("limit", [("_MAX_NODES", 30), ("MAX_ELEMENTS", 25)], ids=["steps", "memory"])
+@pytest.mark.parametrize("proto", [scanning(), looping(BODIES["another scan output"])], ids=["Scan", "Loop"])
+def test_what_is_too_long_for_one_graph_runs_in_chunks(context, proto, limit, runs, monkeypatch):
+    monkeypatch.setattr(f"onnx_frontend.ops.device_loops.{limit[0]}", limit[1])
+    compare(context, proto, [fed(41)])
+    assert 4 < len(runs) < 15
+
+
+@pytest.mark.parametrize("profile", ["small GPU", "tiny shards"])
+def test_a_gpus_kernels_and_stacks_in_several_buffers(gpu, profile):
+    for proto in scanning(), looping(BRANCHES):
+        compare(context_like(profile), proto, [fed(30, width=150)])
+
+
+@pytest.mark.parametrize("kind", ["float16", "int8", "uint16", "int64", "bool"])
+def test_states_of_each_width_change_places(context, kind):
+    each = f"{kind}[5]"
+    body = f"""b (int64 i, bool on, {each} p, {each} q) => (bool more, {each} r, {each} s, {each} item) {{
+        r = Identity(q) s = Identity(p) item = Identity(p) more = Less(i, n) }}"""
+    nodes = f"a, b, all = Loop(m, yes, u, v) <body = {body}>"
+    proto = parsed(f"int64 m, int64 n, {each} u, {each} v", f"{each} a, {each} b, {kind}[?, 5] all", nodes)
+    states = {"u": (np.arange(5) * 2**31 // 3 % 101).astype(kind), "v": np.arange(5).astype(kind)}
+    compare(context, proto, [{"m": i64(m), "n": i64(n), **states} for m, n in ((3, 9), (9, 5))])
+
+
+ON_HOST = {
+    "a state that grows": "next = Concat <axis = 0> (h, start) item = Neg(start)",
+    "a bound from the counter": """at = Unsqueeze(i, first) end = Add(at, one) rows = Slice(x, first, end)
+        item = ReduceSum <keepdims = 0> (rows, first) next = Add(h, item)""",
+    "float64": "wide = Cast <to = 11> (h) root = Mul(wide, wide) next = Cast <to = 1> (root) item = Identity(h)",
+    "branches of two shapes": """up = Less(i, one) item = Identity(h) both = If(up) <
+        then_branch = t () => (float[?] a) { a = Concat <axis = 0> (h, h) },
+        else_branch = e () => (float[?] b) { b = Neg(h) }> top = ReduceMax(both) next = Add(h, top)""",
+    "a recurrence in the body": """wide = Unsqueeze(h, first) m = Mul(x, wide) d = Det(m) item = Mul(h, d)
+        next = Tanh(item)""",
+    "a loop in the body": """item = Identity(h) next = Loop(i, yes, h) <body =
+        c (int64 j, bool go, float[?] g) => (bool again, float[?] k) { again = Identity(go) k = Sin(g) }>""",
+}
+
+
+@pytest.mark.parametrize("steps", ON_HOST.values(), ids=ON_HOST)
+def test_the_host_drives_what_a_graph_cannot_hold(context, steps):
+    compare(context, looping(steps), [fed(3), fed(2, 3)])
+
+
+def test_a_value_from_outside_may_decide_a_shape_or_a_branch_in_the_body(context, runs):
+    before = "total = ReduceSum <keepdims = 0> (x) up = Greater(total, zero)"
+    steps = """both = If(up) <then_branch = t () => (float[?] a) { a = Concat <axis = 0> (h, h) },
+        else_branch = e () => (float[?] b) { b = Neg(h) }> item = Identity(both) next = Sin(h)"""
+    compare(context, looping(steps, before=before), [fed(20) | {"x": np.full((2, 3), x, "f")} for x in (1, -1)])
+    assert len(runs) == 4
+
+
+@pytest.mark.parametrize("limit", ["n", "one"])
+def test_a_result_may_decide_a_shape(context, limit):
+    body = "b (int64 i, bool on, int64[1] h) => (bool more, int64[1] next) { more = Identity(on) next = Add(h, one) }"
+    nodes = f"shape = Loop({limit}, yes, first) <body = {body}> y = Expand(half, shape)"
+    compare(context, parsed("int64 n", "float[?] y", nodes), [{"n": i64(n)} for n in (3, 5)])
+
+
+def test_a_fault_in_the_body_is_reported_only_if_it_runs(host):
+    session = compare(host, looping("item = Identity(h) next = Reshape(x, first)"), [])
+    assert_same(session.run(["y"], fed(0, 2)), [floats(3)])
+    with pytest.raises(ModelError, match=r"Loop.*Reshape"):
+        session.run(None, fed(2))
+
+
+@pytest.mark.parametrize("limit", ["n", '""'])
+def test_each_iteration_draws_its_own_random_numbers(context, limit):
+    condition = "more = Identity(on)" if limit == "n" else "count = Add(i, one) more = Less(count, n)"
+    proto = looping("next = Neg(h) item = RandomUniformLike(h)", limit=limit, condition=condition)
+    items = InferenceSession(proto, context=context, seed=1).run(["items"], fed(60, width=50))[0]
+    assert items.shape == (60, 50) and len(np.unique(items)) > 2990
+    assert abs(items.mean() - 0.5) < 0.02 and abs(np.corrcoef(items[1:].ravel(), items[:-1].ravel())[0, 1]) < 0.06
+
+
+def test_a_translation_that_checks_through_the_builder_still_works_in_a_loop(host, monkeypatch):
+    monkeypatch.setitem(registry.handlers(), ("test", "Positive"), [])
+
+    @translation("Positive", domain="test")
+    def positive(call, x):
+        call.builder.ext.check(x > 0, "not positive")
+        return x
+
+    proto = looping("item = test.Positive(h) next = Sub(h, half)")
+    session, start = InferenceSession(proto, context=host), {"start": f32([1, 2, 3])}
+    assert_same(session.run(["y"], fed(2) | start), [f32([0, 1, 2])])
+    with pytest.raises(InvalidArgument, match="not positive"):
+        session.run(None, fed(3) | start)
+
+
+def test_a_scan_can_be_imported_into_a_builder(context):
+    builder, feeds = mlgraph.MLGraphBuilder(context), fed(6)
+    shapes = {"start": [3], "x": ["rows", 3]}
+    inputs = {name: builder.input(name, data_type="float32", shape=shape) for name, shape in shapes.items()}
+    outputs = import_model(builder, scanning(), inputs | {"n": builder.constant("int64", 0)}, sizes={"rows": 4})
+    results = context.compute(builder.build(outputs), {name: feeds[name] for name in shapes})
+    assert_same([results["last"], results["items"]], reference(scanning()).run(["last", "items"], feeds))
