@@ -13,6 +13,7 @@ from benchmarks import figures, operators
 from benchmarks.bound_decoder import BoundDecoder
 from benchmarks.decoders import Decoder
 from benchmarks.llama_files import Llama
+from benchmarks.loops import LOOPS
 from benchmarks.models import Model
 from benchmarks.operator_cases import SIZES
 from mlgraph.ir import dims
@@ -53,6 +54,15 @@ def test_the_chart_is_drawn_from_files_of_figures(tmp_path):
     subprocess.run(command, check=True, cwd=Path(__file__).parents[1])
     texts = [x.text for x in ElementTree.parse(picture).findall("{*}text")]
     assert texts[texts.index("bert") : -1] == ["bert", "4.0", "6.0", "llama", "2.5"]
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_loop_is_timed_over_all_its_iterations(name, tmp_path):
+    loop = LOOPS[name]._replace(iterations=9)
+    loop.make(path := tmp_path / "model.onnx")
+    for engine in "mlgraph", "ort-cpu":
+        measured = loop.measure(engine, path)
+        assert "wrong" not in measured and measured["iteration_us"] == pytest.approx(1e3 * measured["ms"] / 9)
 
 
 def test_every_operator_case_builds_with_the_same_shape_from_named_axes(host):

@@ -91,6 +91,15 @@ def _next_state(inner, state):
     return y
 
 
+def _going_on(inner, going, counter):
+    way = inner.choice("always", "always", "counter", "data")
+    if way == "data":
+        total = inner.op("ReduceSum", inner.cast(inner.pick(), "f4"), keepdims=0)
+        limit = np.float32(inner.choice(*numbers(total)) + inner.choice(-2.25, 0.25, 2.25))
+        return inner.op(inner.choice("Less", "Greater"), total, limit)
+    return going if way == "always" else inner.op("Less", counter, scalar(inner, number(inner)))
+
+
 def _widest(results):
     need(sum(array.size for y in results for array in y.arrays) < 200_000)
     return max(y.radius for y in results)
@@ -99,7 +108,7 @@ def _widest(results):
 @move(4)
 def loop(a, x):
     need(a.depth < _MAX_DEPTH and max(map(np.size, x.arrays)) < 50_000)
-    trips = scalar(a, size(a, a.choice(0, 1, 1), _MAX_ITERATIONS if not a.depth and a.chance(0.04) else 4))
+    trips = scalar(a, size(a, a.choice(0, 1, 1), _MAX_ITERATIONS if not a.depth and a.chance(0.1) else 4))
     initial = [x]
     if has_count := a.chance(0.5):
         initial.append(number(a, large=a.chance(0.5)))
@@ -110,12 +119,14 @@ def loop(a, x):
     going = _parameter(inner, [_TRUE] * len(a.runs))
     counter = _parameter(inner, [Sample(np.array(0), np.dtype("i8"))] * len(a.runs))
     states = [_parameter(inner, each.samples) for each in initial[::-1]][::-1]
+    if x.rank and a.chance(0.4):  # past the last row, if an exit comes in time
+        inner.pool.append(inner.op("Add", states[0], inner.op("Gather", x, counter)).name)
     inner.grow(a.choice(1, 2, 2))
     results = [_next_state(inner, state) for state in states]
     if has_count:
         factor = a.choice(1, 1, 3, 1000, 65_537)
         results[1] = inner.op("Add", inner.op("Mul", states[1], [factor]), a.choice(counter, number(inner)))
-    goes_on = going if a.chance(0.7) else inner.op("Less", counter, scalar(inner, number(inner)))
+    goes_on = _going_on(inner, going, counter)
     # ONNX does not say what shape a scan output has after no iteration.
     scans = [inner.pick()] if a.chance(0.4) else []
     body = _Body.of(inner, [counter, going, *states], [goes_on, *results, *scans])

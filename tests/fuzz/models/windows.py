@@ -126,7 +126,13 @@ def regions(a, x):
     boxes = a.given([each.reshape(-1, 4).astype("f4") for each in corners])
     if a.chance(0.3):
         scores = a.given([a.generator.permutation(len(each)).astype("f4")[None, None] for each in corners])
-        return a.op("NonMaxSuppression", a.op("Unsqueeze", boxes, [0]), scores, size(a, 1, 5), np.float32([2**-0.5]))
+        return a.op(
+            "NonMaxSuppression",
+            a.op("Unsqueeze", boxes, [0]),
+            scores,
+            size(a, 1, 5),
+            np.float32([a.choice(0, 0.25, 0.3, 0.5)]),
+        )
     images = a.given([a.generator.integers(0, n, len(each)) for n, each in zip(x.sizes(0), corners, strict=True)])
     rule = inexact(lambda x, *_: _interpolated(x) + math.prod(x.data.shape[2:]) * x.magnitude)
     options = {"output_height": 2, "output_width": a.choice(1, 4), "sampling_ratio": a.choice(0, 2)}
