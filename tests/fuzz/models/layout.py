@@ -273,7 +273,7 @@ def select(a, x):
     if way == "compress":
         return a.op("Compress", x, a.data([[n] for n in x.sizes(axis)], "?"), axis=a.choice(axis, None))
     if way == "unique":
-        need(max(map(np.size, x.arrays)) < 20_000 and not x.is_ever_empty)
+        need(max(map(np.size, x.arrays)) < 20_000)
         results = a.op("Unique", x, axis=a.choice(axis, None), sorted=a.choice(0, 1), outputs=4)
         return a.random.sample(results, 2)
     at = a.op("NonZero", a.op("Greater", a.cast(x, "f4"), np.float32(a.choice(0, 1, 1.5))))

@@ -36,6 +36,7 @@ class Step(NamedTuple):
         """Add the node's outputs to `samples`, a mapping from names."""
         inputs = {name: samples[name] for name in self.reads}
         need(all(math.isfinite(x.magnitude) for x in inputs.values() if x.dtype.kind == "f"))
+        need(self.node.op_type != "Unique" or all(x.data.size for x in inputs.values()))  # or onnxruntime aborts
         radius = self.replay(samples) if self.replay else None
         shapes = {} if self.replay else self._inferred_shapes(inputs)
         for name, y in zip(self.node.output, self._evaluated(inputs), strict=True):
