@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import math
+import operator
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
@@ -289,9 +289,10 @@ class MLContext(EitherSpelling):
                 if type(value) is not np.ndarray or value.dtype != dtype.numpy:
                     value = as_array(value, dtype, f"input {name!r}")
                 feeds[name], shapes[name] = to_bytes(value, dtype), value.shape
-        uses = collections.Counter(map(id, feeds.values())) if graph._states else {}
+        identities = list(map(id, feeds.values()))
+        are_distinct = len(set(identities)) == len(identities)
         for name in graph._states:
-            if not isinstance(feeds[name], Memory) or uses[id(feeds[name])] > 1:
+            if not isinstance(feeds[name], Memory) or not (are_distinct or identities.count(id(feeds[name])) == 1):
                 raise TypeError(f"input {name!r} is updated in place, so it must be an MLTensor of its own")
         return feeds, graph._bind(shapes, sizes or {})
 
@@ -407,7 +408,7 @@ def _on_device_complaint(names: Collection[str], graph: MLGraph) -> str:
 
 def _pending(tensors: Sequence[MLTensor]) -> tuple[Status, ...]:
     """The checks that are still to be read. The tensors of one run, such as a decoder's caches, share one tuple."""
-    distinct = {id(tensor._statuses): tensor._statuses for tensor in tensors}.values()
+    distinct = dict.fromkeys(map(operator.attrgetter("_statuses"), tensors))
     return tuple(dict.fromkeys(status for each in distinct for status in each if not status.has_passed))
 
 

@@ -56,7 +56,7 @@ class MLTensor(EitherSpelling):
 
     @property
     def data_type(self) -> str:
-        return self._dtype.value
+        return self._dtype._value_  # `value` is several times as slow
 
     @property
     def shape(self) -> tuple[int, ...]:

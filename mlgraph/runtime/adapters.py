@@ -100,9 +100,3 @@ def target_of(adapter: Adapter, abilities: Abilities) -> Target:
         subgroup_sizes=(subgroup_sizes[0], subgroup_sizes[1]),
         is_robust=adapter.api.is_robust,
     )
-
-
-def is_thread_safe(adapter: Adapter, abilities: Abilities) -> bool:
-    """OpenGL has one context, and wgpu aborts if a thread waits long for it. Dawn locks only if asked to."""
-    needs_feature = "locking" in adapter.api.features
-    return not adapter.backend.startswith("OpenGL") and (not needs_feature or "locking" in abilities.features)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from mlgraph.ir.compiled import compiled
@@ -28,9 +28,11 @@ class Bindings:
         constants: Mapping[int, Buffer],
         device: Device,
         allocator: Allocator,
+        on_release: Callable[[], None],
     ) -> None:
+        """`on_release` is called whenever one of the bind groups goes."""
         self._program, self._pipelines, self._device, self._allocator = program, pipelines, device, allocator
-        self._constants = constants
+        self._constants, self._on_release = constants, on_release
         # A model's layers are alike, so its hundreds of buffers have a few lengths.
         self._formulas = {dim: k for k, dim in enumerate(dict.fromkeys(buffer.nbytes for buffer in program.buffers))}
         self._lengths = compiled(self._formulas)
@@ -115,5 +117,6 @@ class Bindings:
             group = holder[key] = self._device.bind_group(
                 layout, self._uniform, size + -size % PARAMETER_ALIGNMENT, buffers
             )
+            weakref.finalize(group, self._on_release).atexit = False
             self._made += 1
         return group  # type: ignore[no-any-return]

@@ -16,9 +16,10 @@ from mlgraph.ir.guards import Guards
 from mlgraph.program import Program, Tensor
 from mlgraph.runtime.bindings import Bindings
 from mlgraph.runtime.launches import Launcher, Launches
+from mlgraph.runtime.lookahead import Lookahead
 from mlgraph.runtime.memory import Allocator, DeviceMemory
 from mlgraph.runtime.transfers import Transfers
-from mlgraph.runtime.webgpu.device import Buffer, Command, Copy, Device, Pipeline, command
+from mlgraph.runtime.webgpu.device import Buffer, Command, Copy, Device, Pipeline, Spliced, command
 from mlgraph.runtime.webgpu.errors import DeviceError
 from mlgraph.target import Target
 
@@ -49,7 +50,8 @@ class DeviceExecutable(Executable):
         self._device, self._transfers, self._translated = device, transfers, translated
         pairs = zip(program.constants, constants, strict=True)
         held = {number: buffer for x, memory in pairs for number, buffer in zip(x.buffers, memory.shards, strict=True)}
-        self._bindings = Bindings(program, pipelines, held, device, allocator)
+        self._lookahead = Lookahead(device)
+        self._bindings = Bindings(program, pipelines, held, device, allocator, self._lookahead.discard)
         self._guards = Guards(conditions=dict.fromkeys(program.guards, ""))
         self._launcher = Launcher(program, target)
         self._given = {**program.inputs, **program.states}
@@ -96,7 +98,7 @@ class DeviceExecutable(Executable):
         outputs: Mapping[str, DeviceMemory],
         fetch: Sequence[str | DeviceMemory],
     ) -> list[Array]:
-        program, transfers, device = self._program, self._transfers, self._device
+        program, transfers = self._program, self._transfers
         # The user's own buffers are copied, since two of them may be one, and kernels write up to 15 bytes too many.
         given_numbers: list[int] = []
         given_shards: list[Buffer] = []
@@ -128,16 +130,26 @@ class DeviceExecutable(Executable):
                 transfers.write(self._memory(tensor, direct), source)
         for tensor, memory in copied_out:
             after += transfers.copies(self._memory(tensor, direct), memory)
-        *earlier, last = self._fewest_submissions if transfers.is_host_ahead else self._submissions
-        handles = self._bindings.handles
+        fetched = [self._memory(program.outputs[x], direct) if isinstance(x, str) else x for x in fetch]
+        return self._submit(before, after, fetched)
+
+    def _submit(self, before: list[Copy], after: list[Copy], fetched: Sequence[DeviceMemory]) -> list[Array]:
+        device, transfers, handles, fewest = (
+            self._device,
+            self._transfers,
+            self._bindings.handles,
+            self._fewest_submissions,
+        )
+        submissions: Sequence[list[Command] | Spliced] = fewest if transfers.is_host_ahead else self._submissions
+        if device.is_thread_safe and (spliced := self._lookahead.take(fewest[0], handles)):
+            submissions = [spliced, *fewest[1:]]
+        *earlier, last = submissions
         for commands in earlier:
             device.submit(before, commands, handles)
             before = []
-        if not fetch:
-            device.submit(before, last, handles, after)
-            return []
-        fetched = [self._memory(program.outputs[x], direct) if isinstance(x, str) else x for x in fetch]
-        return transfers.begin_read(fetched, lambda copies: device.submit(before, last, handles, after + copies))()
+        wait = transfers.begin_read(fetched, lambda copies: device.submit(before, last, handles, after + copies))
+        self._lookahead.prepare(handles)
+        return wait()
 
     def _is_private(self, memory: DeviceMemory) -> bool:
         if memory.shared is not None:

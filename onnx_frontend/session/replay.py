@@ -23,17 +23,12 @@ from onnx_frontend.types import ElementType
 Wrapper: TypeAlias = Callable[[str, MLTensor, ElementType], Any]
 
 
-def types_of(feeds: Mapping[str, Any]) -> list[object] | None:
-    """Whether each feed is an array, and its data type. None unless all are plain arrays or tensors."""
-    types: list[object] = []
-    for feed in feeds.values():
-        if type(feed) is np.ndarray:
-            types += True, feed.dtype
-        elif type(feed) is MLTensor:
-            types += False, feed.data_type
-        else:
-            return None
-    return types
+def types_of(feeds: Mapping[str, Any]) -> list[Any] | None:
+    """Each feed's data type, in a tuple for an array. None unless all are plain arrays or tensors."""
+    types = [
+        x.data_type if type(x) is MLTensor else (x.dtype,) if type(x) is np.ndarray else None for x in feeds.values()
+    ]
+    return None if None in types else types
 
 
 class _Output(NamedTuple):
@@ -107,8 +102,7 @@ class Replay:
         feeds, kept = {name: given[source] for name, source in self._inputs.items()}, self._on_device
         watch(segment, feeds, sizes)
         results = segment.context.compute(segment.graph, feeds, sizes=sizes, on_device=kept)  # type: ignore[arg-type]
-        outputs = []
-        for name, element, source, is_state, is_on_device in self._outputs:
-            data = given[source] if is_state else results[source]
-            outputs.append(wrap(name, data, element) if is_on_device else data)
-        return outputs
+        return [
+            wrap(name, (given if is_state else results)[source], element) if is_on_device else results[source]
+            for name, element, source, is_state, is_on_device in self._outputs
+        ]

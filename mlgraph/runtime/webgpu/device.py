@@ -16,7 +16,7 @@ import numpy as np
 from mlgraph.errors import NotSupportedError
 from mlgraph.ir.dtypes import Array
 from mlgraph.runtime.webgpu import errors, header
-from mlgraph.runtime.webgpu.adapter import Abilities, Adapter
+from mlgraph.runtime.webgpu.adapter import Abilities, Adapter, is_thread_safe
 from mlgraph.runtime.webgpu.errors import DeviceError
 from mlgraph.runtime.webgpu.header import CONSTANTS, Usage
 from mlgraph.runtime.webgpu.resources import Keeper, Resource
@@ -52,6 +52,14 @@ Copy: TypeAlias = tuple[Buffer, int, Buffer, int, int]
 Command: TypeAlias = tuple[Any, int, Any, int]
 
 
+class Spliced(NamedTuple):
+    """Commands on either side of a command buffer that `Device.record` made. Submitting it uses that up."""
+
+    head: Sequence[Command]
+    command_buffer: int
+    tail: Sequence[Command]
+
+
 def command(pipeline: Pipeline, position: int, offset: int, workgroups: int) -> Command:
     """The caller keeps the pipeline alive."""
     return pipeline.pipeline.argument, position, byref(c_uint32(offset)), workgroups
@@ -85,6 +93,7 @@ class Device(Resource):
         self._recording = [c.unconverted(f"ComputePassEncoder{name}") for name in _RECORDING]
         self._layouts: dict[tuple[bool, ...], tuple[Resource, Resource]] = {}
         self.abilities = Abilities.of(self.api, handle, c.DeviceGetLimits, c.DeviceHasFeature)
+        self.is_thread_safe = is_thread_safe(adapter, self.abilities)
 
     @classmethod
     def open(cls, adapter: Adapter, keeper: Keeper) -> Self:
@@ -203,12 +212,42 @@ class Device(Resource):
     def submit(
         self,
         before: Iterable[Copy],
-        commands: Sequence[Command] = (),
+        commands: Sequence[Command] | Spliced = (),
         bind_groups: Sequence[Any] = (),
         after: Iterable[Copy] = (),
     ) -> None:
         """Copy, dispatch and copy. `bind_groups` has the `argument` of each group to which the commands refer."""
-        self._submit(self._record, before, commands, bind_groups, after)
+        if not isinstance(commands, Spliced):
+            self._submit(lambda encoder: self._record(encoder, before, commands, bind_groups, after))
+            return
+        head, middle, tail = commands
+        first = [lambda encoder: self._record(encoder, before, head, bind_groups, ())] if before or head else []
+        # Even an empty tail is recorded, since that finds out whether the device has been lost meanwhile.
+        self._submit(*first, middle, lambda encoder: self._record(encoder, (), tail, bind_groups, after))
+
+    def record(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> Callable[[], int]:
+        """Gives the function that makes them a command buffer. That is most of the work, and any thread may do it."""
+        encoder = self._c.DeviceCreateCommandEncoder(self.argument, None)
+
+        def finish() -> int:
+            finished = c_void_p()
+            try:
+                self._checked(self._encode, finished, encoder, lambda _: None)
+            except DeviceError:
+                self.release_command_buffer(finished.value)
+                raise
+            return finished.value or 0
+
+        try:
+            self._checked(self._compute, encoder, None, commands, bind_groups)
+        except BaseException:
+            self._c.CommandEncoderRelease(encoder)
+            raise
+        return finish
+
+    def release_command_buffer(self, handle: int | None) -> None:
+        if handle:
+            self.keeper.release(self._c.CommandBufferRelease, handle)
 
     def _record(
         self,
@@ -247,21 +286,23 @@ class Device(Resource):
     def tick_seconds(self) -> float:
         return self.api.tick_seconds(self._queue.handle)
 
-    def _submit(self, record: Callable[..., None], *work: Any) -> None:
-        """wgpu aborts on any error in a submission, so the recording is checked first."""
-        c, finished = self._c, c_void_p()
+    def _submit(self, *parts: Callable[[int], None] | int) -> None:
+        """Each part is a command buffer, or records one. wgpu aborts on any error here, so those are checked first."""
+        c, finished = self._c, [c_void_p(part if isinstance(part, int) else None) for part in parts]
         try:
-            self._checked(self._encode, finished, record, work)
-            self._checked(c.QueueSubmit, self._queue.argument, 1, byref(finished))
+            for part, handle in zip(parts, finished, strict=True):
+                if not isinstance(part, int):
+                    self._checked(self._encode, handle, None, part)
+            self._checked(c.QueueSubmit, self._queue.argument, len(parts), (c_void_p * len(parts))(*finished))
         finally:
-            if finished:
-                c.CommandBufferRelease(finished)
+            for handle in filter(None, finished):
+                c.CommandBufferRelease(handle)
 
-    def _encode(self, finished: c_void_p, record: Callable[..., None], work: tuple[Any, ...]) -> None:
+    def _encode(self, finished: c_void_p, begun: int | None, record: Callable[[int], None]) -> None:
         c = self._c
-        encoder = c.DeviceCreateCommandEncoder(self.argument, None)
+        encoder = begun or c.DeviceCreateCommandEncoder(self.argument, None)
         try:
-            record(encoder, *work)
+            record(encoder)
             finished.value = c.CommandEncoderFinish(encoder, None)
         finally:
             c.CommandEncoderRelease(encoder)

@@ -1,0 +1,80 @@
+"""Encodes a program's next run while the device works on this one.
+
+WebGPU cannot submit a command buffer twice, and making one takes longer than a small model runs. But parameters
+arrive in a uniform, so a run mostly repeats the commands of the last. If it does not, the buffer is thrown away.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from mlgraph.runtime.webgpu.device import Command, Device, Spliced
+from mlgraph.workers import Job, Workers
+
+# Fewer are encoded in less time than another thread takes to wake.
+_LEAST_COMMANDS = 24
+
+_encoders = Workers()
+
+
+class _Prepared(NamedTuple):
+    span: range
+    command_buffer: Job[int]
+
+
+class Lookahead:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        # At most one. Any thread may take it out.
+        self._prepared: list[_Prepared] = []
+        # Of the last run: its commands, the bind group of each, and which of those it and the run before had changed.
+        self._commands: Sequence[Command] = ()
+        self._groups: list[Any] = []
+        self._changes: tuple[list[int], list[int]] | None = None
+
+    def take(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> Spliced | None:
+        """Note a run's commands, and give them with their middle already encoded, if it was foreseen."""
+        if len(commands) < _LEAST_COMMANDS:
+            return None
+        groups = list(map(bind_groups.__getitem__, map(operator.itemgetter(1), commands)))
+        before, self._changes = self._changes, None
+        if commands is self._commands:
+            changed = list(itertools.compress(itertools.count(), map(operator.is_not, groups, self._groups)))
+            self._changes = changed, before[0] if before else []
+        prepared = self._pop()
+        self._commands, self._groups = commands, groups
+        if prepared is None:
+            return None
+        span, job = prepared
+        if self._changes is None or any(map(span.__contains__, self._changes[0])) or job.exception():
+            job.add_done_callback(self._release)
+            return None
+        return Spliced(commands[: span.start], job.result(), commands[span.stop :])
+
+    def prepare(self, bind_groups: Sequence[Any]) -> None:
+        """Start on the longest span of the run just submitted that the last two runs left as it was."""
+        if self._changes is None:
+            return
+        ends = sorted([-1, *itertools.chain(*self._changes), len(self._commands)])
+        span = max((range(low + 1, high) for low, high in itertools.pairwise(ends)), key=len)
+        if len(span) >= _LEAST_COMMANDS:
+            finish = self._device.record(self._commands[span.start : span.stop], bind_groups)
+            self._prepared.append(_Prepared(span, _encoders.submit(finish)))
+
+    def discard(self) -> None:
+        """A command buffer keeps the memory that it uses, so it must go with any of its bind groups."""
+        if prepared := self._pop():
+            prepared.command_buffer.add_done_callback(self._release)
+
+    def _pop(self) -> _Prepared | None:
+        try:
+            return self._prepared.pop()
+        except IndexError:
+            return None
+
+    def _release(self, job: Any) -> None:
+        if job.exception() is None:
+            self._device.release_command_buffer(job.result())
