@@ -11,6 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 # A workgroup's rows, columns and step along the sum, then the rows and columns of a thread or subgroup.
 ProductTile: TypeAlias = tuple[int, int, int, int, int]
+# The tiles that may be used, each with the multiply-adds a microsecond that one core makes with it.
+Rates: TypeAlias = tuple[tuple[ProductTile, int], ...]
 # A workgroup's queries, the keys of one step, and the threads that share each four queries.
 AttentionTile: TypeAlias = tuple[int, int, int]
 
@@ -18,8 +20,7 @@ AttentionTile: TypeAlias = tuple[int, int, int]
 class Costs(NamedTuple):
     """A model of a product's time."""
 
-    # The tiles that may be used, each with the multiply-adds a microsecond that one core makes with it.
-    rates: tuple[tuple[ProductTile, int], ...]
+    rates: Rates
     # Starting and finishing a workgroup costs as much as this much more depth.
     overhead_depth: float = 21.0
     # And this much more for each sum of a thread or subgroup, since more registers leave fewer threads to hide it.
@@ -39,11 +40,20 @@ _PRODUCT_RATES: dict[ProductTile, int] = {
     (32, 64, 32, 4, 4): 141_000,
     (32, 32, 32, 4, 4): 122_000,
 }
+# Where both sides are quantised in blocks.
+_BLOCK_RATES: dict[ProductTile, int] = {
+    (64, 128, 64, 8, 8): 312_000,
+    (64, 64, 64, 8, 4): 290_000,
+    (32, 64, 64, 4, 4): 250_000,
+    (16, 128, 64, 4, 4): 220_000,
+}
 # These tiles are counted in matrices.
 _MATRIX_RATES: dict[ProductTile, int] = {
+    (8, 12, 2, 4, 3): 1_170_000,
     (8, 8, 2, 4, 4): 1_120_000,
     (8, 8, 2, 4, 2): 1_030_000,
-    (8, 6, 2, 4, 3): 940_000,
+    (8, 6, 4, 2, 3): 940_000,
+    (8, 6, 2, 4, 3): 900_000,
     (4, 8, 2, 2, 4): 890_000,
     (8, 4, 2, 4, 2): 880_000,
     (4, 4, 2, 2, 2): 820_000,
@@ -51,6 +61,13 @@ _MATRIX_RATES: dict[ProductTile, int] = {
     (16, 2, 2, 4, 2): 600_000,
     (8, 2, 2, 2, 2): 490_000,
     (8, 1, 2, 2, 1): 300_000,
+}
+_MATRIX_BLOCK_RATES: dict[ProductTile, int] = {
+    (8, 8, 4, 4, 2): 950_000,
+    (8, 8, 2, 4, 4): 900_000,
+    (4, 8, 4, 2, 4): 660_000,
+    (4, 4, 4, 2, 2): 560_000,
+    (1, 8, 4, 1, 2): 330_000,
 }
 
 
@@ -64,6 +81,9 @@ class Profile(NamedTuple):
     registers: int = 256
     products: Costs = Costs(tuple(_PRODUCT_RATES.items()))
     matrix_products: Costs = Costs(tuple(_MATRIX_RATES.items()), 150.0, 0.027, dispatch=6.0, partial_sum=7.5e-5)
+    # More tiles for each, for weights that are quantised in blocks. The first need fast packed dot products.
+    block_rates: Rates = tuple(_BLOCK_RATES.items())
+    matrix_block_rates: Rates = tuple(_MATRIX_BLOCK_RATES.items())
     # The numbers of parts in which a product's sum may be split.
     splits: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 12, 16, 24)
     # Those that suit large problems come first.

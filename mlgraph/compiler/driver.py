@@ -8,6 +8,7 @@ from mlgraph.compiler import memory
 from mlgraph.compiler.groups import Group, Stored
 from mlgraph.compiler.kernels.codegen import Codegen
 from mlgraph.compiler.passes import canonicalise, specialise
+from mlgraph.compiler.passes.cache_writes import merge_cache_writes
 from mlgraph.compiler.passes.fuse import fuse
 from mlgraph.errors import NotSupportedError, TensorSizeError
 from mlgraph.ir import codec, dims, nodes
@@ -92,7 +93,7 @@ class Compiler:
         graph = Graph({name: _in_memory(node) for name, node in graph.outputs.items()}, graph.effects)
         groups, stored = fuse(graph, target, guards)
         check_sizes(stored, guards)
-        return graph, groups, stored
+        return graph, merge_cache_writes(graph, groups, stored, target, guards), stored
 
     def _constant(self, node: Node, stored: Stored, buffers: tuple[int, ...]) -> Constant:
         packing, weights = (

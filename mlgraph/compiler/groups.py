@@ -8,7 +8,7 @@ from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Contract, Node, Reduce
+from mlgraph.ir.nodes import Contract, Node, Reduce, Write
 from mlgraph.ir.reductions import is_product
 from mlgraph.ir.views import Index, View
 from mlgraph.target import Target
@@ -46,6 +46,7 @@ class Group:
     results are broadcast back along their rows. `scores` is the product inside an Attention.
     `also_stored` are members that other kernels need too, each with the view from the root to it.
     A whole loop is anchored by its FusedStep, and stores its `other_writes` as well as the one that is its root.
+    `cache_writes` are not members, but their updates are. An attention makes them, and then loads from their targets.
     """
 
     root: Node
@@ -57,10 +58,16 @@ class Group:
     scores: Contract | None = None
     also_stored: dict[Node, View] = field(factory=dict)
     other_writes: list[Node] = field(factory=list)
+    cache_writes: list[Write] = field(factory=list)
 
     @property
     def outputs(self) -> list[Node]:
         return [self.root, *self.also_stored, *self.other_writes]
+
+    @property
+    def sources(self) -> set[Node]:
+        """The stored nodes that it reads."""
+        return {x for node in (*self.members, *self.cache_writes) for x in node.inputs} - self.members
 
     @property
     def reductions(self) -> list[Reduce]:

@@ -263,7 +263,15 @@ def sort(x: Node, *, descending: bool = False, count: Dim | None = None) -> Node
     return Sort(DataType.INT32, shape, (x,), descending)
 
 
-def contract(a: Node, b: Node, batch_rank: int = 0, depth_rank: int = 1, dtype: DataType | None = None) -> Node:
+def contract(
+    a: Node,
+    b: Node,
+    batch_rank: int = 0,
+    depth_rank: int = 1,
+    dtype: DataType | None = None,
+    *,
+    may_quantise: bool = False,
+) -> Node:
     """[*batch, *rows, *depth] times [*batch, *depth, *columns], summed in `dtype`."""
     split = a.rank - depth_rank
     columns = b.shape[batch_rank + depth_rank :]
@@ -271,7 +279,7 @@ def contract(a: Node, b: Node, batch_rank: int = 0, depth_rank: int = 1, dtype: 
     if 0 in a.shape or 0 in b.shape:
         return fill(0, dtype or a.dtype, shape)
     b = broadcast(b, (*a.shape[:batch_rank], *a.shape[split:], *columns))  # equal sizes may be spelt differently
-    return Contract(dtype or a.dtype, shape, (a, b), batch_rank, depth_rank, None)
+    return Contract(dtype or a.dtype, shape, (a, b), batch_rank, depth_rank, may_quantise, None)
 
 
 def slot(time: Node, *, history: bool) -> Node:

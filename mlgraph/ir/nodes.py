@@ -25,6 +25,8 @@ from mlgraph.ir.weights import Weights
 Combiner: TypeAlias = Literal["add", "mul", "max", "min"]
 # An index into a tensor, where each None is filled in from the next tensor of positions.
 Lookup: TypeAlias = tuple[Dim | None, ...]
+# How many neighbours along a product's depth share a scale.
+BLOCK = 32
 
 _origins: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("origins", default=())
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
@@ -268,21 +270,32 @@ class SegmentReduce(Node):
 class Contract(Node):
     """[*batch, *rows, *depth] times [*batch, *depth, *columns] gives [*batch, *rows, *columns].
 
-    Both inputs are converted to the node's type, which may be wider. Integer sums wrap.
+    Both inputs are converted to the node's type, which may be wider. Integer sums wrap. With `may_quantise`, each
+    BLOCK of the left side may first be rounded to 8 bits.
     """
 
     batch_rank: int
     depth_rank: int
+    may_quantise: bool
     # The compiler's choice of how to cut it up, once that is made.
     tile: Any
 
     @property
     def extents(self) -> tuple[Shape, Shape, Shape, Shape]:
         """The shapes of the batch, rows, columns and depth."""
-        a, b = self.inputs
+        a, b = self.inputs[:2]
         split = a.rank - self.depth_rank
         columns = b.shape[self.batch_rank + self.depth_rank :]
         return a.shape[: self.batch_rank], a.shape[self.batch_rank : split], columns, a.shape[split:]
+
+
+@frozen(eq=False, repr=False)
+class BlockContract(Contract):
+    """A tiled Contract with one axis each of depth and columns, whose right side is integer levels.
+
+    Two more inputs give the scale and the zero point of each BLOCK of its depth. If the left side is levels too, a
+    last one gives their scales.
+    """
 
 
 @frozen(eq=False, repr=False)

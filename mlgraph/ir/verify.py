@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mlgraph.ir import nodes
+from mlgraph.ir import dims, nodes
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import FUNCTIONS
 from mlgraph.ir.graph import Graph
@@ -45,7 +45,9 @@ def _is_well_formed(node: Node) -> bool:
             return are_lines and (node.dtype, inputs[0].dtype) == (DataType.INT32, DataType.UINT64)
         case nodes.Contract():
             batch, rows, columns, depth = node.extents
-            return inputs[1].shape == batch + depth + columns and node.shape == batch + rows + columns
+            blocks = (dims.product(depth) // nodes.BLOCK,)
+            shapes = [batch + depth + columns, *[batch + blocks + columns] * 2, batch + rows + blocks]
+            return [x.shape for x in inputs[1:]] == shapes[: len(inputs) - 1] and node.shape == batch + rows + columns
     return True
 
 

@@ -10,6 +10,7 @@ from mlgraph.ops.elementwise import biased, scaled
 
 _MATRICES = Takes(FLOATS, min_rank=2, extended=INTEGERS)
 _MATRIX = Takes(FLOATS, min_rank=2, max_rank=2, extended=INTEGERS)
+_FLOAT_MATRICES = Takes(FLOATS, min_rank=2)
 _BYTE_MATRICES = Takes(BYTES | {DataType.INT32}, min_rank=2)
 
 
@@ -33,6 +34,12 @@ def gemm(
     return biased(result, c and call.broadcast_to("c", scaled(c, beta), result.shape))
 
 
+@operator(_FLOAT_MATRICES, extension=True, a=_FLOAT_MATRICES, b=_FLOAT_MATRICES)
+def matmul_low_precision(call: BuilderCall, a: Node, b: Node) -> Node:
+    call.same_type(a=a, b=b)
+    return product(*_matched(call, a, b), may_quantise=True)
+
+
 @operator(Takes(INTEGERS), extension=True, a=_BYTE_MATRICES, b=_BYTE_MATRICES)
 def matmul_integer(call: BuilderCall, a: Node, b: Node) -> Node:
     return product(*_matched(call, a, b), DataType.INT32)
@@ -46,11 +53,11 @@ def _matched(call: BuilderCall, a: Node, b: Node) -> tuple[Node, Node]:
     return call.broadcast_to("a", a, (*batch, *a.shape[-2:])), call.aligned("b", b, (*batch, *b.shape[-2:]))
 
 
-def product(a: Node, b: Node, dtype: DataType | None = None) -> Node:
+def product(a: Node, b: Node, dtype: DataType | None = None, *, may_quantise: bool = False) -> Node:
     """Matrix product with broadcast batch axes. Those that only `a` has become rows of one large product."""
     batch = build.common_shape([a.shape[:-2], b.shape[:-2]])
     b_batch = (1,) * (len(batch) + 2 - b.rank) + b.shape[:-2]
     shared = max((axis + 1 for axis, size in enumerate(b_batch) if size != 1), default=0)
     b = build.reshape(b, (*b_batch[:shared], *b.shape[-2:]))
     b = build.broadcast(b, (*batch[:shared], *b.shape[-2:]))
-    return build.contract(build.broadcast(a, (*batch, *a.shape[-2:])), b, shared, 1, dtype)
+    return build.contract(build.broadcast(a, (*batch, *a.shape[-2:])), b, shared, 1, dtype, may_quantise=may_quantise)

@@ -23,6 +23,8 @@ from onnx_frontend.ops.operands import (
 )
 from onnx_frontend.ops.quantize_linear import in_blocks
 
+# `accuracy_level` names the coarsest type to which activations may be rounded.
+_INT8_ACCURACY = 4
 # What bitsandbytes' codes stand for: FP4, and NF4, whose values are quantiles of a normal distribution.
 _BNB4_VALUES = (
     [sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)],
@@ -75,7 +77,6 @@ def matmul_n_bits(
     g_idx: MLOperand | None,
     bias: MLOperand | None,
 ) -> MLOperand:
-    call.ignore("accuracy_level")  # the least accuracy allowed; `a` keeps all of its own
     builder, bits = call.builder, call.attribute("bits", 4)
     depth, width, block = _sizes(call)
     blocks = -(-depth // block)
@@ -94,7 +95,8 @@ def matmul_n_bits(
         zero_points = narrow(call, unpacked(call, "zero_points", packed, bits), 1, 0, blocks)
     zero = filled(call, 2 ** (bits - 1), scales) if zero_points is None else spread("zero_points", zero_points)
     weights = builder.ext.dequantize(levels, spread("scales", scales), zero_point=zero)
-    y = as_matrices(call, a, weights, builder.matmul)
+    may_round = call.attribute("accuracy_level", 0) == _INT8_ACCURACY
+    y = as_matrices(call, a, weights, builder.ext.matmul_low_precision if may_round else builder.matmul)
     return biased_along(call, "bias", bias, y, -1)
 
 

@@ -79,7 +79,7 @@ def test_a_small_batch_splits_its_depth_over_the_device(b):
 def test_a_decoders_token_is_one_dispatch_in_a_short_context(b):
     program = compiled(attend(b, floats(b, 1, 3, 3, 64), floats(b, 1, 3, "n", 64), floats(b, 1, 3, "n", 64)), n=20)
     assert kinds(program) == ["attention"]
-    assert all(guard.holds({"n": n}) for guard in program.guards for n in (1, 129, 1024))
+    assert all(guard.holds({"n": n}) for guard in program.guards for n in (2, 129, 1024))
 
 
 def test_a_decoders_token_shares_a_long_context_over_the_device(b):

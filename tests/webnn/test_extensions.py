@@ -60,6 +60,7 @@ RESULTS = {
         lambda b, x: b.ext.matmul_integer(b.constant(BYTES), b.cast(abs(x) * 25, "uint8")),
         BYTES @ (abs(X) * 25),
     ),
+    "matmul_low_precision": (lambda b, x: b.ext.matmul_low_precision(x, b.transpose(x)), X @ X.T),
     "conv": (
         lambda b, x: b.ext.conv(lines(b, x), taps(b), [Sliding(2, 3, stride=2, before=1)]),
         [[[30, 39, -49]], [[90, -58, 35]]],

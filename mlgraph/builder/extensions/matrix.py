@@ -1,4 +1,4 @@
-"""builder.ext: integer products and attention."""
+"""builder.ext: quantised products and attention."""
 
 from __future__ import annotations
 
@@ -17,6 +17,13 @@ class MatrixExtensions(ExtensionCore):
     def matmul_integer(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
         """`matmul` of int8, uint8 or int32 operands, in any mix, summed exactly in int32."""
         return self._builder._apply(matrix.matmul_integer, label, a=a, b=b)
+
+    def matmul_low_precision(self, a: MLOperand, b: MLOperand, *, label: str = "") -> MLOperand:
+        """`matmul`, with leave to round `a` to 8 bits, each 32 elements of a row under a scale of their own.
+
+        That is done only where it is faster: for many rows, times weights that are dequantised from 4 or 8 bits.
+        """
+        return self._builder._apply(matrix.matmul_low_precision, label, a=a, b=b)
 
     def attention(
         self,

@@ -35,6 +35,7 @@ _BY_ANCHOR: dict[type, Callable[[Writer, Any], None]] = {
     nodes.SegmentReduce: segment_reduce,
     nodes.Reduce: reduction,
     nodes.Contract: matmul,
+    nodes.BlockContract: matmul,
     nodes.Attention: attention,
 }
 _MAX_WINDOWS = 256
@@ -60,7 +61,8 @@ class Codegen:
         holders = {self._stored[node].holder: position for position, node in enumerate(group.outputs)}
         numbers: dict[Node, int] = {}
         structure: list[Hashable] = [group.layout, *(self._stored[node].dtype for node in group.outputs)]
-        for member in walk([group.root, *group.other_writes], _Outside(group)):
+        updates = [x for write in group.cache_writes for x in write.inputs[1:]]
+        for member in [*walk([group.root, *group.other_writes, *updates], _Outside(group)), *group.cache_writes]:
             sources = () if isinstance(member, nodes.Step) else member.inputs
             for source in sources:
                 if source not in numbers and source not in group.members:
@@ -68,7 +70,7 @@ class Codegen:
                     structure.append(
                         (source.dtype, stored.dtype, stored.layout, holders.setdefault(stored.holder, len(holders)))
                     )
-            numbers[member] = len(numbers)
+            numbers.setdefault(member, len(numbers))
             role: tuple[Hashable, ...] = member is group.anchor, member is group.scores, member in group.reductions
             role += (member in group.also_stored and (holders[member], group.also_stored[member]),)
             structure.append((member.settings, role, tuple(numbers[source] for source in sources)))

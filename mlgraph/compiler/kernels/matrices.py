@@ -40,7 +40,7 @@ class Matrices:
 
     def is_packed(self, writer: Writer, axis: int, lanes: int) -> bool:
         """Whether each run of elements along an axis is stored as whole words of a narrow type, or is all padding."""
-        if self.node.dtype.bits not in (8, 16) or dims.alignment(self.extents[axis]) % lanes:
+        if self.node.dtype.bits not in (4, 8, 16) or dims.alignment(self.extents[axis]) % lanes:
             return False
         indices = _run(arguments([(0, extent - 1) for extent in self.extents], axis, lanes), axis, lanes)
         first, *others = (writer.accesses.places(self.node, self.index(*lane)) for lane in indices)
@@ -116,7 +116,9 @@ def define_load(
         values = evaluator.masked(
             run, lambda i: [not is_ragged or i[run_axis] < extents[run_axis]], load, f"{value_type(held)}()"
         )
-        shader.line(f"return {result}({', '.join(values if dtype else pack(own_type, values))});")
+        if dtype is None:
+            values = [f"bitcast<u32>({x})" for x in values] if own_type.bits == 32 else pack(own_type, values)
+        shader.line(f"return {result}({', '.join(values)});")
 
 
 def define_word_load(

@@ -45,7 +45,7 @@ class Writer:
     ) -> None:
         self.group, self.target = group, target
         self.shader = Shader()
-        self._window = window
+        self._window, self._stored = window, stored
         self.buffers = {
             holder: Buffer(
                 self.shader,
@@ -65,6 +65,9 @@ class Writer:
         self._kind = ""
         self._end: Dim = 0
         self._work: Dim = 0
+
+    def buffer_of(self, node: Node) -> Buffer:
+        return self.buffers[self._stored[node].holder]
 
     def workgroups(self, kind: str, count: Dim, work: Dim) -> Dim:
         """Declare how many workgroups there are and the `work` of each. Gives the index of the present one."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from mlgraph.compiler.passes.attention import recognise_attention, scale_scores
+from mlgraph.compiler.passes.blocks import keep_blocks
 from mlgraph.compiler.passes.concat_operands import read_parts_in_place
 from mlgraph.compiler.passes.expand import expand
 from mlgraph.compiler.passes.fold import fold
@@ -16,6 +17,7 @@ from mlgraph.compiler.passes.pack import merge_products, pack_weights
 from mlgraph.compiler.passes.simplify import recognise_gelu, simplify
 from mlgraph.compiler.passes.split import split
 from mlgraph.compiler.passes.subnormals import keep_subnormals
+from mlgraph.compiler.passes.unit_sizes import fix_unit_sizes
 from mlgraph.compiler.passes.wide_indices import widen_indices
 from mlgraph.ir import listing
 from mlgraph.ir.graph import Graph
@@ -41,9 +43,8 @@ def specialise(graph: Graph, target: Target, guards: Guards, optimize: bool) -> 
 
     patterns = [fitted(recognise_attention), scale_scores, fitted(move_norms_into_products)] if optimize else []
     loops = [fitted(fuse_loops)] if optimize else []
-    return _run(
-        graph, [*patterns, fitted(expand), *loops, fitted(split), functools.partial(widen_indices, guards=guards)]
-    )
+    first, last = (functools.partial(each, guards=guards) for each in (fix_unit_sizes, widen_indices))
+    return _run(graph, [first, *patterns, fitted(expand), *loops, fitted(split), keep_blocks, last])
 
 
 def _run(graph: Graph, passes: Iterable[Pass]) -> Graph:

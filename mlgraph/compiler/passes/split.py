@@ -70,7 +70,7 @@ def _sum_in_parts(node: Contract, length: Dim, tile: matmul.Tile | None, target:
         lambda part, *i: build.replace(i, first, part * length + i[first]),
         0,
     )
-    partial = Contract(node.dtype.wide, (parts, *node.shape), (a, b), first + 1, 1, tile)
+    partial = Contract(node.dtype.wide, (parts, *node.shape), (a, b), first + 1, 1, node.may_quantise, tile)
     product = partial if tile else _split_contract(partial, target, guards)
     return build.relabel(_reduce("add", product, [0], target, guards), node.dtype)
 

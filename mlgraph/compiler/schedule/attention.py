@@ -18,7 +18,9 @@ MAX_HEAD_SIZE, _MAX_PLAIN_HEAD_SIZE = 256, 160
 _FEW_QUERIES = 8
 # With fewer keys than this, the dispatches that skip or share them cost more than they save.
 _MANY_KEYS = 1024
-_KEY_PARTS = 16
+# With few queries: the keys of a step, and the threads that share each.
+_FEW_QUERY_STEP = (64, 4)
+_KEY_PARTS = (8, 16, 32, 64)
 
 
 class Problem(NamedTuple):
@@ -49,11 +51,11 @@ class Problem(NamedTuple):
 class Schedule(NamedTuple):
     """A workgroup's queries, and the keys of one step."""
 
-    kernel: Literal["thread a query", "workgroup a query", "tiles", "matrix units"]
+    kernel: Literal["thread a query", "few queries", "tiles", "matrix units"]
     queries: int
     keys: int
     # With tiles, the threads that share each four queries. On matrix units, the queries of a subgroup.
-    # With a workgroup a query, the threads that share a key.
+    # With few queries, the threads that share a key.
     share: int = 1
 
     def tile_quads(self, depth: int, width: int) -> tuple[int, int, int]:
@@ -79,7 +81,16 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
         return [Schedule("thread a query", 8, 1)]
     allowed = (Schedule("tiles", *sizes) for sizes in target.profile.attention_tiles)
     tiles = [x for x in allowed if 16 * sum(x.tile_quads(problem.depth, problem.width)) <= target.workgroup_bytes]
-    return [*_on_matrix_units(problem, target), *tiles, Schedule("workgroup a query", 1, 64, 4)]
+    return [*_on_matrix_units(problem, target), *tiles, _few_queries(problem, target)]
+
+
+def _few_queries(problem: Problem, target: Target) -> Schedule:
+    """A workgroup takes the queries of one token that share their keys, as far as it has room."""
+    keys, share = _FEW_QUERY_STEP
+    threads, quads = keys * share, math.ceil(max(problem.depth, problem.width) / 4)
+    most = min(threads // quads, target.workgroup_bytes // (24 * threads), target.profile.registers // 32, _FEW_QUERIES)
+    count = max(n for n in range(1, max(most, 1) + 1) if dims.alignment(problem.queries) % n == 0)
+    return Schedule("few queries", count, keys, share)
 
 
 def _on_matrix_units(problem: Problem, target: Target) -> list[Schedule]:
@@ -134,15 +145,20 @@ def parts_of_keys(problem: Problem, target: Target, guards: Guards) -> int:
     """A few queries leave most cores idle, so many keys are shared among workgroups."""
     if target.is_software or not guards.decide(problem.queries <= _FEW_QUERIES):
         return 1
-    is_idle = guards.decide(problem.keys > _MANY_KEYS) and guards.decide(
-        problem.heads * problem.queries <= 4 * target.cores
-    )
-    return _KEY_PARTS if is_idle else 1
+    if not guards.decide(problem.keys > _MANY_KEYS) or not guards.decide(problem.heads <= 2 * target.cores):
+        return 1
+    heads = guards.bucket(problem.heads, (8, 64))
+    return next((parts for parts in _KEY_PARTS if heads * parts >= target.cores), _KEY_PARTS[-1])
+
+
+def has_workgroup_a_head(problem: Problem, target: Target, guards: Guards) -> bool:
+    tile = choose(problem, target, guards)
+    return tile.kernel == "few queries" and guards.equal(problem.queries, tile.queries)
 
 
 def is_worth_skipping_keys(problem: Problem, guards: Guards) -> bool:
     """Whether to find out first which keys a mask leaves to each query."""
-    return not guards.decide(problem.queries <= _FEW_QUERIES) and guards.decide(problem.keys >= _MANY_KEYS)
+    return not guards.decide(problem.queries <= _FEW_QUERIES) and guards.decide(problem.keys >= _MANY_KEYS // 2)
 
 
 def reads_queries_once(queries: Dim, target: Target, guards: Guards) -> bool:

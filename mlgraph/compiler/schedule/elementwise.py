@@ -40,9 +40,11 @@ def _is_long(group: Group) -> bool:
 
 
 def choose(group: Group, outputs: Sequence[DataType], target: Target) -> Schedule:
-    """Vectors, unless each lane would work out an index of its own, for a small tensor or for many gathered terms."""
+    """Vectors, unless each lane has its own run to reduce, or its own index in a small or a sampled tensor."""
     count, last = dims.product(group.space), dims.product(group.space[-1:])
     is_small = isinstance(count, int) and count < _SMALL_COUNT
-    has_sums = any(isinstance(x, nodes.Reduce) and reduced_length(x) >= _MANY_TERMS for x in group.members)
-    is_sampled = has_sums and any(isinstance(x, nodes.Gather) for x in group.members)
-    return candidates(group, outputs, target)[0 if (is_small or is_sampled) and dims.alignment(last) % 4 else -1]
+    sums = [x for x in group.members if isinstance(x, nodes.Reduce) and reduced_length(x) >= _MANY_TERMS]
+    is_sampled = bool(sums) and any(isinstance(x, nodes.Gather) for x in group.members)
+    reads_runs = any(x.axes == (x.rank,) and reduced_length(x) == MAX_UNROLLED for x in sums)
+    is_scalar = reads_runs or ((is_small or is_sampled) and dims.alignment(last) % 4)
+    return candidates(group, outputs, target)[0 if is_scalar else -1]

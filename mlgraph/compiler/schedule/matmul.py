@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from mlgraph.compiler.access import Accesses
+from mlgraph.compiler.quantised import weights_in_blocks
 from mlgraph.device_profiles import Costs
 from mlgraph.ir import dims, views
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Contract
+from mlgraph.ir.nodes import BLOCK, Contract
 from mlgraph.target import Target
 
 # Sums longer than this are always split, which bounds both a thread's loop and its rounding error.
@@ -19,7 +21,11 @@ MAX_DEPTH = 32_768
 # A product with no more rows than this is bound by reading its weights, and runs as a reduction.
 _FEW_ROWS = 4
 # The sizes that stand for all named ones up to them. Each is another set of shaders, so there are few.
-ROW_BUCKETS = (128, 1024, 8192)
+ROW_BUCKETS = (128, 512, 2048, 8192, 32_768, 131_072)
+# Quantised weights are a language model's, which often takes a few tokens.
+_TOKEN_BUCKETS = (16, *ROW_BUCKETS[:4])
+# A schedule for named rows must suit these shares of their bucket. Its own size, a power of two, is the likeliest.
+_SHARES = (1.0, 1.0, 0.75, 0.4)
 _OTHER_BUCKETS = (512,)
 _LARGE_OPERATIONS = 1 << 31
 
@@ -40,6 +46,8 @@ class Tile(NamedTuple):
     unrolled: int = 8
     # Whether operands pass through workgroup memory. Software drivers are very slow at that.
     is_staged: bool = True
+    # Whether weights are loaded as quantised blocks. Without matrix units, the left side is then quantised too.
+    in_blocks: bool = False
 
     @property
     def step(self) -> int:
@@ -53,10 +61,12 @@ class Tile(NamedTuple):
 
     @property
     def workgroup_bytes(self) -> int:
-        if not self.matrix_side:
-            return (self.rows + self.columns + 8) * self.depth * 4
-        operands = sum(2 * (outer * self.depth + 8 * max(outer, self.depth)) for outer in (self.rows, self.columns))
-        return max(operands, 4 * self.owners[0] * self.matrix_side * (self.columns + 4))
+        if self.matrix_side:
+            operands = sum(2 * (x * self.depth + 8 * max(x, self.depth)) for x in (self.rows, self.columns))
+            return max(operands, 4 * self.owners[0] * self.matrix_side * (self.columns + 4))
+        if self.in_blocks:
+            return (self.rows + self.columns + 12) * (self.depth + 4 * self.depth // BLOCK)
+        return (self.rows + self.columns + 8) * self.depth * 4
 
 
 class Problem(NamedTuple):
@@ -66,20 +76,30 @@ class Problem(NamedTuple):
     depth: int
     operands: tuple[DataType, ...]
     may_split: bool
-    # Whether it is sure to be long enough to repay a slower compilation.
+    # Whether it is likely to be long enough to repay a slower compilation.
     is_large: bool = False
+    # Whether its weights are quantised in blocks, and whether the other side may be too.
+    in_blocks: bool = False
+    may_quantise: bool = False
+    has_named_rows: bool = False
 
     @classmethod
     def of(cls, node: Contract, target: Target, guards: Guards) -> Problem:
-        batch, rows, columns, depth = extents = tuple(map(dims.product, node.extents))
+        batch, rows, columns, depth = map(dims.product, node.extents)
+        weights = None if target.is_software else weights_in_blocks(node)
+        count = guards.bucket(rows, (8192,) if target.is_software else _TOKEN_BUCKETS if weights else ROW_BUCKETS)
+        is_named = not isinstance(rows, int)
         return cls(
             guards.bucket(batch, (16,)),
-            guards.bucket(rows, (8192,) if target.is_software else ROW_BUCKETS),
+            count,
             guards.bucket(columns, _OTHER_BUCKETS),
             guards.bucket(depth, _OTHER_BUCKETS),
             tuple(x.dtype for x in node.inputs),
             may_split=isinstance(depth, int),
-            is_large=(2 * dims.product(extents) >= _LARGE_OPERATIONS) is True,
+            is_large=((1 if is_named else 2) * batch * count * columns * depth >= _LARGE_OPERATIONS) is True,
+            in_blocks=weights is not None,
+            may_quantise=weights is not None and node.may_quantise and weights.fits_int8,
+            has_named_rows=is_named,
         )
 
 
@@ -107,7 +127,7 @@ def may_normalise(node: Contract, target: Target, guards: Guards) -> bool:
     """Whether repeating the norm of a product's rows for each few columns costs less than a dispatch for it."""
     depth, columns = node.inputs[1].shape
     is_small = (
-        isinstance(depth, int) and isinstance(columns, int) and 64 <= depth <= 8192 and depth * columns <= 1 << 24
+        isinstance(depth, int) and isinstance(columns, int) and 64 <= depth <= 8192 and depth * columns <= 1 << 25
     )
     return is_small and not target.is_software and is_reduction(node, guards)
 
@@ -118,9 +138,14 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
         return [Schedule(Tile(rows, 8 * columns, 4, rows, columns, is_staged=False)) for rows, columns in shares]
     tiles = [tile for tile in _costs(problem, target)[0] if _fits(tile, target)]
     splits = [count for count in target.profile.splits if problem.may_split and problem.depth >= count * 48] or [1]
-    return [Schedule(tile, count) for tile in tiles for count in splits]
+
+    def fills_the_device(tile: Tile) -> bool:
+        return problem.batch * problem.rows * problem.columns >= 3 * target.cores * tile.rows * tile.columns
+
+    return [Schedule(tile, count) for tile in tiles for count in ([1] if fills_the_device(tile) else splits)]
 
 
+@functools.lru_cache(maxsize=256)
 def choose(problem: Problem, target: Target) -> Schedule:
     batch, rows, columns, depth, *_ = problem
     if target.is_software:
@@ -128,7 +153,9 @@ def choose(problem: Problem, target: Target) -> Schedule:
         work = batch * rows * columns * depth
         share = 16 if rows >= 12 and work >= 1 << 20 else 4, 8 if columns >= 64 and work >= 1 << 24 else 4
         return next(x for x in candidates(problem, target) if (x.tile.own_rows, x.tile.own_columns) == share)
-    tile, splits = min(candidates(problem, target), key=cost_model(problem, target))
+    shares = _SHARES if problem.has_named_rows else (1,)
+    models = [cost_model(problem._replace(rows=round(rows * share)), target) for share in shares]
+    tile, splits = min(candidates(problem, target), key=lambda x: math.prod(model(x) for model in models))
     # A whole step in line runs up to a tenth faster, but takes half as long again to compile.
     return Schedule(tile._replace(unrolled=tile.depth) if problem.is_large else tile, splits)
 
@@ -146,7 +173,8 @@ def cost_model(problem: Problem, target: Target) -> Callable[[Schedule], float]:
         each = tile.rows * tile.columns * (steps * tile.depth + overhead) / rates[tile]
         summing = costs.dispatch + costs.partial_sum * batch * splits * rows * columns / target.cores
         busy = math.hypot(math.ceil(workgroups / target.cores) * each, steps * costs.step_latency)
-        return busy + summing if splits > 1 else busy
+        quantising = 2 * costs.dispatch if tile.in_blocks and not tile.matrix_side else 0
+        return busy + quantising + (summing if splits > 1 else 0)
 
     return microseconds
 
@@ -172,15 +200,20 @@ def load_order(node: Contract, accesses: Accesses) -> LoadOrder:
 
 def _costs(problem: Problem, target: Target) -> tuple[dict[Tile, int], Costs]:
     """The profile's tiles for these operands, with their rates, and its other costs."""
+    profile = target.profile
     if all(dtype is DataType.FLOAT16 for dtype in problem.operands) and (side := target.matrix_side):
-        costs = target.profile.matrix_products
-        rates = {Tile(a * side, b * side, c * side, d * side, e * side, side): x for (a, b, c, d, e), x in costs.rates}
+        costs, in_blocks = profile.matrix_products, problem.in_blocks
+        rates = {}
+        for (a, b, c, d, e), rate in profile.matrix_block_rates if in_blocks else costs.rates:
+            depth = max(c * side, BLOCK if in_blocks else 0)
+            rates[Tile(a * side, b * side, depth, d * side, e * side, side, in_blocks=in_blocks)] = rate
         return rates, costs
-    costs = target.profile.products
+    costs = profile.products
     if all(dtype.bits == 8 for dtype in problem.operands):
         # A dot product of two words takes as long as two multiply-adds.
         return {Tile(*sizes, packing=4): rate // 2 for sizes, rate in costs.rates}, costs
-    return {Tile(*sizes): rate for sizes, rate in costs.rates}, costs
+    blocks = {Tile(*sizes, in_blocks=True): rate for sizes, rate in profile.block_rates if problem.may_quantise}
+    return {Tile(*sizes): rate for sizes, rate in costs.rates} | blocks, costs
 
 
 def _fits(tile: Tile, target: Target) -> bool:

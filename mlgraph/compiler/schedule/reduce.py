@@ -19,6 +19,8 @@ from mlgraph.target import Target
 _MAX_THREADS = 256
 # Elements that a thread handles without a loop.
 _MAX_UNROLLED = 32
+# A product that would leave a core fewer threads than this gives each thread less to do.
+_BUSY_THREADS = 256
 
 
 class Problem(NamedTuple):
@@ -30,6 +32,8 @@ class Problem(NamedTuple):
     bits: int
     # Whether a thread is to take four neighbouring rows, which then share the vector that multiplies them.
     takes_quads: bool = False
+    # How many it reads, with every named size of its result taken as 1.
+    elements: Dim = 0
 
     @classmethod
     def of(cls, group: Group, accesses: Accesses, outputs: Sequence[DataType]) -> Problem:
@@ -43,7 +47,14 @@ class Problem(NamedTuple):
         bits = 32 if access is None or is_across or group.row_statistics else min(access[1].bits, 32)
         is_narrow = min(bits, *(dtype.bits for dtype in outputs)) < 32
         takes_quads = is_narrow and not group.row_statistics and reduces_in_quads(node)
-        return cls(node.count, reduced_length(node), is_across, bits, takes_quads)
+        return cls(
+            node.count,
+            reduced_length(node),
+            is_across,
+            bits,
+            takes_quads,
+            dims.alignment(node.count) * reduced_length(node),
+        )
 
 
 class Schedule(NamedTuple):
@@ -66,6 +77,12 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
     else:
         # A load is at most 16 bytes. Without quads, more than 8 lanes would spread the reads of a vector too far.
         most = 128 // problem.bits if problem.takes_quads and not target.is_software else 8 if problem.bits < 32 else 4
+        while (
+            most > 8
+            and isinstance(problem.elements, int)
+            and problem.elements < 4 * most * _BUSY_THREADS * target.cores
+        ):
+            most //= 2
         row_lanes, column_lanes = 4 if problem.takes_quads else 1, math.gcd(dims.alignment(problem.length), most)
     lanes = min(row_lanes * column_lanes, _MAX_UNROLLED)
 

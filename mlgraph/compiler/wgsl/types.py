@@ -28,7 +28,9 @@ def per_word(dtype: DataType) -> int:
 
 
 def unpack(dtype: DataType, word: str, position: int | str) -> str:
-    """The element at `position` within a word of a packed type."""
+    """The element at `position` within a u32."""
+    if dtype.bits == 32:
+        return f"bitcast<{value_type(dtype)}>({word})"
     if dtype is DataType.FLOAT16:
         if isinstance(position, int):
             return f"unpack2x16float({word}).{'xy'[position]}"

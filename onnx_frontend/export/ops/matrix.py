@@ -11,7 +11,7 @@ from onnx_frontend.export.registry import exports
 from onnx_frontend.export.writer import Value, Writer
 
 
-@exports("matmul")
+@exports("matmul", "ext.matmul_low_precision")
 def matmul(w: Writer, a: Value, b: Value) -> Value:
     return w.op("MatMul", a, b)
 

@@ -9,7 +9,7 @@ from mlgraph.compiler.schedule.attention import Schedule
 
 _KERNELS = {
     "thread a query": vector.thread_a_query,
-    "workgroup a query": vector.workgroup_a_query,
+    "few queries": vector.few_queries,
     "tiles": tiled.by_tiles,
     "matrix units": matrix_units.on_matrix_units,
 }

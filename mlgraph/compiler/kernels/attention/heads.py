@@ -65,25 +65,28 @@ class Heads:
         grid = (heads, dims.ceil_div(self._queries, tile.queries), self.parts)
         work = 2 * tile.queries * dims.ceil_div(self.keys, self.parts) * (self.depth + self.width)
         kind = f"attention {tile.queries}x{tile.keys}{' on matrix units' * is_packed}"
-        self._head, block, self.part = views.unflatten(writer.workgroups(kind, dims.product(grid), work), grid)
+        self.head, block, self.part = views.unflatten(writer.workgroups(kind, dims.product(grid), work), grid)
         if self._ranges:  # under a causal mask the last queries take longest, so they start first
             block = grid[1] - 1 - block
         self.first_query = block * tile.queries
-        spans = span(self._head), span(self.first_query, tile.queries), (0, self.steps * tile.keys - 1)
+        spans = span(self.head), span(self.first_query, tile.queries), (0, self.steps * tile.keys - 1)
         head_span, query_span, key_span = spans
         unit = writer.target.matrix_side if is_packed else 4
         depth_span, width_span = ((0, unit * math.ceil(size / unit) - 1) for size in (self.depth, self.width))
 
-        def load(name: str, matrices: Matrices, *spans: Bounds, **axes: int) -> None:
+        def load(name: str, matrices: Matrices, *spans: Bounds, run_axis: int, zero_axis: int | None) -> None:
             dtype, lanes = (None, HALVES) if is_packed else (DataType.FLOAT32, 4)
-            define_load(writer, name, matrices, dtype, (head_span, *spans), lanes=lanes, **axes)
+            define_load(
+                writer, name, matrices, dtype, (head_span, *spans), run_axis=run_axis, zero_axis=zero_axis, lanes=lanes
+            )
 
         if scores is not None:
             (q, k), (own_batch, own_rows, own_keys, depth) = scores.inputs, scores.extents
             load("load_q", Matrices(q, own_batch, own_rows, depth), query_span, depth_span, run_axis=2, zero_axis=2)
             load("load_k", Matrices(k, own_batch, depth, own_keys), depth_span, key_span, run_axis=1, zero_axis=1)
         v = Matrices(values, batch, values.shape[-2:-1], values.shape[-1:])
-        load("load_v", v, key_span, width_span, run_axis=2, zero_axis=1)
+        # With few queries, a branch around each load would have it wait for the one before.
+        load("load_v", v, key_span, width_span, run_axis=2, zero_axis=None if tile.kernel == "few queries" else 1)
         if node.nan_is_zero:
             self.shader.declarations.append(_NAN_IS_ZERO)
         self._define_logits(Matrices(logits, batch, rows, logits.shape[-1:]), spans, 4 if is_packed else 1)
@@ -115,7 +118,7 @@ class Heads:
         first, end = shader.var(shader.index(self.keys), "first_key"), shader.var("0u", "end_key")
         with shader.loop("nth", self.tile.queries) as nth:
             query = shader.clamped(self.first_query + nth, self._queries, "query")
-            index = views.unflatten(self._head, self._batch) + views.unflatten(query, self._rows)
+            index = views.unflatten(self.head, self._batch) + views.unflatten(query, self._rows)
             low, high = (self.writer.evaluator.values(x, [index])[0] for x in self._ranges)
             # A query with no key left gets whatever the whole softmax would give it.
             shader.line(f"{first} = min({first}, select(u32({low}), 0u, {high} == 0));")
@@ -130,7 +133,7 @@ class Heads:
             yield step
 
     def call(self, function: str, row: Dim, column: Dim, *rest: str) -> str:
-        return f"{function}({', '.join([*map(self.shader.index, (self._head, row, column)), *rest])})"
+        return f"{function}({', '.join([*map(self.shader.index, (self.head, row, column)), *rest])})"
 
     def if_key(self, key: Dim, value: str, otherwise: str) -> str:
         """`value`, unless the key is past the last."""
@@ -148,8 +151,8 @@ class Heads:
     def finish(self, query: Dim, quad: Dim, sums: str, total: str, peak: str) -> None:
         total = self.shader.opaque(self.shader.snapshot(total, "whole"))
         result = f"weighted({sums}, {total}, {peak})" if self._nan_is_zero else f"{sums} / {total}"
-        finish(self.writer, self._head, quad, [(query, result)])
+        finish(self.writer, self.head, quad, [(query, result)])
 
-    def store_part(self, quad: Dim, vector: str) -> None:
-        """Store a quad of this workgroup's unfinished row."""
-        finish(self.writer, self._head, self.part * (self.width_quads + 1) + quad, [(self.first_query, vector)])
+    def store_part(self, query: Dim, quad: Dim, vector: str) -> None:
+        """Store a quad of a query's unfinished row."""
+        finish(self.writer, self.head, self.part * (self.width_quads + 1) + quad, [(query, vector)])

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 from mlgraph.compiler.kernels.attention.heads import LOWEST, Heads, below, pairwise
-from mlgraph.ir import dims
+from mlgraph.compiler.kernels.elementwise import store_updates
+from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
 
 
@@ -31,88 +33,123 @@ def thread_a_query(heads: Heads) -> None:
             heads.finish(query, quad, name, total, peak)
 
 
-def workgroup_a_query(heads: Heads) -> None:
-    _OneQuery(heads).write()
+def few_queries(heads: Heads) -> None:
+    _FewQueries(heads).write()
 
 
-class _OneQuery:
-    """A few threads share each key's score. Then teams, each as wide as a value, take some keys each.
+class _FewQueries:
+    """A few threads share each key's scores. Then teams, each as wide as a value, take some keys each.
 
-    Every team keeps a softmax of its own, and only at the end are they put on one scale.
+    Every team keeps a softmax of its own for each query, and only at the end are they put on one scale.
     """
 
     def __init__(self, heads: Heads) -> None:
         self._heads, self._shader, tile = heads, heads.shader, heads.tile
-        self._threads = tile.keys * tile.share
+        self._threads, self._queries = tile.keys * tile.share, range(tile.queries)
         self._teams = min(1 << (self._threads // heads.width_quads).bit_length() - 1, 16)
         heads.shader.declarations += [
-            f"var<workgroup> vectors: array<vec4f, {self._threads}>;",
-            f"var<workgroup> products: array<f32, {self._threads}>;",
-            f"var<workgroup> logits: array<f32, {tile.keys}>;",
-            f"var<workgroup> states: array<vec2f, {self._teams}>;",
+            f"var<workgroup> vectors: array<vec4f, {tile.queries * self._threads}>;",
+            f"var<workgroup> products: array<f32, {tile.queries * self._threads}>;",
+            f"var<workgroup> logits: array<f32, {tile.queries * tile.keys}>;",
+            f"var<workgroup> states: array<vec2f, {tile.queries * self._teams}>;",
         ]
 
     def write(self) -> None:
-        heads, shader, keys = self._heads, self._shader, self._heads.tile.keys
-        with heads.writer.main(self._threads) as thread:
-            if heads.depth:
-                with shader.only_if(thread < heads.depth_quads):
-                    own = shader.within(thread, heads.depth_quads, "own")
-                    shader.line(f"vectors[{shader.index(own)}] = {heads.call('load_q', heads.first_query, own)};")
-                shader.line("workgroupBarrier();")
+        heads, shader, keys, threads = self._heads, self._shader, self._heads.tile.keys, self._threads
+        with heads.writer.main(threads) as thread:
+            self._begin(thread)
             # Threads beyond the last team repeat the work of the first.
             team, quad = thread // heads.width_quads % self._teams, thread % heads.width_quads
             own_keys = [team + k for k in range(0, keys, self._teams)]
-            sums, peak, total = shader.var("vec4f()", "sums"), shader.var(LOWEST, "peak"), shader.var("0.0", "total")
+            states = [
+                (shader.var("vec4f()", "sums"), shader.var(LOWEST, "peak"), shader.var("0.0", "total"))
+                for _ in self._queries
+            ]
             # The parts take turns at the steps.
             rounds = shader.index(dims.ceil_div(heads.steps - heads.part, heads.parts))
             with shader.loop("step", heads.steps + (heads.parts > 1), ("0u", rounds)) as turn:
                 first = shader.within(turn * heads.parts + heads.part, heads.steps, "step") * keys
                 values = [shader.snapshot(heads.call("load_v", first + key, quad), "v") for key in own_keys]
                 self._share_logits(thread, first)
-                logits = [shader.snapshot(f"logits[{shader.index(key)}]", "logit") for key in own_keys]
-                fade = heads.raise_peak(peak, pairwise("max({}, {})", logits))
-                weights = [
-                    heads.if_key(first + key, below(logit, peak), "0.0")
-                    for key, logit in zip(own_keys, logits, strict=True)
-                ]
-                terms = [f"{weight} * {value}" for weight, value in zip(weights, values, strict=True)]
-                shader.line(f"{total} = {total} * {fade} + {pairwise('({} + {})', weights)};")
-                shader.line(f"{sums} = {sums} * {fade} + {pairwise('({} + {})', terms)};")
-            shader.line("workgroupBarrier();")
-            shader.line(f"vectors[{shader.index(thread)}] = {sums};")
+                values = [heads.if_key(first + key, x, "vec4f()") for key, x in zip(own_keys, values, strict=True)]
+                for query, (sums, peak, total) in enumerate(states):
+                    logits = [shader.snapshot(f"logits[{shader.index(query * keys + x)}]", "logit") for x in own_keys]
+                    fade = heads.raise_peak(peak, pairwise("max({}, {})", logits))
+                    weights = [
+                        heads.if_key(first + key, below(logit, peak), "0.0")
+                        for key, logit in zip(own_keys, logits, strict=True)
+                    ]
+                    terms = [f"{weight} * {value}" for weight, value in zip(weights, values, strict=True)]
+                    shader.line(f"{total} = {total} * {fade} + {pairwise('({} + {})', weights)};")
+                    shader.line(f"{sums} = {sums} * {fade} + {pairwise('({} + {})', terms)};")
+            for query, (sums, _, _) in enumerate(states):
+                shader.line(f"vectors[{shader.index(query * threads + thread)}] = {sums};")
             with shader.only_if(dims.equal(quad, 0), thread < self._teams * heads.width_quads):
-                shader.line(f"states[{shader.index(team)}] = vec2f({peak}, {total});")
+                for query, (_, peak, total) in enumerate(states):
+                    shader.line(f"states[{shader.index(query * self._teams + team)}] = vec2f({peak}, {total});")
             shader.line("workgroupBarrier();")
-            with shader.only_if(thread < heads.width_quads):
-                self._finish(shader.within(thread, heads.width_quads, "own"))
+            for place in self._each_query(thread, heads.width_quads):
+                self._finish(*place)
+
+    def _each_query(self, thread: Dim, count: int) -> Iterator[tuple[Dim, Dim]]:
+        """Shares out `count` things for each query. Gives this thread's, each inside a block that runs if it exists."""
+        total = count * len(self._queries)
+        for first in range(0, total, self._threads):
+            with self._shader.only_if(first + thread < total):
+                own = self._shader.within(first + thread, total, "own")
+                yield own // count, own % count
+
+    def _begin(self, thread: Dim) -> None:
+        """Put the queries in workgroup memory, and any new keys and values in their caches."""
+        heads, shader, writer = self._heads, self._shader, self._heads.writer
+        for query, quad in self._each_query(thread, heads.depth_quads):
+            loaded = heads.call("load_q", heads.first_query + query, quad)
+            shader.line(f"vectors[{shader.index(query * heads.depth_quads + quad)}] = {loaded};")
+        for nth, write in enumerate(writer.group.cache_writes):
+            shape = write.inputs[1].shape
+            # Each cache starts at another thread, so that their loads overlap.
+            quads, shifted = shape[-2] * shape[-1] // 4, (thread + (nth + 1) * 64) % self._threads
+            with (
+                shader.loop("round", dims.ceil_div(quads, self._threads)) as turn,
+                shader.only_if(turn * self._threads + shifted < quads),
+            ):
+                first = (heads.head * quads + shader.within(turn * self._threads + shifted, quads, "own")) * 4
+                indices = [views.unflatten(first + lane, shape) for lane in range(4)]
+                store_updates(writer, write, writer.buffer_of(write), indices)
+        if writer.group.cache_writes:
+            shader.line("storageBarrier();")
+        shader.line("workgroupBarrier();")
 
     def _share_logits(self, thread: Dim, first: Dim) -> None:
         heads, shader, (_, _, keys, share) = self._heads, self._shader, self._heads.tile
-        products = shader.var("vec4f()", "products")
+        products = [shader.var("vec4f()", "products") for _ in self._queries]
         for quad in (thread % share + k * share for k in range(math.ceil(heads.depth_quads / share))):
             with shader.only_if(quad < heads.depth_quads):
-                key = heads.call("load_k", quad, first + thread // share)
-                shader.line(f"{products} += vectors[{shader.index(quad)}] * {key};")
-        shader.line(f"products[{shader.index(thread)}] = dot({products}, vec4f(1.0));")
+                key = shader.snapshot(heads.call("load_k", quad, first + thread // share), "k")
+                for query, name in enumerate(products):
+                    shader.line(f"{name} += vectors[{shader.index(query * heads.depth_quads + quad)}] * {key};")
+        for query, name in enumerate(products):
+            shader.line(f"products[{shader.index(query * self._threads + thread)}] = dot({name}, vec4f(1.0));")
         shader.line("workgroupBarrier();")
-        with shader.only_if(thread < keys):
-            own = shader.within(thread, keys, "own")
-            score = pairwise("({} + {})", [f"products[{shader.index(own * share + k)}]" for k in range(share)])
-            logit = heads.if_key(first + own, heads.call("finish_logit", heads.first_query, first + own, score), LOWEST)
-            shader.line(f"logits[{shader.index(own)}] = {logit};")
+        for row, own in self._each_query(thread, keys):
+            at = row * keys + own
+            score = pairwise("({} + {})", [f"products[{shader.index(at * share + k)}]" for k in range(share)])
+            logit = heads.call("finish_logit", heads.first_query + row, first + own, score)
+            shader.line(f"logits[{shader.index(at)}] = {heads.if_key(first + own, logit, LOWEST)};")
         shader.line("workgroupBarrier();")
 
-    def _finish(self, quad: Dim) -> None:
-        heads, shader, teams = self._heads, self._shader, range(self._teams)
-        peak = shader.snapshot(pairwise("max({}, {})", [f"states[{k}].x" for k in teams]), "peak")
-        fades = [shader.snapshot(below(f"states[{k}].x", peak), "fade") for k in teams]
-        total = pairwise("({} + {})", [f"{fades[k]} * states[{k}].y" for k in teams])
-        terms = [f"{fades[k]} * vectors[{shader.index(k * heads.width_quads + quad)}]" for k in teams]
+    def _finish(self, query: Dim, quad: Dim) -> None:
+        heads, shader, row = self._heads, self._shader, self._heads.first_query + query
+        states = [f"states[{shader.index(query * self._teams + k)}]" for k in range(self._teams)]
+        peak = shader.snapshot(pairwise("max({}, {})", [f"{state}.x" for state in states]), "peak")
+        fades = [shader.snapshot(below(f"{state}.x", peak), "fade") for state in states]
+        total = pairwise("({} + {})", [f"{fade} * {state}.y" for fade, state in zip(fades, states, strict=True)])
+        places = (query * self._threads + k * heads.width_quads + quad for k in range(self._teams))
+        terms = [f"{fade} * vectors[{shader.index(at)}]" for fade, at in zip(fades, places, strict=True)]
         sums = shader.snapshot(pairwise("({} + {})", terms), "sums")
         if heads.parts == 1:
-            heads.finish(heads.first_query, quad, sums, total, peak)
+            heads.finish(row, quad, sums, total, peak)
             return
-        heads.store_part(quad, sums)
+        heads.store_part(row, quad, sums)
         with shader.only_if(dims.equal(quad, 0)):
-            heads.store_part(heads.width_quads, f"vec4f({peak}, {total}, 0.0, 0.0)")
+            heads.store_part(row, heads.width_quads, f"vec4f({peak}, {total}, 0.0, 0.0)")

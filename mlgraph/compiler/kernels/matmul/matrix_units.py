@@ -9,6 +9,7 @@ from mlgraph.compiler.kernels.matmul.grid import Move, Operand, Product
 from mlgraph.compiler.kernels.subgroup_matrices import HALVES, MatrixUnits
 from mlgraph.compiler.kernels.writer import Writer
 from mlgraph.compiler.schedule.matmul import LoadOrder
+from mlgraph.compiler.wgsl import levels
 from mlgraph.ir import dims
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Contract
@@ -38,8 +39,12 @@ def on_matrix_units(writer: Writer, node: Contract, order: LoadOrder) -> None:
         start = 0 if operand.is_left else (tile.rows if product.a.along_depth else tile.depth) * stride(product.a)
         return start + line * stride(operand) + vector
 
-    def stash(move: Move) -> None:
-        shader.line(f"{units.cell(offset(move.operand, move.outer, move.depth))} = {move.register};")
+    def stash(move: Move, step: Dim) -> None:
+        operand, vectors = move.operand, [move.register]
+        if operand.tables:
+            vectors = levels.as_halves(shader, move.register, operand.dtype, *product.block_values(move, step))
+        for k, vector in enumerate(vectors):
+            shader.line(f"{units.cell(offset(operand, move.outer, move.depth * len(vectors) + k))} = {vector};")
 
     def fragment(operand: Operand, outer: Dim, depth: int) -> str:
         at = offset(operand, *((outer, depth // HALVES) if operand.along_depth else (outer // HALVES, depth)))

@@ -28,11 +28,7 @@ class _RegisterTiles:
         product, shader, tile = self._product, self._shader, self._tile
         down, across = tile.owners
         with product.writer.main(down * across) as thread:
-            # Threads zigzag along two rows at a time. Then neighbours read the same vectors of both operands,
-            # which doubles the bandwidth of workgroup memory.
-            strip, zigzag = min(across, 8), min(down, 2)
-            y = shader.named(thread // (zigzag * strip) % (down // zigzag) * zigzag + thread % zigzag, "y")
-            x = shader.named(thread // (strip * down) * strip + thread // zigzag % strip, "x")
+            y, x = product.place_of(thread)
             # A thread's quads of rows and columns are spread out, so that neighbouring threads touch neighbours.
             self._row_quads = [y + k * down for k in range(tile.own_rows // 4)]
             self._column_quads = [x + k * across for k in range(tile.own_columns // 4)]
@@ -90,7 +86,7 @@ class _RegisterTiles:
             scalars = (depth % 4 * depth_quads + depth // 4) * (operand.extent + 4) + outer
             return scalars if operand.along_depth else scalars // 4
 
-        def stash(move: Move) -> None:
+        def stash(move: Move, _step: Dim) -> None:
             operand = move.operand
             if not operand.along_depth:
                 at = shader.index(offset(operand, move.depth, move.outer * 4))

@@ -89,6 +89,19 @@ fn u32_byte_dots(a: u32, b: vec4u) -> vec4u {
     return vec4u(dot4U8Packed(a, b.x), dot4U8Packed(a, b.y), dot4U8Packed(a, b.z), dot4U8Packed(a, b.w));
 }
 
+// The dot product of 32 signed bytes with 32 others.
+fn i32_block_dot(a0: vec4u, a1: vec4u, b0: vec4u, b1: vec4u) -> i32 {
+    return dot4I8Packed(a0.x, b0.x) + dot4I8Packed(a0.y, b0.y) + dot4I8Packed(a0.z, b0.z) + dot4I8Packed(a0.w, b0.w)
+        + dot4I8Packed(a1.x, b1.x) + dot4I8Packed(a1.y, b1.y) + dot4I8Packed(a1.z, b1.z) + dot4I8Packed(a1.w, b1.w);
+}
+
+// The eight nibbles of each of two words, as bytes.
+fn u32_spread_nibbles(w: vec2u) -> vec4u {
+    let halves = vec4u(w.x & 0xffffu, w.x >> 16u, w.y & 0xffffu, w.y >> 16u);
+    let bytes = (halves | (halves << vec4u(8u))) & vec4u(0x00ff00ffu);
+    return (bytes | (bytes << vec4u(4u))) & vec4u(0x0f0f0f0fu);
+}
+
 // Byte j of word i becomes byte i of word j.
 fn u32_transpose_bytes(w: vec4u) -> vec4u {
     let even = (w.xz & vec2u(0x00ff00ffu)) | ((w.yw << vec2u(8u)) & vec2u(0xff00ff00u));
