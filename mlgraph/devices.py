@@ -9,15 +9,20 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from mlgraph.backend import Backend
 from mlgraph.errors import NotSupportedError
 from mlgraph.host import HostBackend
 from mlgraph.runtime import adapters as found
 from mlgraph.runtime.backend import DeviceBackend
-from mlgraph.runtime.webgpu.adapter import description
+from mlgraph.runtime.webgpu.adapter import Adapter, description
+from mlgraph.shader_compilers import FXC
 
+_DXC_ADVICE = (
+    "FXC is slow to compile shaders. For DXC, put dxcompiler.dll, from a release of Microsoft's DirectXShaderCompiler "
+    "of 2025 or later, on PATH, or name it in MLGRAPH_DXC."
+)
 _DAWN_ADVICE = (
     "If this GPU has matrix units (NVIDIA's from RTX 20, AMD's from RDNA 3), float16 models run several times as fast "
     'after `pip install "mlgraph[dawn]"`.'
@@ -42,6 +47,12 @@ class AdapterInfo:
     implementation: str
     # What would make it faster, if anything.
     advice: str | None
+    # What compiles its shaders: FXC, DXC, Metal, or `driver` for the driver's own compiler.
+    shader_compiler: str
+    # The driver's version.
+    driver: str
+    # The same GPU as other interfaces show it, with the same index.
+    alternatives: tuple[AdapterInfo, ...] = ()
 
     def __str__(self) -> str:
         """As `MLContext.adapter` has it."""
@@ -49,23 +60,33 @@ class AdapterInfo:
 
 
 def adapters() -> list[AdapterInfo]:
-    """This machine's adapters, fastest first. `create_context(adapter=...)` takes an index or a part of a name."""
+    """This machine's devices, each once, fastest first.
+
+    `create_context(adapter=...)` takes an index, a part of a description, or both, as in "1:d3d12".
+    """
     listed = list(found.all_adapters())
     default = found.choose(listed, _from_environment())
-    return [
-        AdapterInfo(
-            index=index,
-            name=adapter.name,
-            kind=adapter.kind,
-            backend=adapter.backend,
-            features=tuple(sorted((python := adapter.as_python()).features)),
-            limits=dict(python.limits),
-            is_default=adapter is default,
-            implementation=adapter.api.name,
-            advice=_DAWN_ADVICE if found.would_gain_from_dawn(adapter) else None,
-        )
-        for index, adapter in enumerate(listed)
-    ]
+    views: dict[int, list[AdapterInfo]] = {}
+    for adapter in sorted(listed, key=lambda adapter: (adapter.index, adapter is not default)):
+        views.setdefault(adapter.index, []).append(_described(adapter, adapter is default))
+    return [evolve(first, alternatives=tuple(others)) for first, *others in views.values()]
+
+
+def _described(adapter: Adapter, is_default: bool) -> AdapterInfo:
+    python, compiler = adapter.as_python(), found.shader_compiler(adapter)
+    return AdapterInfo(
+        index=adapter.index,
+        name=adapter.name,
+        kind=adapter.kind,
+        backend=adapter.backend,
+        features=tuple(sorted(python.features)),
+        limits=dict(python.limits),
+        is_default=is_default,
+        implementation=adapter.api.name,
+        advice=_DAWN_ADVICE if found.would_gain_from_dawn(adapter) else _DXC_ADVICE if compiler is FXC else None,
+        shader_compiler=compiler.name,
+        driver=adapter.driver,
+    )
 
 
 def driver_advice() -> str:
@@ -87,7 +108,7 @@ def accelerated_backend(device: Any, wanted: int | str | None, power_preference:
     wanted = _from_environment() if wanted is None else wanted
     adapter = found.choose(found.all_adapters(), wanted, power_preference)
     if adapter is None and wanted is not None:
-        listed = "; ".join(f"{index}: {x}" for index, x in enumerate(found.all_adapters()))
+        listed = "; ".join(f"{x.index}: {x}" for x in found.all_adapters())
         advice = f"There are {listed}" if listed else driver_advice()
         raise NotSupportedError(f"no adapter matches {wanted!r}. {advice}")
     if adapter is None:

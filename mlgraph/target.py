@@ -5,6 +5,7 @@ from __future__ import annotations
 from attrs import frozen
 
 from mlgraph.device_profiles import FAMILIES, Profile
+from mlgraph.shader_compilers import ANY_DRIVER, ShaderCompiler
 
 MAX_WORKGROUPS = 65_535
 _SMALL_GPU = FAMILIES["nvidia"]._replace(cores=16)
@@ -29,6 +30,7 @@ class Target:
     subgroup_sizes: tuple[int, int] = (0, 0)
     # Whether an access outside a buffer is harmless. If not, shaders clamp their own indices.
     is_robust: bool = True
+    shader_compiler: ShaderCompiler = ANY_DRIVER
 
     @property
     def is_software(self) -> bool:

@@ -5,24 +5,52 @@ from __future__ import annotations
 import importlib.util
 import logging
 import os
+import re
+import sys
 from collections.abc import Iterable, Iterator
 
+from mlgraph import shader_compilers
 from mlgraph.errors import NotSupportedError
 from mlgraph.runtime import profile_store, webgpu
 from mlgraph.runtime.webgpu.adapter import Abilities, Adapter, adapters_of
 from mlgraph.target import Target
 
 _BY_PERFORMANCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
-# NVIDIA and AMD. The matrix units of other makers have shapes or types that our kernels cannot use.
-_VENDORS_OF_MATRIX_UNITS = (0x10DE, 0x1002)
+_NVIDIA, _AMD = 0x10DE, 0x1002
+# The matrix units of other makers have shapes or types that our kernels cannot use.
+_VENDORS_OF_MATRIX_UNITS = (_NVIDIA, _AMD)
 
 
 def all_adapters() -> Iterator[Adapter]:
-    """Fastest first. Starting OpenGL is slow, so it waits until the GPUs of modern interfaces have been passed over."""
+    """Fastest first. A GPU that several interfaces or drivers show comes once for each, with one index."""
+    devices: list[list[Adapter]] = []
+    for adapter in _listed():
+        shown = [views for views in devices if _may_be_another_view(adapter, views)]
+        # OpenGL gives no model number, but its name may hold the model's.
+        views = min(shown, key=lambda views: views[0].name not in adapter.name, default=[])
+        adapter.index = views[0].index if views else len(devices)
+        if not views:
+            devices.append(views)
+        views.append(adapter)
+        yield adapter
+
+
+def _listed() -> Iterator[Adapter]:
+    """Starting OpenGL is slow, so it waits until the GPUs of modern interfaces have been passed over."""
     api = webgpu.implementation(_named_implementation() or "wgpu")
     modern = _fastest_first(adapters_of(api, opengl=False))
     yield from _on_dawn_where_better([adapter for adapter in modern if not adapter.is_software])
     yield from _fastest_first([*(adapter for adapter in modern if adapter.is_software), *adapters_of(api, opengl=True)])
+
+
+def _may_be_another_view(adapter: Adapter, views: list[Adapter]) -> bool:
+    """Whether it may be the GPU that those adapters show. One driver lists each of its GPUs once."""
+    first = views[0]
+    if adapter.backend.startswith("OpenGL"):
+        is_alike = adapter.vendor_id == first.vendor_id and not (adapter.is_software or first.is_software)
+    else:
+        is_alike = adapter.hardware[:2] == first.hardware[:2]
+    return is_alike and all((view.backend, view.driver) != (adapter.backend, adapter.driver) for view in views)
 
 
 def would_gain_from_dawn(adapter: Adapter) -> bool:
@@ -69,11 +97,10 @@ def choose(adapters: Iterable[Adapter], wanted: int | str | None, power_preferen
         if power_preference == "low-power":
             adapters = sorted(adapters, key=lambda adapter: adapter.kind != "IntegratedGPU")
         return next(iter(adapters), None)
+    # A short number is an index. A long one, such as 4090, is part of a name. 1:d3d12 is both.
     text = str(wanted).casefold()
-    # A short number is an index. A long one, such as 4090, is part of a name.
-    if text.lstrip("-").isdecimal() and len(text) < 3:
-        return next((adapter for index, adapter in enumerate(adapters) if index == int(text)), None)
-    return next((adapter for adapter in adapters if text in str(adapter).casefold()), None)
+    index, part = found.groups("") if (found := re.fullmatch(r"(-?\d{1,2})(?:: ?(.*))?", text)) else ("", text)
+    return next((x for x in adapters if (not index or x.index == int(index)) and part in str(x).casefold()), None)
 
 
 def matrix_unit(adapter: Adapter, abilities: Abilities) -> tuple[int, int, int] | None:
@@ -99,4 +126,14 @@ def target_of(adapter: Adapter, abilities: Abilities) -> Target:
         matrix_side=side,
         subgroup_sizes=(subgroup_sizes[0], subgroup_sizes[1]),
         is_robust=adapter.api.is_robust,
+        shader_compiler=shader_compiler(adapter),
     )
+
+
+def shader_compiler(adapter: Adapter) -> shader_compilers.ShaderCompiler:
+    if adapter.backend == "D3D12":
+        return shader_compilers.DXC if adapter.api.dxc else shader_compilers.FXC
+    if sys.platform == "darwin":  # where Vulkan, too, is translated to Metal
+        return shader_compilers.METAL
+    is_known = (adapter.vendor_id == _NVIDIA and adapter.backend == "Vulkan") or adapter.name.startswith("llvmpipe")
+    return shader_compilers.ANY_DRIVER._replace(rounds_halves=is_known)

@@ -28,7 +28,8 @@ from mlgraph.target import Target
 _FIRST_SUBMISSION = 12
 _LARGEST_SUBMISSION = 64
 _MOST_COMMANDS = 1024
-_MAX_TIMED = 2048
+# On Metal each timed pass takes two command buffers, of which a queue may have only a few thousand open.
+_MAX_TIMED = 256
 
 
 class DeviceExecutable(Executable):

@@ -23,8 +23,9 @@ def machine(monkeypatch):
 
         def adapters_of(api, *, opengl):
             common = {"api": api, "kind": "DiscreteGPU", "backend": "Vulkan", "is_software": False}
+            common |= {"name": "GPU", "driver": "1.0"}
             return [
-                SimpleNamespace(handle=k, vendor_id=vendor, hardware=vendor, abilities=ABILITIES, **common)
+                SimpleNamespace(handle=k, vendor_id=vendor, hardware=(vendor, 1), abilities=ABILITIES, **common)
                 for k, (vendor, _) in enumerate(() if opengl else gpus)
             ]
 

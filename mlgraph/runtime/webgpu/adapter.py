@@ -45,6 +45,8 @@ class Adapter:
         self.name = header.text_of(info.device)
         self.kind = header.ADAPTER_TYPES.get(info.adapterType, "Unknown")
         self.backend = header.BACKEND_TYPES.get(info.backendType, "Unknown")
+        # Its device's place in the machine's list, once that is made.
+        self.index = 0
         self.vendor_id: int = info.vendorID
         self.hardware = info.vendorID, info.deviceID, self.backend
         self.driver = _driver_version(f"{header.text_of(info.description)} {header.text_of(info.vendor)}")

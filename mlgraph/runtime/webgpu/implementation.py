@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from pathlib import Path
 from typing import Any
 
 from mlgraph.runtime.webgpu.header import Functions
@@ -17,6 +18,8 @@ class Implementation(abc.ABC):
     features: dict[str, int]
     # Whether its devices make an access outside a buffer harmless.
     is_robust = True
+    # The copy of DXC that its Direct3D adapters use, if they do.
+    dxc: Path | None = None
 
     @abc.abstractmethod
     def adapters(self, *, opengl: bool) -> list[int]:

@@ -7,6 +7,7 @@ import importlib.util
 import os
 import sys
 from ctypes import addressof, c_float, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
 from typing import Any
 
 from mlgraph.errors import NotSupportedError
@@ -19,11 +20,26 @@ MAJOR_VERSION = 29
 _MAX_ADAPTERS = 4096
 
 InstanceDescriptor = struct("InstanceDescriptor", nextInChain=c_void_p, _after=c_void_p * 3)
-InstanceExtras = struct("InstanceExtras", chain=ChainedStruct, backends=c_uint64, _after=c_uint64 * 11)
+InstanceExtras = struct(
+    "InstanceExtras",
+    chain=ChainedStruct,
+    backends=c_uint64,
+    flags=c_uint64,
+    dx12ShaderCompiler=c_uint32,
+    _opengl=c_uint32 * 2,
+    dxcPath=header.StringView,
+    dxcMaxShaderModel=c_uint32,
+    _after=c_uint64 * 5,
+)
 NativeLimits = struct("NativeLimits", chain=ChainedStruct, _after=c_uint32 * 4)
 CONSTANTS = {
+    "Dx12Compiler_Fxc": 1,
+    "Dx12Compiler_Dxc": 2,
+    "DxcMaxShaderModel_V6_5": 5,
+    "InstanceBackend_Vulkan": 0b1,
     "InstanceBackend_GL": 0b10,
-    "InstanceBackend_Primary": 0b101101,
+    "InstanceBackend_Metal": 0b100,
+    "InstanceBackend_DX12": 0b1000,
     "NativeFeature_Subgroup": 0x30021,
     "ShaderRuntimeChecks_BoundsChecks": 1,
     "SType_InstanceExtras": 0x30004,
@@ -42,6 +58,8 @@ FUNCTIONS = {
 
 class Wgpu(Implementation):
     name = "wgpu"
+    # The drivers of Vulkan and Direct3D guard storage buffers, and on OpenGL wgpu does. Metal guards nothing.
+    is_robust = sys.platform != "darwin"
 
     def __init__(self) -> None:
         library = ctypes.CDLL(path := _library_path())
@@ -56,9 +74,35 @@ class Wgpu(Implementation):
         }
 
     def adapters(self, *, opengl: bool) -> list[int]:
+        if opengl:
+            return self._adapters_of("GL")
+        return self._adapters_of("Vulkan", "Metal") + (self._direct3d_adapters() if sys.platform == "win32" else [])
+
+    def _direct3d_adapters(self) -> list[int]:
+        """Through DXC, unless that hides a GPU: it may not load, and drivers before shader model 6 cannot use it."""
+        from mlgraph.runtime.webgpu import dxc
+
+        path = dxc.find()
+        handles = self._adapters_of("DX12", dxc=path) if path else []
+        if len(handles) < 2:  # Windows always adds a software adapter
+            older = self._adapters_of("DX12")
+            if len(older) > len(handles):
+                handles, older, path = older, handles, None
+            for handle in older:
+                self.c.AdapterRelease(handle)
+        self.dxc = path
+        return handles
+
+    def _adapters_of(self, *backends: str, dxc: Path | None = None) -> list[int]:
         """The package's own instance is the user's to configure, and would start every interface at once."""
-        backends = CONSTANTS["InstanceBackend_GL" if opengl else "InstanceBackend_Primary"]
-        extras = InstanceExtras(ChainedStruct(None, CONSTANTS["SType_InstanceExtras"]), backends)
+        path = os.fsencode(dxc or "")
+        extras = InstanceExtras(
+            chain=(None, CONSTANTS["SType_InstanceExtras"]),
+            backends=sum(CONSTANTS[f"InstanceBackend_{name}"] for name in backends),
+            dx12ShaderCompiler=CONSTANTS["Dx12Compiler_Dxc" if dxc else "Dx12Compiler_Fxc"],
+            dxcPath=(path, len(path)),
+            dxcMaxShaderModel=CONSTANTS["DxcMaxShaderModel_V6_5"],
+        )
         instance = self.c.CreateInstance(ctypes.byref(InstanceDescriptor(addressof(extras))))
         handles = (c_void_p * _MAX_ADAPTERS)()  # to ask for their count first would query every driver twice
         count = self.c.InstanceEnumerateAdapters(instance, None, handles)
@@ -71,10 +115,10 @@ class Wgpu(Implementation):
     def shader_module(self, device: int, descriptor: int, backend: str) -> int:
         """Our loops all end, so wgpu need not add the counters that keep drivers from unrolling them.
 
-        Only storage buffers are ever read past their end. Vulkan's drivers guard those themselves, so there wgpu need
-        not clamp indices either, which would cost products a tenth of their speed.
+        Only storage buffers are ever read past their end. wgpu can guard those only by clamping every index into any
+        array, which would cost products a tenth of their speed.
         """
-        checks = 0 if backend == "Vulkan" else CONSTANTS["ShaderRuntimeChecks_BoundsChecks"]
+        checks = CONSTANTS["ShaderRuntimeChecks_BoundsChecks"] if backend.startswith("OpenGL") else 0
         return int(self.c.DeviceCreateShaderModuleTrusted(device, descriptor, checks))
 
     def poll(self, device: int) -> None:

@@ -49,6 +49,10 @@ def _show(adapter: mlgraph.AdapterInfo, everything: bool) -> None:
     terminal.say(f"{adapter.index}: {adapter}{chosen}", "bold")
     if adapter.advice:
         terminal.say(f"   {adapter.advice}")
+    terminal.say(f"   driver: {adapter.driver or 'unknown'}; shader compiler: {adapter.shader_compiler}")
+    for other in adapter.alternatives:
+        choice = f"--adapter {other.index}:{other.backend.lower()}"
+        terminal.say(f"   the same GPU: {other}; shader compiler: {other.shader_compiler}; {choice}")
     features = [name for name in adapter.features if everything or name.endswith(_FEATURES)]
     others = len(adapter.features) - len(features)
     terminal.say(f"   features: {', '.join([*features, *[f'{others} more (see --all)'] * bool(others)]) or 'none'}")

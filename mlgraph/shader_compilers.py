@@ -1,0 +1,27 @@
+"""The compilers that a shader may meet after WGSL, and what each needs of it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class ShaderCompiler(NamedTuple):
+    """The defaults suit any driver of Vulkan or OpenGL."""
+
+    name: str = "driver"
+    # Whether it takes every float to be finite, even when its bits are tested or it is made from them.
+    has_fast_maths: bool = False
+    # Whether pack2x16float is known to round to nearest, and to keep infinities, NaN and subnormals.
+    rounds_halves: bool = False
+    # Whether it steps through any loop whose count it knows, and so takes time in proportion to that.
+    simulates_loops: bool = False
+    # The most steps of a product's inner loop that are worth writing out.
+    most_unrolled: int = 64
+
+
+ANY_DRIVER = ShaderCompiler()
+METAL = ShaderCompiler("Metal", has_fast_maths=True)
+# It marks all arithmetic as fast, for the driver's own compiler.
+DXC = ShaderCompiler("DXC", has_fast_maths=True)
+# Its time grows with the square of a loop's body.
+FXC = ShaderCompiler("FXC", simulates_loops=True, most_unrolled=2)
