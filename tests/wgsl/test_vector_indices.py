@@ -7,6 +7,7 @@ import pytest
 
 import mlgraph
 from mlgraph.compiler.wgsl import library
+from mlgraph.shader_compilers import ANY_DRIVER
 from tests.devices import context_like
 from tests.kernels.cases import built
 from tests.kernels.test_against_interpreter import CASES
@@ -28,7 +29,7 @@ def test_the_search_finds_an_index(text):
 
 
 def test_the_library_has_none():
-    assert not vector_indices("\n".join(library._library().values()))
+    assert not vector_indices("\n".join(library._library(ANY_DRIVER).values()))
 
 
 @pytest.mark.parametrize("profile", ["software", "large GPU"])

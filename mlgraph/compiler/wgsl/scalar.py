@@ -98,7 +98,8 @@ def _bitcast(x: str, source: DataType, result: DataType) -> str:
 def _cast(x: str, source: DataType, result: DataType) -> str:
     if result.is_float:
         if not source.is_float:
-            x = f"f32_from_{_prefix(source)}({x})" if source.bits == 64 else f"f32({x})"
+            is_wide = source.bits == 64 or source is DataType.UINT32
+            x = f"f32_from_{_prefix(source)}({x})" if is_wide else f"f32({x})"
         return f"f32_round_to_half({x})" if result is DataType.FLOAT16 and source.bits > 16 else x
     if source.is_float:
         x = f"{_prefix(result)}_from_f32({x})"

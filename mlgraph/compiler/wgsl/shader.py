@@ -14,6 +14,7 @@ from mlgraph.ir import dims
 from mlgraph.ir.dims import Atom, Condition, Dim, Expr, Truth
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Scalar
+from mlgraph.shader_compilers import ShaderCompiler
 
 _FLOOR_DIVISION = """\
 fn floor_div(a: u32, b: u32) -> u32 {
@@ -24,9 +25,10 @@ fn floor_div(a: u32, b: u32) -> u32 {
 class Shader:
     """Indices are u32, and wrap where they are negative. Sizes that are not plain integers come in the uniform `p`."""
 
-    def __init__(self) -> None:
+    def __init__(self, compiler: ShaderCompiler) -> None:
+        self.compiler = compiler
         # The words of the uniform after the first, which is the dispatch's first workgroup.
-        self.parameters: dict[Dim, str] = {}
+        self.parameters: dict[Dim, str] = {0: "zero"} if compiler.has_fast_maths else {}
         self.directives = ""
         self.declarations: list[str] = []
         self._lines: list[str] = []
@@ -38,11 +40,10 @@ class Shader:
     def source(self, bindings: Iterable[str]) -> str:
         fields = ", ".join(f"{name}: u32" for name in ("first", *self.parameters.values()))
         uniform = f"struct Parameters {{ {fields} }}\n@group(0) @binding(0) var<uniform> p: Parameters;"
-        body = "\n".join(self._lines)
-        helpers = [library.definitions(body).strip(), _FLOOR_DIVISION if "floor_div(" in body else ""]
-        return "\n\n".join(
-            filter(None, [self.directives, uniform, *bindings, "\n".join(self.declarations), *helpers, body])
-        )
+        declarations, body = "\n".join(self.declarations), "\n".join(self._lines)
+        maths = library.definitions(f"{declarations} {body}", self.compiler).strip()
+        helpers = [maths, _FLOOR_DIVISION if "floor_div(" in body else ""]
+        return "\n\n".join(filter(None, [self.directives, uniform, *bindings, declarations, *helpers, body]))
 
     # Statements
 
@@ -85,6 +86,8 @@ class Shader:
             yield 0
             return
         name, (start, end) = self.name(name), part or ("0u", self.index(count))
+        if self.compiler.simulates_loops and end[:-1].isdecimal():
+            end = self.parameter(int(end[:-1]))
         with self.block(f"for (var {name} = {start}; {name} < {end}; {name}++)"):
             yield dims.variable(name, 0, count - 1)
 

@@ -50,6 +50,6 @@ def pack(dtype: DataType, values: Sequence[str]) -> list[str]:
     if dtype.bits == 32:
         return list(values)
     if dtype is DataType.FLOAT16:
-        return [f"pack2x16float(vec2f({low}, {high}))" for low, high in groups]
+        return [f"u32_pack_halves({low}, {high})" for low, high in groups]
     field = f"((bitcast<u32>({{}}) & {(1 << dtype.bits) - 1}u) << {{}}u)"
     return [" | ".join(field.format(value, k * dtype.bits) for k, value in enumerate(group)) for group in groups]

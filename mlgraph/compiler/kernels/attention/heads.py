@@ -19,19 +19,22 @@ from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Attention
 
 # The running maximum starts finite, so that a masked score of -inf gives a weight of 0 rather than NaN.
-LOWEST = "-3.4028234e38f"
+# Under fast maths, a maximum with the plain number would be dropped.
+LOWEST = "f32_from_bits(0xff7fffffu)"
 _LOG2_E = f"{math.log2(math.e):.9f}f"
 
 # A logit that would make its row's softmax NaN becomes the greatest number, which no other logit may be.
 _NAN_IS_ZERO = """\
 fn marked(logit: f32) -> f32 {
-    let bits = bitcast<u32>(logit);
-    return select(min(logit, 3.4028233e38f), 3.4028234e38f, bits << 1u > 0xFF000000u || bits == 0x7F800000u);
+    let is_marked = f32_is_nan(logit) | (f32_bits(logit) == F32_INFINITY);
+    return select(min(logit, 3.4028233e38f), 3.4028234e38f, is_marked);
+}
+fn times_zero(x: f32) -> f32 {
+    return f32_mul_with_zero(x, 0.0);
 }
 fn weighted(sums: vec4f, total: f32, peak: f32) -> vec4f {
-    let exponents = bitcast<vec4u>(sums) & vec4u(0x7F800000u);
-    let times_zero = select(vec4u(), exponents | vec4u(0x400000u), exponents == vec4u(0x7F800000u));
-    return select(sums / total, bitcast<vec4f>(times_zero), total == 0.0 || peak == 3.4028234e38f);
+    let zeros = vec4f(times_zero(sums.x), times_zero(sums.y), times_zero(sums.z), times_zero(sums.w));
+    return select(sums / total, zeros, (total == 0.0) | (peak == 3.4028234e38f));
 }"""
 
 
@@ -108,7 +111,10 @@ class Heads:
             if (scores := self.writer.group.scores) is not None:
                 evaluator.given[scores] = ["score"] if lanes == 1 else [f"score.{lane}" for lane in "xyzw"]
             values = evaluator.values(logits.node, [logits.index(head, query, key) for key in keys])
-            shader.line(f"return {kind}({', '.join(f'marked({x})' if self._nan_is_zero else x for x in values)});")
+            values = [f"marked({x})" if self._nan_is_zero else x for x in values]
+            # Fused into its subtraction from the peak, a huge logit's rounding error would overflow the exponential.
+            values = [f"f32_hidden({x})" if shader.compiler.has_fast_maths else x for x in values]
+            shader.line(f"return {kind}({', '.join(values)});")
 
     def visible_steps(self) -> tuple[str, str]:
         """The first step in which the mask leaves any key to the workgroup's queries, and the end of those steps."""

@@ -96,7 +96,7 @@ class _Tiles:
     def _logits(self, queries: Sequence[Dim], keys: Sequence[Dim], first_key: Dim) -> list[str]:
         heads, shader, tile = self._heads, self._shader, self._heads.tile
         scores = [shader.var("vec4f()", "scores") for _ in keys]
-        unrolled = math.gcd(heads.depth_quads, 4)
+        unrolled = math.gcd(heads.depth_quads, 4, math.ceil(shader.compiler.most_unrolled / 4))
         with shader.loop("block", heads.depth_quads // unrolled) as block:
             for quad in (block * unrolled + k for k in range(unrolled if heads.depth else 0)):
                 q = [shader.snapshot(self._swizzled("queries", tile.queries, query, quad), "q") for query in queries]
@@ -116,9 +116,10 @@ class _Tiles:
 
     def _add_weighted_values(self, sums: Sequence[Sequence[str]], y: Dim, quads: Sequence[Dim]) -> None:
         heads, shader, tile = self._heads, self._shader, self._heads.tile
-        with shader.loop("block", tile.keys // 8) as block:
-            for k in range(8):
-                key = block * 8 + k
+        unrolled = min(8, shader.compiler.most_unrolled)
+        with shader.loop("block", tile.keys // unrolled) as block:
+            for k in range(unrolled):
+                key = block * unrolled + k
                 weight = shader.snapshot(self._weights(y, key), "weights")
                 row = [
                     shader.snapshot(self._value(key, shader.clamped(quad, heads.width_quads, "quad")), "v")

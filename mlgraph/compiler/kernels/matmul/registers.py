@@ -97,7 +97,7 @@ class _RegisterTiles:
             for k, component in enumerate("xyzw"):
                 shader.line(f"tile_{operand.name}[{first} + {offset(operand, k, 0)}u] = {value}.{component};")
 
-        unrolled = self._tile.unrolled
+        unrolled = min(self._tile.unrolled, shader.compiler.most_unrolled)
         with product.staged_steps(thread, threads, stash), shader.loop("part", self._tile.depth // unrolled) as part:
 
             @functools.cache

@@ -10,7 +10,7 @@ fn f32_exp_of_sum(high: f32, low: f32) -> f32 {
     let r = fma(k, -F32_LN2_LOW, f32_fence(fma(k, -F32_LN2_HIGH, high)) + low);
     let p = fma(fma(fma(fma(0.0019120505, r, 0.007869288), r, 0.041854367), r, 0.1666321), r, 0.50000226);
     // Adding 2^23 leaves the biased exponent in the low bits. It reads as zero at k = -127, and infinity at 128.
-    return fma(fma(p, r, 1.0), r, 1.0) * bitcast<f32>(bitcast<u32>(k + 8388735.0) << 23u);
+    return fma(fma(p, r, 1.0), r, 1.0) * f32_from_bits(f32_bits(k + 8388735.0) << 23u);
 }
 
 fn f32_exp(x: f32) -> f32 {
@@ -27,7 +27,7 @@ fn f32_expm1(x: f32) -> f32 {
 fn f32_split_at_one(x: f32) -> vec2f {
     let normal = f32_normalised(x);
     let k = (normal - 0x3f3504f3) >> 23u;
-    return vec2f(f32_fence(bitcast<f32>(normal - (k << 23u)) - 1.0), f32(k));
+    return vec2f(f32_fence(f32_from_bits(u32(normal - (k << 23u))) - 1.0), f32(k));
 }
 
 // log(x) + small, for finite x > 0.
@@ -41,7 +41,7 @@ fn f32_log_plus(x: f32, small: f32) -> f32 {
 
 // y, unless x is one of the arguments whose logarithm is not finite.
 fn f32_log_special(x: f32, y: f32) -> f32 {
-    let bits = bitcast<u32>(x);
+    let bits = f32_bits(x);
     let special = select(select(F32_NAN, bits, bits == F32_INFINITY), F32_SIGN | F32_INFINITY, f32_abs_bits(x) == 0u);
     return f32_unless(y, bits - 1u >= F32_INFINITY - 1u, special);
 }
@@ -84,7 +84,9 @@ fn f32_erf(x: f32) -> f32 {
     let t = a - 1.0;
     var q = fma(fma(-0.0016801977, t, 0.013083475), t, -0.05924955);
     q = fma(fma(fma(q, t, -1.2164953), t, -3.8072157), t, -2.6684167);
-    return f32_flip_sign(select(fma(p, a, a), 1.0 - exp2(q), a >= 1.0), x);
+    // p * a alone may underflow, where fma is not fused.
+    let near = select(fma(p, a, a), 1.1283792 * a, a < 0x1p-100f);
+    return f32_flip_sign(select(near, 1.0 - exp2(q), a >= 1.0), x);
 }
 
 // relu(x) - |x| Q(|x|), where the normal distribution's tail Q(a) is e^(-a^2 / 2) times a rational function. Unlike

@@ -16,6 +16,7 @@ fn f32_at_run_time(x: f32) -> f32 {
     return x;
 }
 
+// Every passage between a float and its bits is through these two, which `variants/fast_maths.wgsl` replaces.
 fn f32_from_bits(bits: u32) -> f32 {
     return bitcast<f32>(bits);
 }
@@ -24,29 +25,34 @@ fn f32_bits(x: f32) -> u32 {
     return bitcast<u32>(x);
 }
 
+// x. Under fast maths, nothing that is known of it is known of the result.
+fn f32_hidden(x: f32) -> f32 {
+    return x;
+}
+
 fn f32_abs_bits(x: f32) -> u32 {
-    return bitcast<u32>(x) & ~F32_SIGN;
+    return f32_bits(x) & ~F32_SIGN;
 }
 
 // The 24-bit integer that a normal number is a power of two times.
 fn f32_significand(x: f32) -> u32 {
-    return (bitcast<u32>(x) & F32_FRACTION) | F32_LEAST_NORMAL;
+    return (f32_bits(x) & F32_FRACTION) | F32_LEAST_NORMAL;
 }
 
 // The bits of |x| as they would be if exponents had no lower limit. They are negative for most subnormals.
 fn f32_normalised(x: f32) -> i32 {
     let size = i32(f32_abs_bits(x));
-    return select(size, bitcast<i32>(f32(size)) - (149 << 23u), size < i32(F32_LEAST_NORMAL));
+    return select(size, i32(f32_bits(f32(size))) - (149 << 23u), size < i32(F32_LEAST_NORMAL));
 }
 
 // x, negated if the sign bit of `sign_of` is set.
 fn f32_flip_sign(x: f32, sign_of: f32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(x) ^ (bitcast<u32>(sign_of) & F32_SIGN));
+    return f32_from_bits(f32_bits(x) ^ (f32_bits(sign_of) & F32_SIGN));
 }
 
 // x, or the special value with these bits if the condition holds.
 fn f32_unless(x: f32, condition: bool, bits: u32) -> f32 {
-    return bitcast<f32>(select(bitcast<u32>(x), bits, condition));
+    return f32_from_bits(select(f32_bits(x), bits, condition));
 }
 
 // x, in one instruction that no sum can be regrouped across. Only for x below the largest float.
@@ -56,7 +62,7 @@ fn f32_fence(x: f32) -> f32 {
 
 // The leading 12 bits, so that the product of two heads is exact.
 fn f32_head(x: f32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(x) & 0xfffff000u);
+    return f32_from_bits(f32_bits(x) & 0xfffff000u);
 }
 
 fn f32_is_nan(x: f32) -> bool {
@@ -78,7 +84,7 @@ fn f32_either_nan(a: f32, b: f32) -> bool {
 // An integer that is ordered as x is, and the same for both zeros.
 fn f32_rank(x: f32) -> i32 {
     let size = i32(f32_abs_bits(x));
-    return select(size, -size, bitcast<i32>(x) < 0);
+    return select(size, -size, i32(f32_bits(x)) < 0);
 }
 
 fn f32_equal(a: f32, b: f32) -> bool {
@@ -107,7 +113,7 @@ fn f32_min(a: f32, b: f32) -> f32 {
 
 // As signed integers, the floats from -0 to -infinity come before all others, NaNs included.
 fn f32_relu(x: f32) -> f32 {
-    return f32_unless(x, bitcast<i32>(x) <= -0x800000, 0u);
+    return f32_unless(x, i32(f32_bits(x)) <= -0x800000, 0u);
 }
 
 fn f32_sign(x: f32) -> f32 {
@@ -116,14 +122,14 @@ fn f32_sign(x: f32) -> f32 {
 
 // In this and the next, a or b is zero.
 fn f32_mul_with_zero(a: f32, b: f32) -> f32 {
-    let zero = (bitcast<u32>(a) ^ bitcast<u32>(b)) & F32_SIGN;
-    return bitcast<f32>(select(F32_NAN, zero, f32_is_finite(a) & f32_is_finite(b)));
+    let zero = (f32_bits(a) ^ f32_bits(b)) & F32_SIGN;
+    return f32_from_bits(select(F32_NAN, zero, f32_is_finite(a) & f32_is_finite(b)));
 }
 
 fn f32_div_with_zero(a: f32, b: f32) -> f32 {
     let size = select(0u, F32_INFINITY, f32_abs_bits(b) == 0u);
-    let quotient = size | ((bitcast<u32>(a) ^ bitcast<u32>(b)) & F32_SIGN);
-    return bitcast<f32>(select(quotient, F32_NAN, f32_either_nan(a, b) | f32_equal(a, b)));
+    let quotient = size | ((f32_bits(a) ^ f32_bits(b)) & F32_SIGN);
+    return f32_from_bits(select(quotient, F32_NAN, f32_either_nan(a, b) | f32_equal(a, b)));
 }
 
 // GPUs multiply by an approximate reciprocal, which underflows for a huge divisor. One Newton step then rounds the
@@ -137,7 +143,7 @@ fn f32_div(dividend: f32, divisor: f32) -> f32 {
     let residual = fma(-rough, b, a);
     let refined = fma(residual, 1.0 / b, rough);
     let left = f32_abs_bits(fma(-refined, b, a));
-    let trusted = (left | (bitcast<u32>(a) & F32_FRACTION)) != 0u;
+    let trusted = (left | (f32_bits(a) & F32_FRACTION)) != 0u;
     return select(rough, refined, trusted & (left < f32_abs_bits(residual)));
 }
 
@@ -147,7 +153,7 @@ fn f32_sqrt(x: f32) -> f32 {
     let residual = fma(-rough, rough, x);
     let refined = fma(residual, 0.5 / rough, rough);
     let root = select(rough, refined, f32_abs_bits(fma(-refined, refined, x)) < f32_abs_bits(residual));
-    return f32_unless(root, bitcast<u32>(x) >= (F32_SIGN | F32_LEAST_NORMAL), F32_NAN);
+    return f32_unless(root, f32_bits(x) >= (F32_SIGN | F32_LEAST_NORMAL), F32_NAN);
 }
 
 // a * b mod m, for a, b < m < 2^24. The quotient is off by less than 16, so 32 bits hold what is left.
@@ -183,8 +189,8 @@ fn f32_rem(a: f32, b: f32) -> f32 {
 
 // x * 2^n for finite x >= 0. It overflows to infinity and underflows to zero.
 fn f32_scale(x: f32, n: i32) -> f32 {
-    let bits = bitcast<u32>(x);
+    let bits = f32_bits(x);
     let exponent = i32(bits >> 23u) + n;
     let scaled = select(bits + (u32(n) << 23u), F32_INFINITY, exponent > 254);
-    return bitcast<f32>(select(scaled, 0u, (exponent < 1) | (bits == 0u)));
+    return f32_from_bits(select(scaled, 0u, (exponent < 1) | (bits == 0u)));
 }

@@ -38,7 +38,7 @@ fn f32_exp2_parts(head: f32, tail: f32) -> f32 {
 
 fn f32_pow(x: f32, y: f32) -> f32 {
     let base = f32_abs_bits(x);
-    let shrinks = (base < F32_ONE) != (bitcast<i32>(y) < 0);
+    let shrinks = (base < F32_ONE) != (i32(f32_bits(y)) < 0);
     let logarithm = f32_log2_parts(x);
     // Beyond 2^40, any base but 1 gives a result that is out of range.
     let power = f32_flip_sign(f32_from_bits(min(f32_abs_bits(y), 0x53800000u)), y);
@@ -50,5 +50,5 @@ fn f32_pow(x: f32, y: f32) -> f32 {
     result = select(result, f32_flip_sign(result, x), odd);
     let complex = !whole & (f32_rank(x) < 0) & f32_is_finite(x);
     result = f32_unless(result, complex | f32_either_nan(x, y), F32_NAN);
-    return f32_unless(result, (bitcast<u32>(x) == F32_ONE) | (f32_abs_bits(y) == 0u), F32_ONE);
+    return f32_unless(result, (f32_bits(x) == F32_ONE) | (f32_abs_bits(y) == 0u), F32_ONE);
 }

@@ -14,17 +14,17 @@ fn f32_exponent(x: f32) -> i32 {
 
 // x / 2^f32_exponent(x), or x itself unless it is ordinary.
 fn f32_mantissa(x: f32) -> f32 {
-    let bits = (bitcast<u32>(f32_normalised(x)) & F32_FRACTION) | F32_ONE | (bitcast<u32>(x) & F32_SIGN);
+    let bits = (u32(f32_normalised(x)) & F32_FRACTION) | F32_ONE | (f32_bits(x) & F32_SIGN);
     return f32_unless(x, f32_is_ordinary(x), bits);
 }
 
 // x * 2^n, for any x.
 fn f32_gradual_scale(x: f32, n: i32) -> f32 {
-    let mantissa = bitcast<f32>(f32_abs_bits(f32_mantissa(x)));
+    let mantissa = f32_from_bits(f32_abs_bits(f32_mantissa(x)));
     let exponent = f32_exponent(x) + n;
     let subnormal = u32(round(f32_scale(mantissa, min(exponent + 149, 23))));
     let size = select(f32_bits(f32_scale(mantissa, exponent)), subnormal, exponent < -126);
-    return f32_unless(x, f32_is_ordinary(x), size | (bitcast<u32>(x) & F32_SIGN));
+    return f32_unless(x, f32_is_ordinary(x), size | (f32_bits(x) & F32_SIGN));
 }
 
 // Whether x is so small that a subnormal may matter beside it.
@@ -34,16 +34,16 @@ fn f32_is_tiny(x: f32) -> bool {
 
 // x * 2^64 for a tiny x, in fewer steps than f32_gradual_scale.
 fn f32_raised(x: f32) -> f32 {
-    let size = select(bitcast<u32>(f32_normalised(x) + (64 << 23u)), 0u, f32_abs_bits(x) == 0u);
-    return f32_flip_sign(bitcast<f32>(size), x);
+    let size = select(u32(f32_normalised(x) + (64 << 23u)), 0u, f32_abs_bits(x) == 0u);
+    return f32_flip_sign(f32_from_bits(size), x);
 }
 
 fn f32_gradual_neg(x: f32) -> f32 {
-    return bitcast<f32>(bitcast<u32>(x) ^ F32_SIGN);
+    return f32_from_bits(f32_bits(x) ^ F32_SIGN);
 }
 
 fn f32_gradual_abs(x: f32) -> f32 {
-    return bitcast<f32>(f32_abs_bits(x));
+    return f32_from_bits(f32_abs_bits(x));
 }
 
 fn f32_gradual_add(a: f32, b: f32) -> f32 {
