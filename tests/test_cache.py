@@ -35,6 +35,12 @@ MODELS = {
             else_branch = b () => (float[?,40] r) { r = Neg(rows) }>
         z = Loop(n, go, y) <body = c (int64 i, bool on, float[?,40] h) => (bool more, float[?,40] g) {
             more = Identity(on) q = MatMul(h, w) g = Tanh(q) }> }""",
+    "driven": """(float[N,40] x) => (int64[?,3] y, float[?,40] z) <int64[3] b={1,-1,4}, int64[3] s={1,4,-1},
+        int64 most={9}, float limit={0.2}, bool go={1}> { boxes = Reshape(x, b) all = Reshape(x, s)
+        scores = Softplus(all) across = Transpose<perm=[0,2,1]>(boxes) both = Mul(scores, across)
+        y = NonMaxSuppression(boxes, both, most, limit)
+        z = Loop("", go, x) <body = c (int64 i, bool on, float[?,40] h) => (bool more, float[?,40] g) {
+            more = Less(i, most) q = MatMul(h, w) g = Tanh(q) }> }""",
     "float64": """(float[N,40] x) => (float[N,40] y) {
         p = MatMul(x, w) d = Cast<to=11>(p) e = Mul(d, d) f = Cast<to=1>(e)
         y = MeanVarianceNormalization<axes=[1]>(f) }""",

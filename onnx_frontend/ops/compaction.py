@@ -2,16 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.minifloats import with_number
+from onnx_frontend.model import Node, Value
 from onnx_frontend.ops.operands import ramp
+from onnx_frontend.stages import intermediates, stage
 
 WORD_BITS = 32
+_INFINITY = 0x7F800000
 # A search along a named length takes the steps that the next of these needs, so a few shaders serve all lengths.
 _LENGTHS = (1 << 7, 1 << 13, 1 << 19, 1 << 31)
+
+
+def count_then_select(
+    node: Node, count: Callable[..., Any], select: Callable[..., Any], passed: Sequence[Value], *extra: str
+) -> list[Node]:
+    """Two stages. `count` gives what `counted` does and the `extra` values. `select` gets those, and the `passed`."""
+    between = intermediates(node, "words", "totals", "count", *extra)
+    return [
+        stage(node, count, node.inputs, between),
+        stage(node, select, [*between, *passed], node.outputs, needs_count=True),
+    ]
+
+
+def counted(call: NodeCall, mask: MLOperand) -> list[MLOperand]:
+    """A vector of truth values as words of bits, the running totals of their bits, and the last of those."""
+    words = in_words(call, mask)
+    totals = call.builder.ext.scan(_bit_counts(call, words), "add", 0)
+    return [words, totals, call.scalar(0, "int32") if 0 in totals.shape else totals[-1]]
+
+
+def rounded(x: MLOperand) -> MLOperand:
+    """A computed float16 may be held with more precision, which would tell apart values that are equal."""
+    return x.astype("float32").astype("float16") if x.data_type == "float16" else x
+
+
+def comparable(call: NodeCall, x: MLOperand) -> MLOperand:
+    """Floats as bits, since a GPU may take a subnormal for zero. Both zeros give 0, and all NaNs one number."""
+    if x.data_type not in ("float16", "float32"):
+        return x
+    builder = call.builder
+    bits = builder.ext.bitcast(rounded(x).astype("float32"), "uint32")
+    magnitude = with_number(builder, "bit_and", bits, 0x7FFFFFFF)
+    return builder.where((magnitude < 1) | (magnitude > _INFINITY), magnitude.clip(max=_INFINITY + 1), bits)
 
 
 def packed(call: NodeCall, flags: MLOperand) -> MLOperand:
@@ -30,7 +67,7 @@ def in_words(call: NodeCall, mask: MLOperand) -> MLOperand:
     )
 
 
-def bit_counts(call: NodeCall, words: MLOperand) -> MLOperand:
+def _bit_counts(call: NodeCall, words: MLOperand) -> MLOperand:
     """How many bits are set in each uint32, as int32. Fields of 2, 4 and 8 bits add up side by side."""
 
     def shifted(x: MLOperand, bits: int) -> MLOperand:
@@ -63,7 +100,7 @@ def set_bits(call: NodeCall, words: MLOperand, totals: MLOperand, count: Dim) ->
     word, remaining = taken(call, words, at), taken(call, totals, at) - ranks
 
     def leaves_enough(skipped: MLOperand) -> MLOperand:
-        return bit_counts(call, ext.apply("shift_right", word, skipped.astype("uint32"))) >= remaining
+        return _bit_counts(call, ext.apply("shift_right", word, skipped.astype("uint32"))) >= remaining
 
     return at * WORD_BITS + _bisected(call, ranks, WORD_BITS, leaves_enough)
 

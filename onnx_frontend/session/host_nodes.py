@@ -10,6 +10,7 @@ from onnx_frontend.errors import ModelError, UnsupportedError
 from onnx_frontend.loading import signatures
 from onnx_frontend.model import Graph, Node, Value, draws_randomly
 from onnx_frontend.registry import handler_of, schema_of
+from onnx_frontend.stages import in_their_stages
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Tensor
 
@@ -44,8 +45,7 @@ class _Survey:
                 yield from self.visit(body, inputs[2:] if node.op_type == "Loop" else inputs)
             outputs = self._output_types(node, inputs)
             self._types.update(zip(reversed(node.outputs), reversed(outputs), strict=False))
-            handler = handler_of(node)
-            if handler is not None and handler.kind == "host":
+            if any(handler and handler.kind == "host" for handler in map(handler_of, in_their_stages([node]))):
                 yield node
             elif self._is_known(node):
                 self._known.update(filter(None, node.outputs))

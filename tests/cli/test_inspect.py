@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-NETWORK = """(float[n, 8] x) => (float[n, 8] y, float[?] where) {
+NETWORK = """(float[n, 8] x) => (float[n, 8] y, float[?, 8] where) {
     [size] s = Shape(x)
     [product] a = MatMul(x, w)
     [activate] b = Relu(a)
     [view] c = Reshape(b, s)
     [again] d = MatMul(c, w)
     [residual] y = Add(d, x)
-    [find] where = Unique(y)
+    [find] where = Unique <axis = 0> (y)
 }"""
 WEIGHTS = np.eye(8, dtype=np.float32) / 2
 AWKWARD = [
@@ -49,7 +49,7 @@ def test_without_a_run(cli, model):
     model(NETWORK, w=WEIGHTS)
     report = cli("inspect model.onnx --no-run --json").json
     assert report["inputs"] == [{"name": "x", "type": "tensor(float)", "shape": ["n", 8]}]
-    assert report["outputs"][1] == {"name": "where", "type": "tensor(float)", "shape": [None]}
+    assert report["outputs"][1] == {"name": "where", "type": "tensor(float)", "shape": [None, 8]}
     assert report["operators"] == {"MatMul": 2, "Shape": 1, "Relu": 1, "Reshape": 1, "Add": 1, "Unique": 1}
     assert (report["on_host"], report["unsupported"]) == ({"Unique": ["find"]}, {})
     assert (report["weight_bytes"], report["run"]) == (WEIGHTS.nbytes, None)

@@ -59,6 +59,7 @@ LIMITS = {
     ("", "STFT"): _TRANSFORM,
     ("", "TensorScatter"): "No 4-bit types.",
     ("", "TfIdfVectorizer"): "Integers only, and at most 8,192 skips.",
+    ("", "Unique"): f"{_COUNTED} With `axis` it runs on the host, and is listed in `session.host_nodes`.",
     (MICROSOFT, "Attention"): _SELF_ATTENTION,
     (MICROSOFT, "CausalConvWithState"): "One dimension. No `state_window`, nor the attributes that are only for CUDA.",
     (
@@ -139,7 +140,6 @@ name when the model loads, unless you [register it](onnx.md#operators-of-your-ow
 | --- | --- |
 | shaders | On the device. What follows from constants and shapes alone is worked out once, while the graph is built |
 | function body | The operators with which ONNX defines it |
-| host | In numpy, because the size of its output depends on data. It is listed in `session.host_nodes` |
 
 ## The default domain
 

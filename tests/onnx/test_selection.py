@@ -6,9 +6,28 @@ import pytest
 
 from onnx_frontend import InferenceSession, InvalidArgument
 from tests.devices import context_like
-from tests.onnx.models import Case, Const, cases, check, compare, f32, floats, graphs_built, i64, integers, model, node
+from tests.onnx.models import (
+    Case,
+    Const,
+    assert_same,
+    cases,
+    check,
+    compare,
+    f32,
+    floats,
+    graphs_built,
+    i64,
+    integers,
+    model,
+    node,
+)
 
 ALL = i64([2**63 - 1])
+SPECIAL = [np.nan, 0, 1e-45, -0.0, -np.nan, np.inf, -1, 3e-45, 6e-8, 1, -1]
+
+
+def distinct(x):
+    return list(np.unique(x.ravel(), return_index=True, return_inverse=True, return_counts=True))
 
 
 def non_zeros(x):
@@ -35,10 +54,25 @@ def non_zeros(x):
     Case("Compress", [integers(-9, 9, 5, 9, dtype=np.int16), floats(40) > 0]),
     Case("Compress", [f32([1, 2]).astype(ml_dtypes.bfloat16), np.bool_([0, 1])], opset=29, expected=lambda x, k: x[k]),
     Case("Unique", [integers(0, 5, 3, 4)], {"sorted": 0}, outputs=4),
+    Case("Unique", lambda n: [integers(-9, 90, n, dtype=np.int8)], outputs=4, sizes=[300, 1, 40]),
+    Case("Unique", [i64([2**32, 0, -1, 2**32, 2**33])], outputs=2),
+    Case("Unique", [f32(3)], outputs=4, expected=distinct),
+    Case("Unique", [floats(0, 2)], outputs=4, expected=distinct),
+    Case("Unique", [floats(9) > 0], outputs=4, expected=distinct),
+    *(Case("Unique", [np.array(SPECIAL, kind)], outputs=4, expected=distinct) for kind in ("f2", "f4", "f8")),
     Case("Unique", [f32(integers(0, 2, 2, 9))], {"axis": 1}, outputs=4),
 )
 def test_selections(context, case):
     check(context, case)
+
+
+def test_computed_float16_values_count_as_they_round(context):
+    nodes = [node("Mul", "x x", "square"), node("NonZero", "square", "at"), node("Add", "x one", "sum")]
+    x, one = np.float16([2e-4, 1e-4, 3, 0]), np.float16(1)
+    proto = model([*nodes, node("Unique", "sum", "kinds first")], [{"x": x}], "at kinds first", {"one": one})
+    assert_same(
+        InferenceSession(proto, context=context).run(None, {"x": x}), [non_zeros(x * x), *distinct(x + one)[:2]]
+    )
 
 
 def test_sizes_that_depend_on_data_are_traced_once(context):
