@@ -45,7 +45,6 @@ class Group:
     more products over the same terms as an anchor that is a Reduce. `row_statistics` are reductions whose
     results are broadcast back along their rows. `scores` is the product inside an Attention.
     `also_stored` are members that other kernels need too, each with the view from the root to it.
-    A whole loop is anchored by its FusedStep, and stores its `other_writes` as well as the one that is its root.
     `cache_writes` are not members, but their updates are. An attention makes them, and then loads from their targets.
     """
 
@@ -57,12 +56,11 @@ class Group:
     row_statistics: list[Reduce] = field(factory=list)
     scores: Contract | None = None
     also_stored: dict[Node, View] = field(factory=dict)
-    other_writes: list[Node] = field(factory=list)
     cache_writes: list[Write] = field(factory=list)
 
     @property
     def outputs(self) -> list[Node]:
-        return [self.root, *self.also_stored, *self.other_writes]
+        return [self.root, *self.also_stored]
 
     @property
     def sources(self) -> set[Node]:

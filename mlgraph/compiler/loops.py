@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import collections
+import enum
+import functools
 import math
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
-from mlgraph.compiler.groups import is_unrolled
+from attrs import define, field
+
+from mlgraph.compiler.groups import Group, is_unrolled
 from mlgraph.ir import build, dims, nodes, views
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.graph import walk
-from mlgraph.ir.nodes import Contract, Gather, Map, Materialize, Node, Reduce, Reindex, Step, Write
+from mlgraph.ir.graph import Graph, loop_bodies, walk
+from mlgraph.ir.nodes import Contract, FusedStep, Gather, Handover, Map, Materialize, Node, Reduce, Reindex, Step, Write
 
 _SUPPORTED = (Step, Write, Map, Reindex, Gather, nodes.Concat, Materialize, Reduce, Contract)
 _MAX_NODES = 400
@@ -25,6 +29,12 @@ _TYPICAL_SIZE = 64
 
 # One way in which a node is read: the stage, then each node on the way that changes the index, and which input of it.
 _Path: TypeAlias = tuple[Hashable, tuple[tuple[Node, int], ...]]
+
+
+class Residence(enum.Enum):
+    HELD = enum.auto()  # in workgroup memory
+    FIXED = enum.auto()  # in a buffer, and the same at every step of a launch
+    STREAMED = enum.auto()  # in a buffer, at another place for each step
 
 
 class Stage(NamedTuple):
@@ -59,43 +69,43 @@ class Axis(NamedTuple):
 
 
 class Body:
-    """The nodes `inside` a loop. Only `can_fuse` may be asked of one that cannot."""
+    """The nodes `inside` a loop that lead to its Writes, back to the `earlier` ones, which other kernels compute.
 
-    def __init__(self, inside: Collection[Node]) -> None:
-        (self.step,) = (node for node in inside if isinstance(node, Step))
-        self._inside = inside
-        writes = (node for node in inside if isinstance(node, Write))
+    Only a body that `can_fuse` has stages and axes.
+    """
+
+    def __init__(self, writes: Iterable[Write], inside: Set[Node], earlier: Set[Node]) -> None:
         by_carry = {node.inputs[0]: node for node in writes}
+        (self.step,) = (node for node in inside if isinstance(node, Step))
         self.writes = [by_carry[carry] for carry in self.step.inputs if carry in by_carry]
-        self.nodes = walk(self.writes, {x for node in inside for x in node.inputs if x not in inside})
+        self.inside = inside
+        self.nodes = walk(self.writes, {x for node in inside for x in node.inputs if x not in inside} | earlier)
+        self._members = set(self.nodes)
+        # What its nodes read besides each other, and which of that changes with the step.
+        self.outside = dict.fromkeys(x for node in self.nodes for x in node.inputs if x not in self).keys()
+        self.handed = self.outside & inside
         # Each value that a step reads from a Carry, and the Write of its successor.
-        self.states: dict[Node, Write] = {
-            x: by_carry[x.inputs[0]] for x in self.nodes if isinstance(x, Gather) and x.inputs[0] in by_carry
-        }
+        gathers = (node for node in self.nodes if isinstance(node, Gather))
+        self.states: dict[Node, Write] = {x: by_carry[x.inputs[0]] for x in gathers if x.inputs[0] in by_carry}
 
     def __contains__(self, node: object) -> bool:
-        return node in self._inside
+        return node in self._members
 
     @property
-    def sources(self) -> set[Node]:
+    def sources(self) -> list[Node]:
         """What a kernel must bind: the Carries, and all else that the body reads, behind its view."""
-        outside = {x for node in self.nodes for x in node.inputs if x not in self}
-        return {x for x in (x.inputs[0] if isinstance(x, Reindex) else x for x in outside) if not _is_formula(x)}
+        viewed = dict.fromkeys(x.inputs[0] if isinstance(x, Reindex) else x for x in self.outside)
+        return [x for x in viewed if not isinstance(x, nodes.Fill | nodes.Iota)]
 
     def can_fuse(self) -> bool:
         """Whether a kernel can compute every node, and each step goes from one slot of a Carry to the next."""
-        if len(self.nodes) != len(self._inside) or len(self.nodes) > _MAX_NODES:
+        if len(self.nodes) > _MAX_NODES or not all(isinstance(node, _SUPPORTED) for node in self.nodes):
             return False
-        carries = {write.inputs[0] for write in self.writes}
-        if not all(isinstance(node, _SUPPORTED) for node in self.nodes) or carries != set(self.step.inputs):
-            return False
-        readers = (x for x in self.nodes if not carries.isdisjoint(x.inputs) and not isinstance(x, Step | Write))
-        if any(x not in self.states for x in readers) or not carries.isdisjoint(self._viewed()):
+        carries = set(self.step.inputs)
+        readers = {x for x in (*self.nodes, *self.outside) if not carries.isdisjoint(x.inputs)}
+        if not readers <= {self.step, *self.writes, *self.states} or len(carries) != len(self.writes):
             return False
         return all(_slot(write) is not None for write in self.writes) and all(map(self._advances, self.states))
-
-    def _viewed(self) -> Iterator[Node]:
-        return (x.inputs[0] for node in self.nodes for x in node.inputs if isinstance(x, Reindex))
 
     def _advances(self, state: Node) -> bool:
         times = self.step, build.apply("add", self.step, 1)
@@ -108,6 +118,7 @@ class Body:
 
     # Stages
 
+    @functools.cached_property
     def stages(self) -> list[Stage]:
         """In an order that can run."""
         held = self._held()
@@ -118,7 +129,7 @@ class Body:
         stages = []
         for own in roots.values():
             sources = [] if own[0] in self.states else [x for node in own for x in node.inputs]
-            inline = walk(sources, {*held, *(x for node in self.nodes for x in node.inputs if x not in self)})
+            inline = walk(sources, held | self.outside)
             read = (levels[x] for node in (*own, *inline) for x in node.inputs if x in held)
             levels[own[0]] = 0 if own[0] in self.states else 1 + max(read, default=0)
             operations = 1 + sum(isinstance(node, Map) for node in inline)
@@ -138,18 +149,31 @@ class Body:
                 continue
             own: set[_Path] = {(shape_of(node), ())} if isinstance(node, Write) else paths[node]
             is_needed = node in self.states or isinstance(node, Contract | Reduce) or depths[node] >= _MAX_DEPTH
-            if is_needed or (node in wanted and not _is_free(node)) or _is_costly(node, own):
+            if (
+                is_needed
+                or (node in wanted and not _is_free(node) and not self._is_look_up(node))
+                or _is_costly(node, own)
+            ):
                 held.add(node)
                 own, depths[node] = {(node, ())}, 0
-            elif node in wanted:
-                wanted.update(node.inputs)
-            if isinstance(node, Contract | Materialize):
+            if isinstance(node, Contract | Materialize) or (node in wanted and node not in held and _is_free(node)):
                 wanted.update(node.inputs)
             for position, source in enumerate(node.inputs):
                 moves = isinstance(node, nodes.Concat) or (isinstance(node, Reindex | Gather) and position == 0)
                 paths[source] |= {(stage, (*way, (node, position))) for stage, way in own} if moves else own
                 depths[source] = max(depths[source], depths[node] + 1)
         return held
+
+    def _is_look_up(self, node: Node) -> bool:
+        return isinstance(node, Gather) and node.inputs[0] not in self and node not in self.states
+
+    def residence(self, operand: Node) -> Residence:
+        """Where a product finds one of its sides."""
+        if operand not in self:
+            return Residence.FIXED
+        while operand in self and _is_free(operand):
+            (operand,) = operand.inputs
+        return Residence.STREAMED if operand not in self or self._is_look_up(operand) else Residence.HELD
 
     # Axes
 
@@ -182,6 +206,33 @@ class Body:
             cuts |= {state.shape: None for state in crossed}
 
 
+@define(eq=False)
+class LoopGroup(Group):
+    """A body's kernel. Its anchor is the FusedStep, and its root is the last of the Writes that it stores."""
+
+    body: Body = field(kw_only=True)
+
+    @property
+    def outputs(self) -> list[Node]:
+        return [*self.body.writes]
+
+
+def bodies(graph: Graph) -> list[Body]:
+    """That of each loop, back to any Handovers."""
+    loops: dict[Node, set[Node]] = collections.defaultdict(set)
+    for node, step in loop_bodies(graph.nodes).items():
+        loops[step].add(node)
+    return [
+        Body((x for x in inside if isinstance(x, Write)), inside, {x for x in inside if isinstance(x, Handover)})
+        for inside in loops.values()
+    ]
+
+
+def fused_bodies(graph: Graph) -> dict[Node, Body]:
+    """For each node that a loop's own kernel computes, that kernel's part of the loop."""
+    return {node: body for body in bodies(graph) if isinstance(body.step, FusedStep) for node in body.nodes}
+
+
 def shape_of(node: Node) -> Shape:
     """Of what a step computes, which for a Write is its updates."""
     return node.inputs[1].shape if isinstance(node, Write) else node.shape
@@ -202,10 +253,6 @@ def tile_shape(stage: Stage, axes: Sequence[Axis], tiles: Sequence[int]) -> Shap
         if (place := places.get(stage.node)) is not None:
             shape[place] = shape[place] // extent * tile
     return tuple(shape)
-
-
-def _is_formula(node: Node) -> bool:
-    return isinstance(node, nodes.Fill | nodes.Iota)
 
 
 def _slot(node: Node) -> Node | None:

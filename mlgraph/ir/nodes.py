@@ -335,9 +335,14 @@ class Step(Node):
 
 @frozen(eq=False, repr=False)
 class FusedStep(Step):
-    """A Step whose whole body is to be one kernel, with the compiler's choice of how to cut it up."""
+    """A Step whose body, back to any Handovers, is to be one kernel, with the compiler's choice of how to cut it up."""
 
     schedule: Any
+
+
+@frozen(eq=False, repr=False)
+class Handover(Materialize):
+    """A value that a FusedStep's kernel does not compute, but takes from earlier kernels of the same step."""
 
 
 @frozen(eq=False, repr=False)

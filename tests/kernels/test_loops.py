@@ -110,11 +110,17 @@ def positions_from_the_state(b, x):
     return b.ext.repeat(x, 3, advance)
 
 
-def variety(listed):
-    """The smallest and the largest tiles of each kind, with launches of one step and of several."""
-    schedules = sorted((schedule for _, schedule in listed), key=lambda x: (x.tiles, x.threads))
-    keeping, single = ([x for x in schedules if x.keeps_state is keeps] for keeps in (True, False))
-    return [keeping[len(keeping) // 2]._replace(steps=2), keeping[-1], single[0], single[len(single) // 2]]
+def variety(bodies, target, guards):
+    """Launches of several steps, then one step in small tiles and in large ones, then the shortest end of the body."""
+
+    def listed(body, keeps_state):
+        schedules = (x for _, x in loop.candidates(body, target, guards) if x.keeps_state is keeps_state)
+        return sorted(schedules, key=lambda x: (x.tiles, x.threads))
+
+    whole, end = bodies[0], bodies[-1]
+    keeping, single = listed(whole, True), listed(whole, False)
+    schedules = keeping[len(keeping) // 2]._replace(steps=2), single[0], single[len(single) // 2]
+    return [*((whole, schedule) for schedule in schedules), (end, listed(end, False)[1])]
 
 
 @pytest.mark.parametrize("nth", range(4))
@@ -122,8 +128,8 @@ def variety(listed):
 def test_any_schedule_is_right(host, monkeypatch, name, nth):
     chosen = []
 
-    def choose(*problem):
-        chosen.append(variety(loop.candidates(*problem))[nth])
+    def choose(bodies, target, guards):
+        chosen.append(variety(bodies, target, guards)[nth])
         return chosen[-1]
 
     monkeypatch.setattr(loop, "choose", choose)
@@ -147,14 +153,34 @@ def test_a_layer_takes_at_most_one_dispatch_a_step(host, name, size, batch, kind
     assert kind in found and "write" not in found
 
 
+@pytest.mark.parametrize(("name", "size", "batch"), [("gru", 512, 1), ("lstm", 1024, 512)])
+def test_a_large_product_keeps_its_own_kernel(host, name, size, batch):
+    options = {"reset_after": False} if name == "gru" else {}
+    found = kinds(host, (lambda b, x: layer(b, x, name, size, **options), "float32", {"x": [4, batch, 8]}), LARGE_GPU)
+    assert found[found.index("step") - 1].split()[0] in ("reduction", "matmul") and "write" not in found
+
+
+def test_what_follows_a_sort_is_still_one_kernel(host):
+    def ranked(b, x):
+        def advance(carried, _):
+            total = b.ext.scan(b.ext.top_k(carried[0], 6, axis=1)[0], "add", 1)
+            return b.tanh(total @ weights(b, 6, 6)) + carried[1], carried[0] - total
+
+        return tuple(b.ext.loop([x, x], 3, advance, history=[True, False]))
+
+    found = kinds(host, (ranked, "float32", {"x": [4, 6]}), Target())
+    assert "step" in found and "write" not in found
+    check(host, context_like("small GPU"), (ranked, "float32", {"x": [4, 6]}))
+
+
 def test_weights_that_only_partly_fit_in_registers(host, monkeypatch):
     shares = []
 
-    def choose(body, target, guards):
+    def choose(bodies, target, guards):
         target = attrs.evolve(target, profile=target.profile._replace(registers=40))
-        schedule = min(pair for pair in loop.candidates(body, target, guards) if pair[1].keeps_state)[1]
+        schedule = min(pair for pair in loop.candidates(bodies[0], target, guards) if pair[1].keeps_state)[1]
         shares.extend(schedule.shares)
-        return schedule
+        return bodies[0], schedule
 
     monkeypatch.setattr(loop, "choose", choose)
     check(host, context_like("small GPU"), (lambda b, x: layer(b, x, "rnn", 64), "float32", {"x": [5, 1, 4]}))

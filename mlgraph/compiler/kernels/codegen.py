@@ -62,7 +62,7 @@ class Codegen:
         numbers: dict[Node, int] = {}
         structure: list[Hashable] = [group.layout, *(self._stored[node].dtype for node in group.outputs)]
         updates = [x for write in group.cache_writes for x in write.inputs[1:]]
-        for member in [*walk([group.root, *group.other_writes, *updates], _Outside(group)), *group.cache_writes]:
+        for member in [*walk([*group.outputs, *updates], _Outside(group)), *group.cache_writes]:
             sources = () if isinstance(member, nodes.Step) else member.inputs
             for source in sources:
                 if source not in numbers and source not in group.members:

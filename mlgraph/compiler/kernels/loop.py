@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from mlgraph.compiler.kernels.elementwise import store_updates
 from mlgraph.compiler.kernels.writer import Writer
-from mlgraph.compiler.loops import Axis, Body, Stage, depth_of, tile_shape
-from mlgraph.compiler.schedule.loop import Schedule, Share, Sums
+from mlgraph.compiler.loops import Axis, LoopGroup, Residence, Stage, depth_of, tile_shape
+from mlgraph.compiler.schedule.loop import Schedule
+from mlgraph.compiler.schedule.loop.shares import Share, Sums
 from mlgraph.compiler.wgsl import scalar
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import dims, functions, views
 from mlgraph.ir.dims import Dim, Truth
-from mlgraph.ir.graph import loop_bodies, walk
 from mlgraph.ir.nodes import Contract, Map, Node, Reduce, Reindex, Scalar, Write
 from mlgraph.ir.views import Index
 from mlgraph.program import STEP
@@ -76,9 +76,8 @@ class _Tile:
 class _Loop:
     def __init__(self, writer: Writer, schedule: Schedule) -> None:
         self.writer, self.shader, self.evaluator, self.schedule = writer, writer.shader, writer.evaluator, schedule
-        members = writer.group.members
-        outside = {x for node in members for x in node.inputs if x not in members}
-        self.body = Body(loop_bodies(walk(writer.group.outputs, outside)))
+        assert isinstance(writer.group, LoopGroup)
+        self.body = writer.group.body
         self.thread: Dim = 0
         # The steps that this launch has finished, and the conditions under which the present one is its last.
         self.turn: Dim = 0
@@ -87,7 +86,7 @@ class _Loop:
 
     def write(self) -> None:
         shader, body, schedule = self.shader, self.body, self.schedule
-        axes, stages = body.axes(across_steps=schedule.keeps_state), body.stages()
+        axes, stages = body.axes(across_steps=schedule.keeps_state), body.stages
         counts = tuple(dims.ceil_div(axis.extent, tile) for axis, tile in zip(axes, schedule.tiles, strict=True))
         work = dims.minimum(schedule.steps, body.step.steps) * sum(_work(x, axes, schedule.tiles) for x in stages)
         workgroup = self.writer.workgroups("loop" if schedule.keeps_state else "step", dims.product(counts), work)
@@ -291,7 +290,7 @@ class _Sum(_Part):
 
     def __init__(self, loop: _Loop, stage: Stage, tile: _Tile, share: Share) -> None:
         super().__init__(loop, stage, tile, share)
-        self._sums, self._node = Sums.of(stage.node, tile.shape), stage.node
+        self._sums, self._node = Sums.of(loop.body, stage, tile.shape), stage.node
         self._count, self._lanes = tile.count * share.parts // (share.rows * share.columns), 1
         self._run = self._sums.run(share.parts)
         self._combiner = self._node.combiner if isinstance(self._node, Reduce) else "add"
@@ -323,8 +322,9 @@ class _Sum(_Part):
         return list(zip(node.inputs, (left, right), strict=True))
 
     def _reads(self, units: Sequence[Dim]) -> Iterator[tuple[Node, list[Index]]]:
-        for turn in range(self.share.held // self._run):
-            yield from (pair for pair in self._operands(units[0], turn) if pair[0] not in self._loop.body)
+        ends = {Residence.HELD: 0, Residence.FIXED: self.share.held, Residence.STREAMED: self.share.early}
+        for side, residence in enumerate(self._sums.sides):
+            yield from (self._operands(units[0], turn)[side] for turn in range(ends[residence] // self._run))
 
     def compute(self) -> None:
         shader, share, dtype = self._shader, self.share, self._node.dtype

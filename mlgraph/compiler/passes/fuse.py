@@ -21,6 +21,7 @@ from mlgraph.compiler.groups import (
     reduces_in_quads,
     shard_count,
 )
+from mlgraph.compiler.loops import Body, LoopGroup, fused_bodies
 from mlgraph.compiler.passes.attention import products_behind
 from mlgraph.compiler.passes.traits import Traits
 from mlgraph.compiler.schedule import attention
@@ -95,7 +96,8 @@ class _Fusion:
         self._loops = loop_bodies(graph.nodes)
         self._uses: dict[Node, dict[Hashable, _Use]] = collections.defaultdict(dict)
         self._groups: dict[Node, Group] = {}
-        self._loop_groups: dict[Node, Group] = {}
+        self._fused = fused_bodies(graph)
+        self._loop_groups: dict[Body, Group] = {}
         # What each kernel would have to bind if nothing more joined it.
         self._reads: dict[Group, set[Node]] = collections.defaultdict(set)
         self._unrounded: set[Node] = set()
@@ -104,10 +106,12 @@ class _Fusion:
         uses = list(self._uses[node].values())
         if isinstance(node, (*_GIVEN, nodes.Repeat)):
             return
+        if node in self._fused:
+            self._join_loop(node, self._fused[node])
+            if not (uses := [use for use in uses if use.zone is not _Zone.LOOP]):
+                return
         is_free = isinstance(node, _COMPUTED_IN_PLACE) or node in self._traits.counter or node in self._traits.slot
-        if isinstance(step := self._loops.get(node), nodes.FusedStep):
-            self._join_loop(node, step)
-        elif is_free or (isinstance(node, Reindex) and _may_view(node, uses)):
+        if is_free or (isinstance(node, Reindex) and _may_view(node, uses)):
             self._join(node, uses)
         elif self._is_row_statistic(node, uses):
             self._join_as_row_statistic(node, uses[0])
@@ -270,13 +274,10 @@ class _Fusion:
         pairs = list(zip(node.inputs, uses, strict=True))
         self._add(node, group, iter(pairs[1:] if isinstance(node, nodes.Write) else pairs))
 
-    def _join_loop(self, node: Node, step: nodes.FusedStep) -> None:
-        """The first of a body's nodes to be placed is its last Write."""
-        if step not in self._loop_groups:
-            self._loop_groups[step] = Group(node, anchor=step)
-        group = self._loop_groups[step]
-        if isinstance(node, nodes.Write) and node is not group.root:
-            group.other_writes.append(node)
+    def _join_loop(self, node: Node, body: Body) -> None:
+        """The first of a body's nodes to be placed is its last Write, which is the root."""
+        if (group := self._loop_groups.get(body)) is None:
+            group = self._loop_groups[body] = LoopGroup(node, anchor=body.step, body=body)
         self._add(node, group, ((source, _Use(group, _Zone.LOOP, None, None)) for source in node.inputs))
 
     def _join_as_sibling(self, node: Node, use: _Use) -> None:
@@ -336,9 +337,10 @@ class _Fusion:
             elif isinstance(node, nodes.Repeat):
                 stored[node] = stored[node.inputs[0]]
                 groups += bodies.pop(self._loops[node.inputs[0]], [])
-            elif isinstance(node, nodes.Write) and isinstance(self._loops.get(node), nodes.FusedStep):
+            elif isinstance(node, nodes.Write) and node in self._fused:
                 stored[node] = stored[node.inputs[0]]
-                bodies[self._loops[node]] = [self._loop_groups[self._loops[node]]]
+                if (group := self._loop_groups[self._fused[node]]).root is node:
+                    bodies[self._loops[node]].append(group)
             elif group is None:
                 continue
             elif isinstance(node, Materialize) and (source := _already_stored(group, stored)):

@@ -1,43 +1,65 @@
-"""Picks the loops whose whole body becomes one kernel.
+"""Picks the loops whose body, or else the end of it, becomes one kernel.
 
-Ensures that their Step is a FusedStep, and that the weights which their products read are row-major.
+Ensures that their Step is a FusedStep, that what the kernel takes from the rest of the body is a Handover, and that
+the weights which its products read are row-major.
 """
 
 from __future__ import annotations
 
-import collections
+from collections.abc import Iterator
 
 from mlgraph.compiler.groups import shard_count
-from mlgraph.compiler.loops import Body
+from mlgraph.compiler.loops import Body, bodies
 from mlgraph.compiler.passes.wide_indices import widen_indices
 from mlgraph.compiler.schedule import loop
-from mlgraph.ir import build
+from mlgraph.ir import build, nodes
 from mlgraph.ir.dims import MAX_SIZE
-from mlgraph.ir.graph import Graph, loop_bodies
+from mlgraph.ir.graph import Graph, walk
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Contract, FusedStep, Node, Reindex, Step
+from mlgraph.ir.nodes import Contract, FusedStep, Handover, Node, Reindex, Step
 from mlgraph.target import Target
+
+# What both the loop's kernel and an earlier one may compute, since no later pass changes it.
+_SHAREABLE = (Step, nodes.Map, Reindex, nodes.Gather)
+_ELEMENTWISE = (*_SHAREABLE, nodes.Concat, nodes.Materialize, nodes.Write)
+_MAX_TAILS = 3
 
 
 def fuse_loops(graph: Graph, target: Target, guards: Guards) -> Graph:
     if not any(isinstance(node, Step) for node in graph.nodes):
         return graph
     graph = widen_indices(graph, guards)  # now, since a body must not change once it is scheduled
-    inside = loop_bodies(graph.nodes)
-    members: dict[Node, set[Node]] = collections.defaultdict(set)
-    for node, step in inside.items():
-        members[step].add(node)
-    bodies = [body for body in map(Body, members.values()) if body.can_fuse() and _can_bind(body, target, guards)]
-    schedules = {body.step: schedule for body in bodies if (schedule := loop.choose(body, target, guards))}
+    schedules: dict[Node, loop.Schedule] = {}
+    members: set[Node] = set()
+    handed: set[Node] = set()
+    for whole in bodies(graph):
+        fitting = [x for x in (whole, *_tails(whole)) if x.can_fuse() and _can_bind(x, target, guards)]
+        if chosen := loop.choose(fitting, target, guards):
+            body, schedules[whole.step] = chosen
+            members.update(body.nodes)
+            handed |= body.handed
 
     def rule(node: Node, original: Node) -> Node | None:
         if isinstance(node, Step) and original in schedules:
             return FusedStep(node.dtype, node.shape, node.inputs, node.steps, schedules[original])
-        if isinstance(node, Contract) and inside.get(original) in schedules and original.inputs[1] not in inside:
+        if original in handed:
+            return Handover(node.dtype, node.shape, (node,))
+        if isinstance(node, Contract) and original in members and original.inputs[1] not in members:
             return node.evolve(inputs=(node.inputs[0], _row_major(node.inputs[1])))
         return None
 
     return graph.rewrite(rule)
+
+
+def _tails(body: Body) -> Iterator[Body]:
+    """What remains when the body's first products, reductions and sorts are left to kernels of their own."""
+    # The longest chain of those that ends in each node.
+    chains: dict[Node, int] = {}
+    for node in body.nodes:
+        chains[node] = max(chains.get(x, 0) for x in node.inputs) + (not isinstance(node, _ELEMENTWISE))
+    for length in sorted(set(chains.values()) - {0})[-_MAX_TAILS:]:
+        left = [node for node in body.nodes if chains[node] <= length and not isinstance(node, _ELEMENTWISE)]
+        yield Body(body.writes, body.inside, {x for x in walk(left, body.outside) if not isinstance(x, _SHAREABLE)})
 
 
 def _can_bind(body: Body, target: Target, guards: Guards) -> bool:

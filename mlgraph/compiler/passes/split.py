@@ -6,12 +6,13 @@ than a shader can bind. A loop that is to be one kernel is left as it is.
 
 from __future__ import annotations
 
+from mlgraph.compiler.loops import fused_bodies
 from mlgraph.compiler.passes.attention import all_scores
 from mlgraph.compiler.schedule import matmul, reduce
 from mlgraph.errors import TensorSizeError
 from mlgraph.ir import build, dims, functions, nodes
 from mlgraph.ir.dims import MAX_SIZE, Dim
-from mlgraph.ir.graph import Graph, loop_bodies
+from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Concat, Contract, Node, Reduce
 from mlgraph.target import Target
@@ -20,10 +21,10 @@ _MAX_CONCAT_INPUTS = 24
 
 
 def split(graph: Graph, target: Target, guards: Guards) -> Graph:
-    scores, loops = all_scores(graph), loop_bodies(graph.nodes)
+    scores, fused = all_scores(graph), fused_bodies(graph)
 
     def rule(node: Node, original: Node) -> Node | None:
-        if isinstance(loops.get(original), nodes.FusedStep):
+        if original in fused:
             return None
         match node:
             case Contract() if original in scores:  # it stays whole, so that it can fuse with its Attention
