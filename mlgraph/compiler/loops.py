@@ -99,7 +99,7 @@ class Body:
 
     def can_fuse(self) -> bool:
         """Whether a kernel can compute every node, and each step goes from one slot of a Carry to the next."""
-        if len(self.nodes) > _MAX_NODES or not all(isinstance(node, _SUPPORTED) for node in self.nodes):
+        if len(self.nodes) > _MAX_NODES or not all(map(_is_supported, self.nodes)):
             return False
         carries = set(self.step.inputs)
         readers = {x for x in (*self.nodes, *self.outside) if not carries.isdisjoint(x.inputs)}
@@ -253,6 +253,12 @@ def tile_shape(stage: Stage, axes: Sequence[Axis], tiles: Sequence[int]) -> Shap
         if (place := places.get(stage.node)) is not None:
             shape[place] = shape[place] // extent * tile
     return tuple(shape)
+
+
+def _is_supported(node: Node) -> bool:
+    """An integer power has a loop of its own, which would use up the iterations that a software driver allows."""
+    is_power = isinstance(node, Map) and node.function == "pow" and not node.dtype.is_float
+    return isinstance(node, _SUPPORTED) and not is_power
 
 
 def _slot(node: Node) -> Node | None:

@@ -197,6 +197,13 @@ def test_more_steps_than_a_software_driver_lets_a_thread_take(profile):
     np.testing.assert_array_equal(last, (first.astype(np.int64) + 70_001 * 70_000 // 2).astype(np.int32))
 
 
+def test_integer_powers_over_many_steps(host):
+    def powers(b, x):
+        return b.ext.loop([x], 1500, lambda states, _: [b.pow(states[0] * 2 + 1, abs(x))])[0]
+
+    check(host, context_like("software"), (powers, "int64", {"x": [2]}))
+
+
 def test_a_body_with_too_many_tensors_runs_as_several_kernels(host):
     def many(b, x):
         addends = [weights(b, k + 1, 6)[0] * x for k in range(9)]

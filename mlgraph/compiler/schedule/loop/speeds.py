@@ -39,10 +39,11 @@ _USUAL_RATE = 182_000
 def speeds_of(target: Target) -> Speeds:
     if target.is_software:
         return _SOFTWARE
-    products, usual = target.profile.products, Speeds()
+    products, usual, unrolled = target.profile.products, Speeds(), target.shader_compiler.most_unrolled
     return usual._replace(
         instructions=usual.instructions * max(rate for _, rate in products.rates) / _USUAL_RATE,
         dispatch_microseconds=0.75 * products.dispatch,  # the profile's figure includes a short kernel
         threads=tuple(count for count in usual.threads if count <= target.workgroup_threads),
-        registers=target.profile.registers,
+        loads=min(usual.loads, 2 * unrolled),
+        registers=min(target.profile.registers, 32 * unrolled),
     )
