@@ -12,7 +12,7 @@ from mlgraph.ir.nodes import BLOCK, BlockContract, Contract, Node
 
 def keep_blocks(graph: Graph) -> Graph:
     def rule(node: Node, _: Node) -> Node | None:
-        if not isinstance(node, Contract) or not node.tile.in_blocks:
+        if not isinstance(node, Contract) or node.tile is None or not node.tile.in_blocks:
             return None
         left, weights = node.inputs[0], quantised(node.inputs[1])
         assert weights is not None
