@@ -94,7 +94,7 @@ class Body:
     @property
     def sources(self) -> list[Node]:
         """What a kernel must bind: the Carries, and all else that the body reads, behind its view."""
-        viewed = dict.fromkeys(x.inputs[0] if isinstance(x, Reindex) else x for x in self.outside)
+        viewed = dict.fromkeys(map(unviewed, self.outside))
         return [x for x in viewed if not isinstance(x, nodes.Fill | nodes.Iota)]
 
     def can_fuse(self) -> bool:
@@ -231,6 +231,10 @@ def bodies(graph: Graph) -> list[Body]:
 def fused_bodies(graph: Graph) -> dict[Node, Body]:
     """For each node that a loop's own kernel computes, that kernel's part of the loop."""
     return {node: body for body in bodies(graph) if isinstance(body.step, FusedStep) for node in body.nodes}
+
+
+def unviewed(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node, Reindex) else node
 
 
 def shape_of(node: Node) -> Shape:

@@ -160,6 +160,14 @@ def test_a_large_product_keeps_its_own_kernel(host, name, size, batch):
     assert found[found.index("step") - 1].split()[0] in ("reduction", "matmul") and "write" not in found
 
 
+def test_large_quantised_weights_stay_packed(host):
+    def decoded(b, x):
+        matrix = b.ext.dequantize(b.constant(np.ones((2304, 2304), np.int8)), b.constant("float32", 0.5))
+        return b.ext.repeat(x, 3, lambda state, _: b.tanh(state @ matrix))
+
+    assert any(kind.startswith("reduction") for kind in kinds(host, (decoded, "float32", {"x": [1, 2304]}), LARGE_GPU))
+
+
 def test_what_follows_a_sort_is_still_one_kernel(host):
     def ranked(b, x):
         def advance(carried, _):

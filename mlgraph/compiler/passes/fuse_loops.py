@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mlgraph.compiler.groups import shard_count
-from mlgraph.compiler.loops import Body, bodies
+from mlgraph.compiler.loops import Body, bodies, unviewed
 from mlgraph.compiler.passes.wide_indices import widen_indices
 from mlgraph.compiler.schedule import loop
 from mlgraph.ir import build, nodes
@@ -23,6 +23,8 @@ from mlgraph.target import Target
 _SHAREABLE = (Step, nodes.Map, Reindex, nodes.Gather)
 _ELEMENTWISE = (*_SHAREABLE, nodes.Concat, nodes.Materialize, nodes.Write)
 _MAX_TAILS = 3
+# The kernel reads its weights from memory, so any that are computed, as quantised ones are, get stored in full.
+_MAX_COMPUTED_WEIGHTS = 1 << 22
 
 
 def fuse_loops(graph: Graph, target: Target, guards: Guards) -> Graph:
@@ -33,7 +35,7 @@ def fuse_loops(graph: Graph, target: Target, guards: Guards) -> Graph:
     members: set[Node] = set()
     handed: set[Node] = set()
     for whole in bodies(graph):
-        fitting = [x for x in (whole, *_tails(whole)) if x.can_fuse() and _can_bind(x, target, guards)]
+        fitting = [x for x in (whole, *_tails(whole)) if x.can_fuse() and _can_store_sources(x, target, guards)]
         if chosen := loop.choose(fitting, target, guards):
             body, schedules[whole.step] = chosen
             members.update(body.nodes)
@@ -62,7 +64,11 @@ def _tails(body: Body) -> Iterator[Body]:
         yield Body(body.writes, body.inside, {x for x in walk(left, body.outside) if not isinstance(x, _SHAREABLE)})
 
 
-def _can_bind(body: Body, target: Target, guards: Guards) -> bool:
+def _can_store_sources(body: Body, target: Target, guards: Guards) -> bool:
+    weights = (x for node in body.nodes if isinstance(node, Contract) for x in node.inputs if x not in body.inside)
+    computed = (x for x in map(unviewed, weights) if isinstance(x, nodes.Map | nodes.Gather))
+    if not all(guards.decide(x.count <= _MAX_COMPUTED_WEIGHTS) for x in computed):
+        return False
     lengths = [node.dtype.wide.byte_length(node.count) for node in body.sources]
     if not all(guards.decide(nbytes <= MAX_SIZE) for nbytes in lengths):
         return False
