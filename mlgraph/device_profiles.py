@@ -47,6 +47,9 @@ _BLOCK_RATES: dict[ProductTile, int] = {
     (32, 64, 64, 4, 4): 250_000,
     (16, 128, 64, 4, 4): 220_000,
 }
+# For GPUs with fewer registers: one more tile for products, and those of attention that takes heads in slices.
+_LEAN_RATES: dict[ProductTile, int] = {(64, 64, 16, 4, 4): 155_000}
+_SLICED_TILES = ((128, 16, 8), (64, 32, 16), (32, 64, 32), (16, 128, 64))
 # These tiles are counted in matrices.
 _MATRIX_RATES: dict[ProductTile, int] = {
     (8, 12, 2, 4, 3): 1_170_000,
@@ -88,23 +91,37 @@ class Profile(NamedTuple):
     splits: tuple[int, ...] = (1, 2, 3, 4, 6, 8, 12, 16, 24)
     # Those that suit large problems come first.
     attention_tiles: tuple[AttentionTile, ...] = ((64, 64, 8), (32, 64, 16), (32, 32, 8), (16, 16, 8), (8, 8, 8))
+    # Whether attention takes each head a slice at a time, which needs far fewer registers and other tiles.
+    slices_attention: bool = False
+
+    @property
+    def rolls_loops(self) -> bool:
+        """A driver unrolls a short loop and starts all its loads at once, which takes more registers than most have."""
+        return self.registers < 256
 
 
-def _products(speed: float, most_sums: int) -> Costs:
-    """NVIDIA's costs, for a core of another relative speed whose threads have room for so many sums."""
-    rates = ((tile, round(rate * speed)) for tile, rate in _PRODUCT_RATES.items() if tile[3] * tile[4] <= most_sums)
-    return Costs(tuple(rates), step_latency=0.7, dispatch=8.0, partial_sum=2e-4)
+def _modest(family: str, cores: int, registers: int, speed: float, *, has_byte_dots: bool = True) -> Profile:
+    """For a GPU with fewer registers than NVIDIA's, whose core is `speed` times as fast. Sums may take half of them."""
+
+    def fitting(rates: dict[ProductTile, int]) -> Rates:
+        return tuple((tile, round(rate * speed)) for tile, rate in rates.items() if 2 * tile[3] * tile[4] <= registers)
+
+    products = Costs(fitting(_PRODUCT_RATES | _LEAN_RATES), step_latency=0.7, dispatch=8.0, partial_sum=2e-4)
+    blocks = fitting(_BLOCK_RATES) if has_byte_dots else ()
+    return Profile(
+        family, cores, registers, products, block_rates=blocks, attention_tiles=_SLICED_TILES, slices_attention=True
+    )
 
 
 FAMILIES = {
     profile.family: profile
     for profile in (
         Profile("nvidia"),
-        Profile("amd", 40, 128, _products(0.7, 64)),
-        Profile("intel", 6, 64, _products(0.5, 32)),
-        Profile("intel-arc", 24, 64, _products(0.9, 32)),
-        Profile("apple", 10, 96, _products(0.6, 64)),
-        Profile("other", 4, 64, _products(0.5, 32)),
+        _modest("amd", 24, 128, 1.4),
+        _modest("intel", 6, 64, 0.7),
+        _modest("intel-arc", 24, 64, 1.0),
+        _modest("apple", 10, 64, 0.7, has_byte_dots=False),
+        _modest("other", 4, 64, 0.5, has_byte_dots=False),
         Profile("software", 4),
     )
 }
@@ -122,6 +139,8 @@ _CORES_BY_NAME = {
     "apple": {r"\bpro\b": 16, r"\bmax\b": 32, r"\bultra\b": 64},
 }
 _INTEGRATED_CORES = {"nvidia": 16, "amd": 8}
+# AMD's GPUs before RDNA have half the registers. They live on in processors, whose names may not tell.
+_BEFORE_RDNA = r"vega|\brx [45]\d\d\b|\br[579] |radeon vii|polaris"
 
 
 def default_profile(vendor_id: int, name: str, kind: str) -> Profile:
@@ -132,6 +151,8 @@ def default_profile(vendor_id: int, name: str, kind: str) -> Profile:
     makers = (family for family, (number, words) in _VENDORS.items() if vendor_id == number or re.search(words, name))
     family = next(makers, "other")
     profile = FAMILIES["intel-arc" if family == "intel" and kind == "DiscreteGPU" else family]
+    if family == "amd" and (kind == "IntegratedGPU" or re.search(_BEFORE_RDNA, name)):
+        profile = _modest(family, profile.cores, 64, 0.4, has_byte_dots=False)
     usual = _INTEGRATED_CORES.get(family, profile.cores) if kind == "IntegratedGPU" else profile.cores
     by_name = (cores for pattern, cores in _CORES_BY_NAME.get(family, {}).items() if re.search(pattern, name))
     return profile._replace(cores=next(by_name, usual))

@@ -279,11 +279,16 @@ def test_passes_keep_the_rules_of_the_ir(host, name):
 
 
 SEGMENTED = {"matmul_aligned", "reductions_int64", "larger_than_a_shard", "self_attention", "residual_convolutions"}
+LEAN = {"matmul_split_into_layer_norm", "attention_named", "attention_with_nan_as_zero", "attention_skipping_keys"}
 
 
-@pytest.mark.parametrize(
-    ("profile", "name"), [(p, name) for p in PROFILES for name in CASES if name in SEGMENTED or "shards" not in p]
-)
+def is_run(profile, name):
+    if profile == "lean GPU":  # whose other kernels differ little from those of a small GPU
+        return name in LEAN
+    return name in SEGMENTED or "shards" not in profile
+
+
+@pytest.mark.parametrize(("profile", "name"), [(p, name) for p in PROFILES for name in CASES if is_run(p, name)])
 def test_kernels_agree_with_the_interpreter(gpu, host, profile, name):
     check(host, context_like(profile), CASES[name])
 

@@ -44,7 +44,7 @@ class Writer:
         window: range | None,
     ) -> None:
         self.group, self.target = group, target
-        self.shader = Shader(target.shader_compiler)
+        self.shader = Shader(target.shader_compiler, target.profile.rolls_loops)
         self._window, self._stored = window, stored
         self.buffers = {
             holder: Buffer(

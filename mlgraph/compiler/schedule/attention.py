@@ -21,6 +21,8 @@ _MANY_KEYS = 1024
 # With few queries: the keys of a step, and the threads that share each.
 _FEW_QUERY_STEP = (64, 4)
 _KEY_PARTS = (8, 16, 32, 64)
+# The vec4s of workgroup memory that every device has.
+_SLICE_MEMORY = 1024
 
 
 class Problem(NamedTuple):
@@ -48,10 +50,21 @@ class Problem(NamedTuple):
         )
 
 
+class Slices(NamedTuple):
+    """How much of a head is in workgroup memory at once."""
+
+    # The quads of depth of each query and key, and the odd distance between lines that keeps them in different banks.
+    quads: int
+    stride: int
+    # The keys whose values are.
+    keys: int
+    memory_quads: int
+
+
 class Schedule(NamedTuple):
     """A workgroup's queries, and the keys of one step."""
 
-    kernel: Literal["thread a query", "few queries", "tiles", "matrix units"]
+    kernel: Literal["thread a query", "few queries", "tiles", "slices", "matrix units"]
     queries: int
     keys: int
     # With tiles, the threads that share each four queries. On matrix units, the queries of a subgroup.
@@ -63,6 +76,19 @@ class Schedule(NamedTuple):
         depth_quads, width_quads = math.ceil(depth / 4), math.ceil(width / 4)
         weights, maxima = self.keys * self.queries // 4, self.share * self.queries // 4
         return self.queries * depth_quads, max(self.keys * depth_quads, weights), max(self.keys * width_quads, maxima)
+
+    def slices(self, depth: int, width: int) -> Slices:
+        depth_quads, width_quads = max(math.ceil(depth / 4), 1), math.ceil(width / 4)
+        lines, weights = self.queries + self.keys, self.queries * self.keys // 4
+        most = 8 if 9 * lines <= _SLICE_MEMORY else 4
+        quads = math.ceil(depth_quads / math.ceil(depth_quads / most))
+        keys = min(1 << ((_SLICE_MEMORY - weights) // width_quads).bit_length() - 1, self.keys)
+        after_weights = max(keys * width_quads, self.queries // 4 * self.share)
+        return Slices(quads, quads | 1, keys, max(lines * (quads | 1), weights + after_weights))
+
+    def own_quads(self, width: int) -> int:
+        """Of each of a thread's four queries."""
+        return math.ceil(width / 4 / self.share)
 
     def matrix_vectors(self, depth: int, width: int, side: int) -> tuple[int, int]:
         """The 16-byte vectors of workgroup memory for keys or values, and in all. Scores follow the former."""
@@ -79,8 +105,7 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
     """Those that suit large problems come first. On a GPU, the last one is for a few queries."""
     if target.is_software:
         return [Schedule("thread a query", 8, 1)]
-    allowed = (Schedule("tiles", *sizes) for sizes in target.profile.attention_tiles)
-    tiles = [x for x in allowed if 16 * sum(x.tile_quads(problem.depth, problem.width)) <= target.workgroup_bytes]
+    tiles = _in_registers(problem, target)
     return [*_on_matrix_units(problem, target), *tiles, _few_queries(problem, target)]
 
 
@@ -91,6 +116,15 @@ def _few_queries(problem: Problem, target: Target) -> Schedule:
     most = min(threads // quads, target.workgroup_bytes // (24 * threads), target.profile.registers // 32, _FEW_QUERIES)
     count = max(n for n in range(1, max(most, 1) + 1) if dims.alignment(problem.queries) % n == 0)
     return Schedule("few queries", count, keys, share)
+
+
+def _in_registers(problem: Problem, target: Target) -> list[Schedule]:
+    profile = target.profile
+    if profile.slices_attention:  # a thread's sums may take a quarter of its registers
+        sliced = (Schedule("slices", *sizes) for sizes in profile.attention_tiles)
+        return [x for x in sliced if 16 * x.own_quads(problem.width) <= profile.registers // 4]
+    whole = (Schedule("tiles", *sizes) for sizes in profile.attention_tiles)
+    return [x for x in whole if 16 * sum(x.tile_quads(problem.depth, problem.width)) <= target.workgroup_bytes]
 
 
 def _on_matrix_units(problem: Problem, target: Target) -> list[Schedule]:
@@ -114,6 +148,14 @@ def choose(problem: Problem, target: Target, guards: Guards) -> Schedule:
     if not listed or guards.decide(problem.queries <= _FEW_QUERIES):
         return for_few_queries
     heads, queries = guards.bucket(problem.heads, (16,)), guards.bucket(problem.queries, (512, 4096))
+
+    def work_of_a_core(tile: Schedule) -> float:
+        """For each key. A thread's second quad of sums comes cheaper, since it shares the first one's weights."""
+        rounds = math.ceil(heads * math.ceil(queries / tile.queries) / target.cores)
+        return rounds * tile.queries * (problem.depth + tile.share * (1 + 3 * tile.own_quads(problem.width)))
+
+    if listed[0].kernel == "slices":
+        return min(listed, key=work_of_a_core)
 
     def suits(tile: Schedule) -> bool:
         count = math.ceil(queries / tile.queries)

@@ -87,7 +87,10 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
     lanes = min(row_lanes * column_lanes, _MAX_UNROLLED)
 
     def with_teams(team: int, teams: int) -> Schedule:
-        steps, most = dims.ceil_div(problem.length // column_lanes, team), _MAX_UNROLLED // lanes
+        steps, most = (
+            dims.ceil_div(problem.length // column_lanes, team),
+            max(min(_MAX_UNROLLED, target.profile.registers // 4) // lanes, 1),
+        )
         unrolled = steps if isinstance(steps, int) and steps <= most else 1 if team == 1 else min(most, 4)
         return Schedule(problem.is_across, row_lanes, column_lanes, team, teams, unrolled)
 

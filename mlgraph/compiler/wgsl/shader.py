@@ -25,8 +25,10 @@ fn floor_div(a: u32, b: u32) -> u32 {
 class Shader:
     """Indices are u32, and wrap where they are negative. Sizes that are not plain integers come in the uniform `p`."""
 
-    def __init__(self, compiler: ShaderCompiler) -> None:
+    def __init__(self, compiler: ShaderCompiler, rolls_loops: bool = False) -> None:
         self.compiler = compiler
+        # A driver cannot unroll a loop whose count it does not see.
+        self._hides_counts = rolls_loops or compiler.simulates_loops
         # The words of the uniform after the first, which is the dispatch's first workgroup.
         self.parameters: dict[Dim, str] = {0: "zero"} if compiler.has_fast_maths else {}
         self.directives = ""
@@ -86,7 +88,7 @@ class Shader:
             yield 0
             return
         name, (start, end) = self.name(name), part or ("0u", self.index(count))
-        if self.compiler.simulates_loops and end[:-1].isdecimal():
+        if self._hides_counts and end[:-1].isdecimal():
             end = self.parameter(int(end[:-1]))
         with self.block(f"for (var {name} = {start}; {name} < {end}; {name}++)"):
             yield dims.variable(name, 0, count - 1)

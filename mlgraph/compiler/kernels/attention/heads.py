@@ -141,6 +141,20 @@ class Heads:
     def call(self, function: str, row: Dim, column: Dim, *rest: str) -> str:
         return f"{function}({', '.join([*map(self.shader.index, (self.head, row, column)), *rest])})"
 
+    def logits(self, queries: Sequence[Dim], key: Dim, scores: str) -> str:
+        """A key's logits for four of the workgroup's queries, from the vector of their scores."""
+        pairs = zip("xyzw", queries, strict=True)
+        calls = (self.call("finish_logit", self.first_query + query, key, f"{scores}.{lane}") for lane, query in pairs)
+        return self.shader.snapshot(f"vec4f({', '.join(calls)})", "logits")
+
+    def finish_four(
+        self, queries: Sequence[Dim], quads: Sequence[Dim], sums: Sequence[Sequence[str]], totals: str, peaks: str
+    ) -> None:
+        """`finish`, for some quads of each of four of the workgroup's queries."""
+        for lane, query, row in zip("xyzw", queries, sums, strict=True):
+            for quad, name in zip(quads, row, strict=True):
+                self.finish(self.first_query + query, quad, name, f"{totals}.{lane}", f"{peaks}.{lane}")
+
     def if_key(self, key: Dim, value: str, otherwise: str) -> str:
         """`value`, unless the key is past the last."""
         exists = key < self.keys

@@ -75,10 +75,7 @@ class _Tiles:
                 shader.line("workgroupBarrier();")
                 self._add_weighted_values(sums, y, own_quads)
                 shader.line("workgroupBarrier();")
-            whole = exchange(total, "({} + {})")
-            for component, query, row in zip("xyzw", own_queries, sums, strict=True):
-                for quad, name in zip(own_quads, row, strict=True):
-                    heads.finish(heads.first_query + query, quad, name, f"{whole}.{component}", f"{peak}.{component}")
+            heads.finish_four(own_queries, own_quads, sums, exchange(total, "({} + {})"), peak)
 
     def _swizzled(self, array: str, rows: int, row: Dim, quad: Dim) -> str:
         """Both writing a row's quads and reading one quad of neighbouring rows touch distinct banks."""
@@ -105,14 +102,7 @@ class _Tiles:
                     k = shader.snapshot(self._swizzled("keys", tile.keys, key, quad), "k")
                     for component, column in zip("xyzw", by_depth, strict=True):
                         shader.line(f"{name} += {column} * {k}.{component};")
-        logits = []
-        for name, key in zip(scores, keys, strict=True):
-            calls = (
-                heads.call("finish_logit", heads.first_query + query, first_key + key, f"{name}.{component}")
-                for component, query in zip("xyzw", queries, strict=True)
-            )
-            logits.append(shader.snapshot(f"vec4f({', '.join(calls)})", "logits"))
-        return logits
+        return [heads.logits(queries, first_key + key, name) for name, key in zip(scores, keys, strict=True)]
 
     def _add_weighted_values(self, sums: Sequence[Sequence[str]], y: Dim, quads: Sequence[Dim]) -> None:
         heads, shader, tile = self._heads, self._shader, self._heads.tile
