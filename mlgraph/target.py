@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from mlgraph.device_profiles import FAMILIES, Profile
 from mlgraph.shader_compilers import ANY_DRIVER, ShaderCompiler
@@ -31,6 +31,9 @@ class Target:
     # Whether an access outside a buffer is harmless. If not, shaders clamp their own indices.
     is_robust: bool = True
     shader_compiler: ShaderCompiler = ANY_DRIVER
+
+    def with_profile(self, profile: Profile) -> Target:
+        return evolve(self, profile=profile)
 
     @property
     def is_software(self) -> bool:

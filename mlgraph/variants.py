@@ -38,22 +38,22 @@ class Variants:
         self._executables: list[Executable] = []
         self.pool = backend.pool()
         if isinstance(graph, Source):
-            self.source, self._weights, self._optimize = graph, graph.weights, graph.optimize
+            self.source, self.weights, self._optimize = graph, graph.weights, graph.optimize
         else:
             self._graph, self._optimize = graph, optimize
 
     @functools.cached_property
     def source(self) -> Source:
-        graph, positions = self._graph, {weights: k for k, weights in enumerate(self._weights)}
+        graph, positions = self._graph, {weights: k for k, weights in enumerate(self.weights)}
         text = codec.encode((graph.outputs, graph.effects), positions.__getitem__)
-        return Source(text, self._weights, self._optimize, cache.digest(self._weights))
+        return Source(text, self.weights, self._optimize, cache.digest(self.weights))
 
     @functools.cached_property
     def _graph(self) -> Graph:
-        return Graph(*codec.decode_with_weights(self.source.text, self._weights))
+        return Graph(*codec.decode_with_weights(self.source.text, self.weights))
 
     @functools.cached_property
-    def _weights(self) -> tuple[Weights, ...]:
+    def weights(self) -> tuple[Weights, ...]:
         return tuple(node.weights for node in self._graph.nodes if isinstance(node, Constant))
 
     def serving(self, sizes: Mapping[str, int]) -> Executable:
@@ -79,13 +79,13 @@ class Variants:
             found = self.compiler.program(target, sizes, self._backend.foresee)
             if key is not None:
                 cache.store(key, codec.encode(found.guards), codec.encode(found))
-        return self._backend.load(found, self._weights)
+        return self._backend.load(found, self.weights)
 
     @functools.cached_property
     def compiler(self) -> Compiler:
         from mlgraph.compiler import Compiler  # a start from the cache never imports it
 
-        return Compiler(self._graph, self._weights, self._optimize)
+        return Compiler(self._graph, self.weights, self._optimize)
 
 
 _decoded = functools.partial(codec.decode, records=program.RECORDS)

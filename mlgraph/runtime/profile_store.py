@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import hashlib
 import json
 import logging
@@ -85,12 +86,18 @@ def load(adapter: Adapter) -> Profile | None:
     return Profile(**{name: _from_json(value) for name, value in record["profile"].items()})
 
 
+def prepare_folder(path: Path) -> None:
+    """Make the file's folder, or raise OSError now rather than after a minute of tuning."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path.parent))
+
+
 def save(adapter: Adapter, profile: Profile, path: Path) -> None:
     """Other processes, and whatever follows an interruption, see all of the old file or all of the new."""
     fields = {name: x._asdict() if isinstance(x, Costs) else x for name, x in profile._asdict().items()}
     record = {"adapter": adapter.name, "driver": adapter.driver, "defaults": _digest(FAMILIES), "profile": fields}
     draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
     try:
         draft.write_text(json.dumps(record | {"checksum": _digest(record)}) + "\n", encoding="ascii")
         os.replace(draft, path)

@@ -5,7 +5,7 @@ parameters are the options, annotated for typer. To add one, list it in COMMANDS
 what it raises into a message and an exit status.
 """
 
-from onnx_frontend.cli.commands import bench, cache, chat, check, devices, inspect, run
+from onnx_frontend.cli.commands import bench, cache, chat, check, devices, inspect, run, tune
 
 # In the order in which --help lists them.
-COMMANDS = (devices.devices, run.run, inspect.inspect, check.check, bench.bench, chat.chat, cache.cache)
+COMMANDS = (devices.devices, run.run, inspect.inspect, check.check, bench.bench, tune.tune, chat.chat, cache.cache)

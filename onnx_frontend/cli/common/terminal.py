@@ -6,12 +6,12 @@ import contextlib
 import json
 import logging
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import track
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, track
 from rich.text import Text
 
 from mlgraph.profiling import printable
@@ -69,6 +69,16 @@ def progress(items: Collection[Item], activity: str) -> Iterator[Iterable[Item]]
     tracked: Any = track(items, activity, console=_err, transient=True, disable=not _err.is_terminal)
     with contextlib.closing(tracked):
         yield tracked
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """Give the function that shows an activity and the share that is done, if standard error is a terminal."""
+    columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), "{task.description}"
+    # It is drawn seldom, since that takes the interpreter from whatever is being timed.
+    with Progress(*columns, console=_err, transient=True, disable=not _err.is_terminal, refresh_per_second=2) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda activity, done: bar.update(task, description=activity, completed=done)
 
 
 def size(nbytes: int) -> str:
