@@ -11,10 +11,9 @@ from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.errors import Fail
-from onnx_frontend.model import Graph, Value
+from onnx_frontend.ops.loop_bodies import Body, declared_rank
 from onnx_frontend.ops.operands import like, scalar_input
-from onnx_frontend.registry import handler_of
-from onnx_frontend.tracing.bodies import BodyTranslator
+from onnx_frontend.tracing.bodies import BodyTranslator, Counter
 from onnx_frontend.values import Typed
 
 # What one graph may hold of a loop: the nodes of all its iterations, and the elements that it scans or stacks.
@@ -22,39 +21,6 @@ _MAX_NODES = 1 << 17
 MAX_ELEMENTS = 1 << 26
 # What the frontend or the builder raises for a body that a graph cannot hold. If it is at fault, the host will say so.
 UNSUITED = (Fail, TypeError)
-
-
-class Body(NamedTuple):
-    """A Loop's body takes a counter and a condition before its states, and gives a condition. A Scan's has neither."""
-
-    graph: Graph
-    states: int
-    is_loop: bool
-
-    @property
-    def scan_outputs(self) -> Sequence[Value]:
-        return self.graph.outputs[self.is_loop + self.states :]
-
-    @property
-    def carried(self) -> list[int]:
-        """The states that may change. Converters pass weights and sizes to a body as states that it hands back."""
-        sources = {node.outputs[0]: node.inputs[0] for node in self.graph.nodes if node.kind == "Identity"}
-
-        def source(value: Value | None) -> Value | None:
-            while value in sources:
-                value = sources[value]
-            return value
-
-        inputs, outputs = self.graph.inputs[2 * self.is_loop :], self.graph.outputs[self.is_loop :]
-        return [k for k in range(self.states) if source(outputs[k]) is not inputs[k]]
-
-
-def may_suit(graph: Graph) -> bool:
-    """False for a body that is sure to need the host: it has a loop, a sequence, or a size that depends on data."""
-    if any(x.declared and (x.declared.is_sequence or x.declared.is_optional) for x in graph.inputs):
-        return False
-    handlers = (handler_of(node) for node in graph.needed_for(graph.outputs))
-    return all(handler is None or handler.kind in ("translation", "sequence") for handler in handlers)
 
 
 class _Iteration(NamedTuple):
@@ -74,17 +40,20 @@ class Outcome(NamedTuple):
 
 
 class DeviceLoop:
-    """Making one translates the body on trial, to learn its shapes. `items` gives a Scan's inputs for a step."""
+    """Making one translates the body on trial, to learn its shapes.
+
+    `counted` gives a step's place in the whole loop, and `items` a Scan's inputs for it.
+    """
 
     def __init__(
         self,
         call: NodeCall,
         body: Body,
         initial: Sequence[Typed],
-        first: MLOperand,
+        counted: Callable[[MLOperand], Counter],
         items: Callable[[MLOperand], Sequence[Typed]] = lambda _: (),
     ) -> None:
-        self._call, self._body, self._initial, self._first, self._items = call, body, initial, first, items
+        self._call, self._body, self._initial, self._counted, self._items = call, body, initial, counted, items
         self._carried = body.carried
         call.require(types.DOUBLE not in call.input_types, "float64 is only on the host")
 
@@ -150,12 +119,12 @@ class DeviceLoop:
         call, body, states = self._call, self._body, list(self._initial)
         for k, operand in zip(self._carried, carried, strict=True):
             states[k] = Typed(operand, states[k].type)
-        inputs, iteration = [*states, *self._items(step)], self._first + step.astype("int64")
+        inputs, counter = [*states, *self._items(step)], self._counted(step.astype("int64"))
         if body.is_loop:
-            leading = Typed(iteration, types.INT64), Typed(call.scalar(1, "uint8"), types.BOOL)
+            leading = Typed(counter.operand, types.INT64), Typed(call.scalar(1, "uint8"), types.BOOL)
             ranks = map(declared_rank, body.graph.inputs)
             inputs[:0] = [Typed(x.reshape([1] * rank), kind) for (x, kind), rank in zip(leading, ranks, strict=False)]
-        outputs, checks = BodyTranslator(call, iteration).translate(body.graph, inputs)
+        outputs, checks = BodyTranslator(call, counter).translate(body.graph, inputs)
         call.require(all(x.type is not types.DOUBLE for x in outputs), "float64 is only on the host")
         goes_on = self._condition(outputs.pop(0)) if body.is_loop else None
         following = [like(call, "the next state", outputs[k], states[k]) for k in self._carried]
@@ -171,8 +140,3 @@ class DeviceLoop:
 def item_at(call: NodeCall, sequence: Typed, step: MLOperand) -> Typed:
     x, element = sequence
     return Typed(call.builder.ext.gather(x, x.shape[1:], lambda *index: (step, *index)), element)
-
-
-def declared_rank(value: Value) -> int:
-    """A body may declare its counter and its condition as scalars, or as vectors of one."""
-    return len(value.declared.shape or ()) if value.declared else 0

@@ -16,13 +16,23 @@ from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, NodeCall
 from onnx_frontend.errors import InvalidArgument, ModelError
 from onnx_frontend.model import Graph, Node, Value
-from onnx_frontend.ops.device_loops import MAX_ELEMENTS, UNSUITED, Body, DeviceLoop, declared_rank, item_at, may_suit
-from onnx_frontend.ops.loop_attributes import body_of, scan_layout
-from onnx_frontend.ops.operands import typed_inputs
+from onnx_frontend.ops.device_loops import MAX_ELEMENTS, UNSUITED, DeviceLoop, item_at
+from onnx_frontend.ops.loop_bodies import (
+    Body,
+    body_of,
+    declared_rank,
+    may_suit_device,
+    omitted,
+    scan_layout,
+    unchecked_body,
+    with_lists,
+)
+from onnx_frontend.ops.operands import typed
 from onnx_frontend.stages import intermediates, stage_graph
 from onnx_frontend.tracing import size_names
+from onnx_frontend.tracing.bodies import Counter
 from onnx_frontend.types import ElementType
-from onnx_frontend.values import Concrete, Tensor, Typed
+from onnx_frontend.values import Concrete, Tensor, Tensors, Typed
 
 # A loop that reads nothing back waits for the device this often, or an endless one would queue work without bound.
 _ITERATIONS_IN_FLIGHT = 64
@@ -38,7 +48,13 @@ def loop(chunk: Graph | None, call: ControlCall, limit: Any, condition: Any, *in
     most = math.inf if limit is None else call.only("M", call.integers(limit))
     if most <= 0 or (condition is not None and not _is_true(call, condition)):
         return [*initial, *_of_no_iterations(call, body, initial)]
-    state, stacks = _in_chunks(call, chunk, body, initial, [], most) or _looped(call, body, initial, most)
+    plain, positions = body.without_lists()
+    lists = [x for k in positions if isinstance(x := initial[k], Tensors)]
+    if len(lists) == len(positions) and (done := _in_chunks(call, chunk, plain, omitted(initial, positions), [], most)):
+        state, stacks = done
+        filled = [_extended(call, *pair) for pair in zip(lists, stacks[len(body.scan_outputs) :], strict=True)]
+        return with_lists([*state, *stacks], positions, filled)
+    state, stacks = _looped(call, body, initial, most)
     return [*state, *stacks]
 
 
@@ -57,9 +73,9 @@ def scan(chunk: Graph | None, call: ControlCall, *inputs: Any) -> list[Concrete]
 
 def chunk_graph(node: Node) -> Graph | None:
     """Its inputs and outputs are those of `_chunk`. None if the body is sure to be of no use to that."""
-    if not all(map(may_suit, node.subgraphs)):
+    if (whole := unchecked_body(node)) is None or not may_suit_device(body := whole.without_lists()[0]):
         return None
-    count = len(node.inputs) - (2 if node.op_type == "Loop" else node.opset < 9)
+    count = len(body.graph.inputs) - 2 * body.is_loop
     inputs = intermediates(node, "first", "steps", *(f"input {k}" for k in range(count)))
     outputs = intermediates(node, "progress", *(f"output {k}" for k in range(len(node.outputs))))
     return stage_graph(node, _chunk, inputs, outputs)
@@ -72,14 +88,14 @@ def _chunk(
 
     It gives how many it took and whether to go on, then the states and the scan outputs.
     """
-    builder, body, (wanted,) = call.builder, body_of(call), call.dims(steps)
-    given = typed_inputs(call, inputs, 2)
+    builder, body, (wanted,) = call.builder, body_of(call).without_lists()[0], call.dims(steps)
+    given = typed(call, inputs, call.input_types[2:])
 
     def items(step: MLOperand) -> list[Typed]:
         return [item_at(call, x, step) for x in given[body.states :]]
 
     with contextlib.suppress(*UNSUITED):
-        repeated = DeviceLoop(call, body, given[: body.states], first, items)
+        repeated = DeviceLoop(call, body, given[: body.states], lambda step: Counter(first + step), items)
         count = mlgraph.minimum(wanted, repeated.most_steps)
         states, stacks, end = repeated.run(count)
         last = call.scalar(count, "int32")
@@ -129,6 +145,11 @@ def _as_data(x: Tensor) -> Tensor:
 
 def _rows(x: Tensor, start: int, end: int, name: str | None) -> Tensor:
     return Tensor(np.asarray(x.data)[start:end], x.type, (name, *size_names.axis_names(x)[1:]))
+
+
+def _extended(call: ControlCall, sequence: Tensors, stack: Tensor) -> Tensors:
+    call.require(stack.type is sequence.type, f"a sequence of {sequence.type} cannot hold {stack.type}")
+    return sequence._replace(items=(*sequence.items, *(_item(stack, k) for k in range(stack.data.shape[0]))))
 
 
 def _joined(output: Value, parts: Sequence[Tensor]) -> Tensor:

@@ -7,18 +7,21 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+from typing import Any
 
 import mlgraph
 from mlgraph import MLOperand
 from onnx_frontend.calls import Inline, NodeCall
 from onnx_frontend.model import Node, Value
 from onnx_frontend.ops import host_loops
-from onnx_frontend.ops.device_loops import MAX_ELEMENTS, UNSUITED, DeviceLoop, item_at, may_suit
-from onnx_frontend.ops.loop_attributes import body_of, scan_layout
-from onnx_frontend.ops.operands import move_axis, single, typed_inputs
+from onnx_frontend.ops.device_loops import MAX_ELEMENTS, UNSUITED, DeviceLoop, item_at
+from onnx_frontend.ops.loop_bodies import body_of, may_suit_device, omitted, scan_layout, unchecked_body, with_lists
+from onnx_frontend.ops.operands import move_axis, single, typed
+from onnx_frontend.ops.sequences import cut
 from onnx_frontend.registry import BODIES, in_stages
 from onnx_frontend.stages import stage
-from onnx_frontend.values import Typed
+from onnx_frontend.tracing.bodies import Counter
+from onnx_frontend.values import Operands, Symbolic, Typed
 
 
 def _on_host(node: Node) -> list[Node]:
@@ -33,23 +36,35 @@ BODIES.update(Loop=_on_host, Scan=_on_host)
 
 @in_stages("Loop", "Scan")
 def loop_or_scan(node: Node, *inputs: Value | None) -> list[Node]:
-    is_loop = node.op_type == "Loop"
-    has_count = inputs[0] is not None if is_loop else node.opset >= 9
-    if has_count and all(map(may_suit, node.subgraphs)):
-        return [stage(node, _loop if is_loop else _scan, node.inputs, node.outputs)]
+    if (whole := unchecked_body(node)) is None:
+        return _on_host(node)
+    body, lists = whole.without_lists()
+    has_count = inputs[0] is not None if body.is_loop else node.opset >= 9
+    # Inside another loop a list may be longer each time, and each length would take a trace.
+    if has_count and may_suit_device(body) and not (lists and node.depth):
+        return [stage(node, _loop if body.is_loop else _scan, node.inputs, node.outputs)]
     return _on_host(node)
 
 
-def _loop(call: NodeCall, limit: MLOperand, condition: MLOperand | None, *initial: MLOperand) -> list[Typed] | Inline:
+def _loop(call: NodeCall, limit: MLOperand, condition: MLOperand | None, *initial: Any) -> list[Symbolic] | Inline:
     with contextlib.suppress(*UNSUITED):
-        repeated = DeviceLoop(call, body_of(call), typed_inputs(call, initial, 2), call.scalar(0, "int64"))
+        (body, positions), steps = body_of(call).without_lists(), single(call, "M", limit)
+        if not call.guards.decide(steps > 0):
+            return Inline()
+        states = typed(call, omitted(initial, positions), omitted(call.input_types[2:], positions))
+        repeated = DeviceLoop(call, body, states, lambda step: Counter(step, steps))
         if repeated.may_exit or (condition is not None and call.integers(condition) != [1]):
             return Inline()
-        steps = single(call, "M", limit)
-        if call.guards.decide(steps > 0) and call.guards.decide(steps <= repeated.most_steps):
+        if call.guards.decide(steps <= repeated.most_steps):
             states, stacks, _ = repeated.run(steps)
-            return [*states, *stacks]
+            pairs = zip(positions, stacks[len(stacks) - len(positions) :], strict=True)
+            return with_lists([*states, *stacks], positions, [_filled(call, initial[k], x) for k, x in pairs])
     return Inline()
+
+
+def _filled(call: NodeCall, before: MLOperand | Operands | None, stack: Typed) -> Symbolic:
+    call.require(before == Operands((), stack.type), "a list does not start empty")
+    return Operands(cut(call, stack.operand, 0, 1, keeps_axis=False), stack.type)
 
 
 def _scan(call: NodeCall, *inputs: MLOperand) -> list[Typed] | Inline:
@@ -62,7 +77,7 @@ def _scan(call: NodeCall, *inputs: MLOperand) -> list[Typed] | Inline:
         return [item_at(call, x, step) for x in sequences]
 
     with contextlib.suppress(*UNSUITED):
-        body, given = body_of(call), typed_inputs(call, inputs, 0)
+        body, given = body_of(call), typed(call, inputs, call.input_types)
         sources, layouts = given[body.states :], scan_layout(call, "output", len(body.scan_outputs))
         sequences = [
             Typed(directed(move_axis(call, x, call.axis(axis, x.rank), 0), backwards), element)
@@ -72,7 +87,7 @@ def _scan(call: NodeCall, *inputs: MLOperand) -> list[Typed] | Inline:
         is_small = sum(math.prod(x.shape) for x, _ in sequences) <= MAX_ELEMENTS
         if not all(map(guards.decide, [steps > 0, is_small, *(mlgraph.equal(steps, other) for other in others)])):
             return Inline()
-        repeated = DeviceLoop(call, body, given[: body.states], call.scalar(0, "int64"), items)
+        repeated = DeviceLoop(call, body, given[: body.states], Counter, items)
         if guards.decide(steps <= repeated.most_steps):
             states, stacks, _ = repeated.run(steps)
             return states + [

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Sequence
 import mlgraph
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import NodeCall
+from onnx_frontend.types import ElementType
 from onnx_frontend.values import Typed
 
 # The most pieces that a translation makes one by one, so that a tiny model cannot take for ever to trace.
@@ -37,12 +38,12 @@ def like(call: NodeCall, name: str, x: Typed, model: Typed) -> MLOperand:
     return x.operand if ours == theirs else call.builder.expand(x.operand, theirs)
 
 
-def typed_inputs(call: NodeCall, operands: Sequence[object], first: int) -> list[Typed]:
-    """The inputs from a position on, which must be tensors, with their types."""
-    pairs = zip(operands, call.input_types[first:], strict=True)
-    typed = [Typed(x, element) for x, element in pairs if isinstance(x, MLOperand) and element is not None]
-    call.require(len(typed) == len(operands), "an input is not a tensor")
-    return typed
+def typed(call: NodeCall, operands: Sequence[object], elements: Sequence[ElementType | None]) -> list[Typed]:
+    """Some inputs, which must be tensors, with their types."""
+    pairs = zip(operands, elements, strict=True)
+    tensors = [Typed(x, element) for x, element in pairs if isinstance(x, MLOperand) and element is not None]
+    call.require(len(tensors) == len(operands), "an input is not a tensor")
+    return tensors
 
 
 def ranked(call: NodeCall, name: str, x: MLOperand, least: int, most: int | None = None) -> tuple[Dim, ...]:
@@ -62,6 +63,12 @@ def along(call: NodeCall, name: str, vector: MLOperand, x: MLOperand, axis: int)
 
 def narrow(call: NodeCall, x: MLOperand, axis: int, start: Dim, length: Dim) -> MLOperand:
     return call.builder.slice(x, replaced([0] * x.rank, axis, start), replaced(x.shape, axis, length))
+
+
+def window(call: NodeCall, x: MLOperand, axis: int, start: MLOperand, length: Dim) -> MLOperand:
+    """`narrow` from an int32 scalar that is data."""
+    at = start if length == 1 else start + ramp(call, length, axis, x.rank)
+    return call.builder.ext.gather(x, replaced(x.shape, axis, length), lambda *i: (*i[:axis], at, *i[axis + 1 :]))
 
 
 def move_axis(call: NodeCall, x: MLOperand, source: int, destination: int) -> MLOperand:

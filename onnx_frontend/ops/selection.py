@@ -10,7 +10,7 @@ from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.model import Node, Value
 from onnx_frontend.ops.compaction import comparable, count_then_select, counted, set_bits
-from onnx_frontend.ops.operands import narrow, replaced, typed_inputs
+from onnx_frontend.ops.operands import narrow, replaced, typed
 from onnx_frontend.registry import in_stages
 from onnx_frontend.values import Typed
 
@@ -53,7 +53,7 @@ def _count_conditions(call: NodeCall, x: MLOperand, condition: MLOperand) -> lis
 
 
 def _slices(call: NodeCall, words: MLOperand, totals: MLOperand, count: MLOperand, x: MLOperand) -> Typed:
-    builder, length, ((_, element),) = call.builder, call.count(count), typed_inputs(call, [x], 3)
+    builder, length, ((_, element),) = call.builder, call.count(count), typed(call, [x], call.input_types[-1:])
     x, axis = _along_axis(call, x)
     at = builder.reshape(set_bits(call, words, totals, length), [length, *[1] * (x.rank - axis - 1)])
     shape = replaced(x.shape, axis, length)

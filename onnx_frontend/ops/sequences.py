@@ -16,11 +16,13 @@ from mlgraph import Dim, MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, NodeCall
 from onnx_frontend.ops.generators import chosen_type
-from onnx_frontend.ops.operands import narrow, pieces, replaced, single
+from onnx_frontend.ops.indices import positions
+from onnx_frontend.ops.operands import move_axis, narrow, pieces, replaced, scalar_input, single, window
 from onnx_frontend.ops.shape import sizes
 from onnx_frontend.ops.slicing import joined, require_parts
 from onnx_frontend.registry import on_sequence, translation
 from onnx_frontend.tracing import size_names
+from onnx_frontend.tracing.bodies import varying_in
 from onnx_frontend.values import Operands, Pieces, Tensor, Tensors, Typed
 
 # Each view of a split tensor may take a shader of its own, so a graph holds no more than this many.
@@ -67,11 +69,24 @@ def _even_piece(call: NodeCall, items: Pieces, longest: Dim, position: Dim, coun
 
 
 def _views(call: NodeCall, items: Pieces) -> list[MLOperand]:
-    positions = pieces(call, "a sequence length", items.length)
+    places = pieces(call, "a sequence length", items.length)
     if not isinstance(items.lengths, tuple):
-        return [_even_piece(call, items, items.lengths, position, len(positions)) for position in positions]
+        return [_even_piece(call, items, items.lengths, position, len(places)) for position in places]
     starts = itertools.accumulate([0, *items.lengths])
     return [_piece(call, items, start, length) for start, length in zip(starts, items.lengths, strict=False)]
+
+
+def cut(call: NodeCall, x: MLOperand, axis: int, lengths: tuple[Dim, ...] | Dim, *, keeps_axis: bool) -> Pieces:
+    return Pieces(x, axis, lengths, keeps_axis, functools.cache(functools.partial(_views, call)))
+
+
+def _gathered(call: NodeCall, items: Pieces, longest: Dim, position: MLOperand) -> MLOperand:
+    """The piece at a position that stays on the device."""
+    whole, axis = items.whole, items.axis
+    call.require(call.guards.equal(whole.shape[axis] % longest, 0), "the pieces differ in length")
+    at = positions(call, scalar_input(call, "position", position), items.length, "position")
+    piece = window(call, whole, axis, at * call.scalar(longest, "int32"), longest)
+    return piece if items.keeps_axis else call.builder.reshape(piece, replaced(piece.shape, axis))
 
 
 @translation("SequenceEmpty")
@@ -108,6 +123,8 @@ def sequence_erase(call: NodeCall | ControlCall, sequence: Operands | Tensors, p
 def sequence_at(call: NodeCall | ControlCall, sequence: Operands | Tensors, position: Any) -> Typed | Tensor:
     items = sequence.items
     if isinstance(call, NodeCall) and isinstance(items, Pieces) and not isinstance(items.lengths, tuple):
+        if varying_in(call, position):
+            return Typed(_gathered(call, items, items.lengths, position), sequence.type)
         at = single(call, "position", position)
         _require_inside(call, at, items.length, items.length - 1)
         at = at + items.length if call.guards.decide(at < 0) else at
@@ -128,7 +145,10 @@ def sequence_length(call: NodeCall | ControlCall, sequence: Operands | Tensors) 
 @on_sequence("ConcatFromSequence")
 @translation("ConcatFromSequence")
 def concat_from_sequence(call: NodeCall | ControlCall, sequence: Operands | Tensors) -> Typed | Tensor:
-    items, axis, is_new = _items(call, sequence), call.attribute("axis"), call.choice("new_axis", (0, 1))
+    axis, is_new = call.attribute("axis"), call.choice("new_axis", (0, 1))
+    if isinstance(call, NodeCall) and isinstance(rows := sequence.items, Pieces) and not rows.keeps_axis:
+        return Typed(_rejoined(call, rows, axis, is_new), sequence.type)
+    items = _items(call, sequence)
     call.require(items, "the sequence is empty")
     if isinstance(call, ControlCall):
         return _joined_on_host(call, items, axis, is_new)
@@ -136,6 +156,14 @@ def concat_from_sequence(call: NodeCall | ControlCall, sequence: Operands | Tens
         axis = call.axis(axis, items[0].rank + 1)
         items = tuple(call.builder.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]]) for x in items)
     return Typed(joined(call, items, axis), sequence.type)
+
+
+def _rejoined(call: NodeCall, rows: Pieces, axis: int, is_new: bool) -> MLOperand:
+    """Pieces of one row each are joined by a view of their whole."""
+    call.require(rows.length > 0, "the sequence is empty")
+    axis = call.axis(axis, rows.whole.rank - (not is_new))
+    x = move_axis(call, rows.whole, rows.axis, axis)
+    return x if is_new else x.reshape([*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]])
 
 
 def _joined_on_host(call: ControlCall, items: tuple[Tensor, ...], axis: int, is_new: bool) -> Tensor:
@@ -162,7 +190,7 @@ def split_to_sequence(call: NodeCall, x: MLOperand, split: MLOperand | None = No
     else:
         lengths = 1 if split is None else single(call, "split", split)
         call.require(lengths > 0, f"split is {lengths}, but must be positive")
-    return _sequence(call, Pieces(x, axis, lengths, keeps_axis, functools.cache(functools.partial(_views, call))))
+    return _sequence(call, cut(call, x, axis, lengths, keeps_axis=keeps_axis))
 
 
 @on_sequence("Optional")

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 import mlgraph
 from mlgraph import Dim, MLOperand
-from onnx_frontend.calls import NodeCall
-from onnx_frontend.ops.operands import narrow, replaced, scalar_input
+from onnx_frontend.calls import NeedsData, NodeCall
+from onnx_frontend.ops.operands import narrow, replaced, scalar_input, window
 from onnx_frontend.ops.shape import sizes
 from onnx_frontend.registry import translation
+from onnx_frontend.tracing.bodies import Counter, varying_in
 
 # No axis is this long, so a bound beyond it needs no guard.
 _BEYOND = 2**31 - 1
@@ -32,7 +33,24 @@ def slice_(
     steps: MLOperand | None = None,
 ) -> MLOperand:
     listed, strides = None if axes is None else call.integers(axes), None if steps is None else call.dims(steps)
+    axis, *others = listed or [0]
+    if (body := varying_in(call, starts)) and strides in (None, [1]) and not others:
+        return _sliding(call, body.counter, x, call.axis(axis, x.rank), starts, ends)
     return sliced(call, x, call.dims(starts), call.dims(ends), listed, strides)
+
+
+def _sliding(
+    call: NodeCall, counter: Counter, x: MLOperand, axis: int, starts: MLOperand, ends: MLOperand
+) -> MLOperand:
+    """A window that moves with a loop's counter. To keep its length, it must stay inside on every iteration."""
+    start, end = counter.line(call, starts), counter.line(call, ends)
+    if start is None or end is None or counter.end is None or not call.guards.equal(start.slope, end.slope):
+        raise NeedsData(starts)
+    length, last = end.offset - start.offset, start.offset + start.slope * (counter.end - 1)
+    fits = [length > 0, *(truth for at in (start.offset, last) for truth in (at >= 0, at + length <= x.shape[axis]))]
+    if not all(map(call.guards.decide, fits)):
+        raise NeedsData(starts)
+    return window(call, x, axis, starts.reshape([]).astype("int32"), length)
 
 
 def sliced(

@@ -8,7 +8,7 @@ from mlgraph import MLOperand
 from onnx_frontend.calls import NodeCall, OnnxCall
 from onnx_frontend.model import Node, Value
 from onnx_frontend.ops.compaction import comparable, count_then_select, counted, rounded, set_bits, taken
-from onnx_frontend.ops.operands import ramp, typed_inputs
+from onnx_frontend.ops.operands import ramp, typed
 from onnx_frontend.registry import in_stages
 from onnx_frontend.stages import stage
 from onnx_frontend.types import Array
@@ -44,7 +44,7 @@ def _unique_elements(
     starts: MLOperand,
     x: MLOperand,
 ) -> list[Typed | MLOperand]:
-    builder, length, (whole,) = call.builder, call.count(count), typed_inputs(call, [x], 5)
+    builder, length, (whole,) = call.builder, call.count(count), typed(call, [x], call.input_types[-1:])
     ext, ranks = builder.ext, ramp(call, length, 0, 1)
     edges = set_bits(call, words, totals, length)
     ends = builder.where(ranks + 1 < count, taken(call, edges, ranks + 1), call.scalar(order.shape[0], "int32"))

@@ -15,6 +15,42 @@ from onnx_frontend.values import Symbolic, Tensor, Typed
 
 # Odd, so that every iteration has a random key of its own.
 _KEY_STEP = 0x9E3779B9
+_DEEPEST_LINE = 10
+
+
+class Line(NamedTuple):
+    """The integer `slope * counter + offset`."""
+
+    slope: Dim
+    offset: Dim
+
+
+class Counter(NamedTuple):
+    """The int64 count of a loop's finished iterations, and a bound that it stays below, if one is known."""
+
+    operand: MLOperand
+    end: Dim | None = None
+
+    def line(self, call: NodeCall, x: MLOperand, depth: int = 0) -> Line | None:
+        """How one int64 follows from the counter, if that is by a little linear arithmetic."""
+        if x is self.operand:
+            return Line(1, 0)
+        if x.data_type != "int64" or x.size != 1 or depth > _DEEPEST_LINE:
+            return None
+        if (known := call.peek(x)) is not None:
+            return Line(0, known.item())
+        method, arguments = x.provenance.operator, x.provenance.arguments
+        if method in ("reshape", "cast"):
+            return self.line(call, arguments["input"], depth + 1)
+        if method not in ("add", "sub", "mul"):
+            return None
+        a, b = (self.line(call, arguments[name], depth + 1) for name in "ab")
+        if a is None or b is None or (method == "mul" and a.slope != 0 and b.slope != 0):
+            return None
+        if method == "mul":
+            return Line(a.slope * b.offset + a.offset * b.slope, a.offset * b.offset)
+        sign = 1 if method == "add" else -1
+        return Line(a.slope + sign * b.slope, a.offset + sign * b.offset)
 
 
 class Translated(NamedTuple):
@@ -26,11 +62,11 @@ class Translated(NamedTuple):
 class BodyTranslator(Translator):
     """What needs the host on the way is an UnsupportedError, after which the host runs the loop instead."""
 
-    def __init__(self, call: NodeCall, iteration: MLOperand) -> None:
+    def __init__(self, call: NodeCall, counter: Counter) -> None:
         outer = call.trace
         assert isinstance(outer, Translator)
         super().__init__(outer._knowledge, outer._functions, outer._environment)
-        self.iteration = iteration
+        self.counter = counter
         self._outer = outer
         self._checks: dict[MLOperand, str] = {}
 
@@ -83,10 +119,18 @@ class BodyTranslator(Translator):
         return self._outer.parameter(number)
 
     def random_key(self, node: Node, seed: float | None) -> MLOperand:
-        return self._outer.random_key(node, seed) + self.iteration.astype("uint32") * _KEY_STEP
+        return self._outer.random_key(node, seed) + self.counter.operand.astype("uint32") * _KEY_STEP
 
     def shares_memory(self, source: Value | None, result: Value | None) -> bool:
         return False
 
     def update(self, state: MLOperand, updates: MLOperand, axis: int, start: MLOperand, label: str) -> MLOperand:
         raise AssertionError("nothing shares memory in a loop")
+
+
+def varying_in(call: NodeCall, operand: MLOperand) -> BodyTranslator | None:
+    """The body that the node is in, if that computes the operand, whose value the host then cannot be asked for."""
+    body = call.trace
+    if isinstance(body, BodyTranslator) and not (call.builder.ext.is_known(operand) or body.is_captured(operand)):
+        return body
+    return None

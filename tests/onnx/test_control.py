@@ -92,7 +92,7 @@ def test_a_loop_that_appends_to_a_sequence_does_not_recompile(context):
     runs = [{"x": floats(12, 3), "n": i64(12)}]
     with graphs_built() as built:
         compare(context, model(nodes, runs, "y count fewer"), runs)
-    assert len(built) == 2
+    assert len(built) == 1
 
 
 def test_an_endless_loop_can_be_interrupted(context):

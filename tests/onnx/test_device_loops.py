@@ -137,10 +137,81 @@ def test_states_of_each_width_change_places(context, kind):
     compare(context, proto, [{"m": i64(m), "n": i64(n), **states} for m, n in ((3, 9), (9, 5))])
 
 
+def windows(start, end):
+    """`at` is the counter as a vector."""
+    return f"""at = Unsqueeze(i, first) two = Add(one, one) from = {start} to = {end} rows = Slice(x, from, to, first)
+        item = ReduceSum <keepdims = 0> (rows, first) next = Add(h, item)"""
+
+
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ("Identity(at)", "Add(at, one)"),
+        ("Mul(two, at)", "Add(two, from)"),
+        ("Sub(n, at)", "Add(from, two)"),
+    ],
+)
+def test_a_slice_that_moves_with_the_counter_is_on_the_device_while_it_stays_inside(context, runs, start, end):
+    proto = looping(windows(start, end))
+    compare(context, proto, [fed(6, 12), fed(9, 20)])
+    assert len(runs) == 2
+    compare(context, proto, [fed(6, 5)])
+
+
+def listing(steps, join, *, limit="n", condition="more = Identity(on)", start="SequenceEmpty()"):
+    """A loop that fills a list, as PyTorch exports it."""
+    body = f"""b (int64 i, bool on, seq(float) list, float[?] h) => (bool more, seq(float) longer, float[?] next,
+        float[?] before) {{ {steps} longer = SequenceInsert(list, item) before = Identity(h) {condition} }}"""
+    nodes = f"""split = SplitToSequence <keepdims = 0> (x) pairs = SplitToSequence(x, one) empty = {start}
+        all, y, z = Loop({limit}, yes, empty, start) <body = {body}> items = ConcatFromSequence <{join}> (all)"""
+    return parsed("int64 n, float[width] start, float[rows, width] x", "float[] y, float[] z, float[] items", nodes)
+
+
+FROM_LIST = "row = SequenceAt(split, i) sum = Add(h, row) next = Tanh(sum) item = Identity(next)"
+FROM_END = "back = Sub(i, n) item = SequenceAt(pairs, back) next = Neg(h)"
+
+
+@pytest.mark.parametrize("join", ["axis = 0", "axis = -1", "axis = 1, new_axis = 1"])
+@pytest.mark.parametrize("steps", [FROM_LIST, FROM_END], ids=["rows", "pieces"])
+def test_a_counted_loop_over_lists_is_one_graph(context, runs, steps, join):
+    with graphs_built() as built:
+        session = compare(context, listing(steps, join), [fed(12), fed(30, 31, 5)])
+    assert (len(built), len(runs)) == (1, 2)
+    with pytest.raises(InvalidArgument, match="position has an index out of range"):
+        session.run(None, fed(4, 3))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"limit": '""', "condition": "count = Add(i, one) more = Less(count, n)"}, {"start": "SequenceConstruct(start)"}],
+    ids=["an exit", "not empty"],
+)
+def test_a_list_is_filled_in_chunks(context, runs, options):
+    compare(context, listing(BODIES["another scan output"], "axis = 0", **options), [fed(60)])
+    assert len(runs) < 12
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "next = Concat <axis = 0> (h, start) item = Neg(h)",
+        "count = SequenceLength(list) time = Cast <to = 1> (count) next = Add(h, time) item = Neg(h)",
+    ],
+    ids=["items that grow", "a list that is read"],
+)
+def test_the_host_keeps_other_lists(host, steps):
+    proto = listing(steps, "axis = 0")
+    del proto.graph.output[1]
+    (loop,) = (node for node in proto.graph.node if node.op_type == "Loop")
+    del loop.output[2], loop.attribute[0].g.output[3]
+    compare(host, proto, [fed(4)])
+
+
 ON_HOST = {
+    "a window that grows": windows("Identity(first)", "Add(at, one)"),
+    "a window that speeds up": windows("Mul(at, at)", "Add(from, one)"),
+    "a window from the end": windows("Sub(at, two)", "Add(from, one)"),
     "a state that grows": "next = Concat <axis = 0> (h, start) item = Neg(start)",
-    "a bound from the counter": """at = Unsqueeze(i, first) end = Add(at, one) rows = Slice(x, first, end)
-        item = ReduceSum <keepdims = 0> (rows, first) next = Add(h, item)""",
     "float64": "wide = Cast <to = 11> (h) root = Mul(wide, wide) next = Cast <to = 1> (root) item = Identity(h)",
     "branches of two shapes": """up = Less(i, one) item = Identity(h) both = If(up) <
         then_branch = t () => (float[?] a) { a = Concat <axis = 0> (h, h) },
