@@ -190,6 +190,9 @@ def split_to_sequence(call: NodeCall, x: MLOperand, split: MLOperand | None = No
     else:
         lengths = 1 if split is None else single(call, "split", split)
         call.require(lengths > 0, f"split is {lengths}, but must be positive")
+        # ONNX would ignore keepdims here. onnxruntime does not, and PyTorch exports unbind that way.
+        if not call.attribute("keepdims") and call.guards.equal(lengths, 1):
+            lengths, keeps_axis = 1, False
     return _sequence(call, cut(call, x, axis, lengths, keeps_axis=keeps_axis))
 
 

@@ -42,9 +42,13 @@ class Counter(NamedTuple):
         method, arguments = x.provenance.operator, x.provenance.arguments
         if method in ("reshape", "cast"):
             return self.line(call, arguments["input"], depth + 1)
+        if method == "ext.apply":
+            method, operands = arguments["function"], arguments["operands"]
+        else:
+            operands = arguments.get("a"), arguments.get("b")
         if method not in ("add", "sub", "mul"):
             return None
-        a, b = (self.line(call, arguments[name], depth + 1) for name in "ab")
+        a, b = (self.line(call, each, depth + 1) for each in operands)
         if a is None or b is None or (method == "mul" and a.slope != 0 and b.slope != 0):
             return None
         if method == "mul":

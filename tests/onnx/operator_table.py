@@ -55,7 +55,10 @@ LIMITS = {
     ("", "Scan"): _LOOPS,
     ("", "Shrink"): _FLOAT64_FOR_INTEGERS,
     ("", "SoftmaxCrossEntropyLoss"): "No bfloat16.",
-    ("", "SplitToSequence"): "At most 4,194,304 items, or 8,192 if `split` lists their lengths.",
+    ("", "SplitToSequence"): (
+        "At most 4,194,304 items, or 8,192 if `split` lists their lengths. "
+        "`keepdims` also applies to a scalar `split` of 1, as in onnxruntime; ONNX would ignore it."
+    ),
     ("", "STFT"): _TRANSFORM,
     ("", "TensorScatter"): "No 4-bit types.",
     ("", "TfIdfVectorizer"): "Integers only, and at most 8,192 skips.",

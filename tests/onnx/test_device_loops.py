@@ -162,7 +162,7 @@ def listing(steps, join, *, limit="n", condition="more = Identity(on)", start="S
     """A loop that fills a list, as PyTorch exports it."""
     body = f"""b (int64 i, bool on, seq(float) list, float[?] h) => (bool more, seq(float) longer, float[?] next,
         float[?] before) {{ {steps} longer = SequenceInsert(list, item) before = Identity(h) {condition} }}"""
-    nodes = f"""split = SplitToSequence <keepdims = 0> (x) pairs = SplitToSequence(x, one) empty = {start}
+    nodes = f"""split = SplitToSequence <keepdims = 0> (x, one) pairs = SplitToSequence(x, one) empty = {start}
         all, y, z = Loop({limit}, yes, empty, start) <body = {body}> items = ConcatFromSequence <{join}> (all)"""
     return parsed("int64 n, float[width] start, float[rows, width] x", "float[] y, float[] z, float[] items", nodes)
 

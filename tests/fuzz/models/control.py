@@ -91,6 +91,13 @@ def _next_state(inner, state):
     return y
 
 
+def _rows_at(inner, x, counter):
+    if inner.chance(0.5):
+        return inner.op("Gather", x, counter)
+    start = inner.op("Add", inner.op("Mul", counter, [inner.choice(1, 1, 2, -1)]), [inner.choice(0, 0, 3, -4)])
+    return inner.op("ReduceMax", inner.op("Slice", x, start, inner.op("Add", start, [inner.choice(1, 2)])), [0])
+
+
 def _going_on(inner, going, counter):
     way = inner.choice("always", "always", "counter", "data")
     if way == "data":
@@ -120,7 +127,7 @@ def loop(a, x):
     counter = _parameter(inner, [Sample(np.array(0), np.dtype("i8"))] * len(a.runs))
     states = [_parameter(inner, each.samples) for each in initial[::-1]][::-1]
     if x.rank and a.chance(0.4):  # past the last row, if an exit comes in time
-        inner.pool.append(inner.op("Add", states[0], inner.op("Gather", x, counter)).name)
+        inner.pool.append(inner.op("Add", states[0], _rows_at(inner, x, counter)).name)
     inner.grow(a.choice(1, 2, 2))
     results = [_next_state(inner, state) for state in states]
     if has_count:
