@@ -1,4 +1,4 @@
-"""A loop's body as the stages of one kernel, and the axes along which workgroups can run it without meeting."""
+"""A loop's body as the phases of one kernel, and the axes along which workgroups can run it without meeting."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MAX_INDEX_WEIGHT = 2000
 # Stands for every named size where shapes are compared, so that the outcome does not depend on the sizes at hand.
 _TYPICAL_SIZE = 64
 
-# One way in which a node is read: the stage, then each node on the way that changes the index, and which input of it.
+# One way in which a node is read: the phase, then each node on the way that changes the index, and which input of it.
 _Path: TypeAlias = tuple[Hashable, tuple[tuple[Node, int], ...]]
 
 
@@ -37,12 +37,12 @@ class Residence(enum.Enum):
     STREAMED = enum.auto()  # in a buffer, at another place for each step
 
 
-class Stage(NamedTuple):
+class Phase(NamedTuple):
     """What a workgroup computes together: a node that it then holds in its memory, or Writes of one shape."""
 
     nodes: tuple[Node, ...]
     shape: Shape
-    # A stage reads only those of lower levels. States, which a step starts from, have level 0.
+    # A phase reads only those of lower levels. States, which a step starts from, have level 0.
     level: int
     # The functions that it applies for each element or term.
     operations: int
@@ -71,7 +71,7 @@ class Axis(NamedTuple):
 class Body:
     """The nodes `inside` a loop that lead to its Writes, back to the `earlier` ones, which other kernels compute.
 
-    Only a body that `can_fuse` has stages and axes.
+    Only a body that `can_fuse` has phases and axes.
     """
 
     def __init__(self, writes: Iterable[Write], inside: Set[Node], earlier: Set[Node]) -> None:
@@ -116,17 +116,17 @@ class Body:
         """Whether a state's Carry has two slots that take turns, and not one for every step."""
         return _slot(state) is not self.step
 
-    # Stages
+    # Phases
 
     @functools.cached_property
-    def stages(self) -> list[Stage]:
+    def phases(self) -> list[Phase]:
         """In an order that can run."""
         held = self._held()
         roots: dict[Hashable, list[Node]] = {node: [node] for node in self.nodes if node in held}
         for write in self.writes:
             roots.setdefault(shape_of(write), []).append(write)
         levels: dict[Node, int] = {}
-        stages = []
+        phases = []
         for own in roots.values():
             sources = [] if own[0] in self.states else [x for node in own for x in node.inputs]
             inline = walk(sources, held | self.outside)
@@ -135,8 +135,8 @@ class Body:
             operations = 1 + sum(isinstance(node, Map) for node in inline)
             if is_unrolled(own[0]):
                 operations *= int(dims.product(depth_of(own[0])))
-            stages.append(Stage(tuple(own), shape_of(own[0]), levels[own[0]], operations))
-        return sorted(stages, key=lambda stage: stage.level)
+            phases.append(Phase(tuple(own), shape_of(own[0]), levels[own[0]], operations))
+        return sorted(phases, key=lambda phase: phase.level)
 
     def _held(self) -> set[Node]:
         """The nodes that are computed once, into workgroup memory. The rest are computed where they are read."""
@@ -160,7 +160,7 @@ class Body:
                 wanted.update(node.inputs)
             for position, source in enumerate(node.inputs):
                 moves = isinstance(node, nodes.Concat) or (isinstance(node, Reindex | Gather) and position == 0)
-                paths[source] |= {(stage, (*way, (node, position))) for stage, way in own} if moves else own
+                paths[source] |= {(phase, (*way, (node, position))) for phase, way in own} if moves else own
                 depths[source] = max(depths[source], depths[node] + 1)
         return held
 
@@ -250,11 +250,11 @@ def depth_of(node: Node) -> Shape:
     return tuple(node.inputs[0].shape[axis] for axis in node.axes)
 
 
-def tile_shape(stage: Stage, axes: Sequence[Axis], tiles: Sequence[int]) -> Shape:
-    """The part of a stage that one workgroup computes."""
-    shape = list(stage.shape)
+def tile_shape(phase: Phase, axes: Sequence[Axis], tiles: Sequence[int]) -> Shape:
+    """The part of a phase that one workgroup computes."""
+    shape = list(phase.shape)
     for (extent, places), tile in zip(axes, tiles, strict=True):
-        if (place := places.get(stage.node)) is not None:
+        if (place := places.get(phase.node)) is not None:
             shape[place] = shape[place] // extent * tile
     return tuple(shape)
 

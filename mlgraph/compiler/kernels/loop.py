@@ -1,4 +1,4 @@
-"""A loop's body as one kernel. Each workgroup computes its tile of every stage, with barriers between their levels."""
+"""A loop's body as one kernel. Each workgroup computes its tile of every phase, with barriers between their levels."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mlgraph.compiler.kernels.elementwise import store_updates
 from mlgraph.compiler.kernels.writer import Writer
-from mlgraph.compiler.loops import Axis, LoopGroup, Residence, Stage, depth_of, tile_shape
+from mlgraph.compiler.loops import Axis, LoopGroup, Phase, Residence, depth_of, tile_shape
 from mlgraph.compiler.schedule.loop import Schedule
 from mlgraph.compiler.schedule.loop.shares import Share, Sums
 from mlgraph.compiler.wgsl import scalar
@@ -37,18 +37,18 @@ class _Cut(NamedTuple):
 
 
 class _Tile:
-    """A workgroup's part of a stage, whose elements are numbered in row-major order.
+    """A workgroup's part of a phase, whose elements are numbered in row-major order.
 
     Where the last tile of an axis reaches past its end, it computes its last elements again there.
     """
 
-    def __init__(self, shader: Shader, stage: Stage, cuts: Sequence[_Cut]) -> None:
+    def __init__(self, shader: Shader, phase: Phase, cuts: Sequence[_Cut]) -> None:
         self._shader = shader
-        self.shape = tuple(map(int, tile_shape(stage, [cut.axis for cut in cuts], [cut.length for cut in cuts])))
+        self.shape = tuple(map(int, tile_shape(phase, [cut.axis for cut in cuts], [cut.length for cut in cuts])))
         self.count = math.prod(self.shape)
-        self._cuts = {cut.axis.places[stage.node]: cut for cut in cuts if stage.node in cut.axis.places}
+        self._cuts = {cut.axis.places[phase.node]: cut for cut in cuts if phase.node in cut.axis.places}
         # Along the other axes, every workgroup computes the same.
-        self._is_first = [dims.equal(cut.nth, 0) for cut in cuts if stage.node not in cut.axis.places]
+        self._is_first = [dims.equal(cut.nth, 0) for cut in cuts if phase.node not in cut.axis.places]
 
     def index(self, element: Dim) -> Index:
         index = list(views.unflatten(element, self.shape))
@@ -86,29 +86,29 @@ class _Loop:
 
     def write(self) -> None:
         shader, body, schedule = self.shader, self.body, self.schedule
-        axes, stages = body.axes(across_steps=schedule.keeps_state), body.stages
+        axes, phases = body.axes(across_steps=schedule.keeps_state), body.phases
         counts = tuple(dims.ceil_div(axis.extent, tile) for axis, tile in zip(axes, schedule.tiles, strict=True))
-        work = dims.minimum(schedule.steps, body.step.steps) * sum(_work(x, axes, schedule.tiles) for x in stages)
+        work = dims.minimum(schedule.steps, body.step.steps) * sum(_work(x, axes, schedule.tiles) for x in phases)
         workgroup = self.writer.workgroups("loop" if schedule.keeps_state else "step", dims.product(counts), work)
         with self.writer.main(schedule.threads) as self.thread:
             cuts = map(_Cut, axes, schedule.tiles, views.unflatten(workgroup, counts))
             needed = [cut for cut in cuts if cut.length != cut.axis.extent]
-            for stage, share in zip(stages, schedule.shares, strict=True):
-                kind = _Sum if stage.is_sum else _Writes if isinstance(stage.node, Write) else _Elements
-                self.parts[stage.node] = (kind if stage.level else _State)(
-                    self, stage, _Tile(shader, stage, needed), share
+            for phase, share in zip(phases, schedule.shares, strict=True):
+                kind = _Sum if phase.is_sum else _Writes if isinstance(phase.node, Write) else _Elements
+                self.parts[phase.node] = (kind if phase.level else _State)(
+                    self, phase, _Tile(shader, phase, needed), share
                 )
             self.launch = shader.let(shader.parameter(dims.named(STEP)), "launch")
             self.first = shader.let(f"{self.launch} * {schedule.steps}u", "first")
-            self._run([list(own) for _, own in itertools.groupby(self.parts.values(), lambda part: part.stage.level)])
+            self._run([list(own) for _, own in itertools.groupby(self.parts.values(), lambda part: part.phase.level)])
 
     def _run(self, levels: list[list[_Part]]) -> None:
         """Loads are slow, so each is made as early as it can be: before the loop, or else at the start of a step."""
         states = levels.pop(0) if self.body.states else []
-        staged = set(self.parts)
+        awaited = set(self.parts)
         for node in self.body.nodes:
-            if not staged.isdisjoint(node.inputs):
-                staged.add(node)
+            if not awaited.isdisjoint(node.inputs):
+                awaited.add(node)
         parts = [part for level in levels for part in level]
         for part in parts:
             part.load_ahead(self.body)
@@ -116,7 +116,7 @@ class _Loop:
             self._compute(states)
         with self._steps():
             for part in parts:
-                part.load_ahead(staged)
+                part.load_ahead(awaited)
             for level in levels if self.schedule.steps > 1 else [states, *levels]:
                 self._compute(level, is_read=self.schedule.steps > 1 or level is not levels[-1])
 
@@ -129,7 +129,7 @@ class _Loop:
                 part.combine()
         if level and is_read:
             self.shader.line("workgroupBarrier();")
-        self.evaluator.held |= {part.stage.node: part.read for part in level if not isinstance(part, _Writes)}
+        self.evaluator.held |= {part.phase.node: part.read for part in level if not isinstance(part, _Writes)}
 
     @contextlib.contextmanager
     def _steps(self) -> Iterator[None]:
@@ -155,13 +155,13 @@ class _Loop:
 
 
 class _Part:
-    """The code of one stage. Threads take its `count` units of work in turn, `lanes` at a time."""
+    """The code of one phase. Threads take its `count` units of work in turn, `lanes` at a time."""
 
     stem = "held"
 
-    def __init__(self, loop: _Loop, stage: Stage, tile: _Tile, share: Share) -> None:
+    def __init__(self, loop: _Loop, phase: Phase, tile: _Tile, share: Share) -> None:
         self._loop, self._shader, self._evaluator = loop, loop.shader, loop.evaluator
-        self.stage, self.tile, self.share = stage, tile, share
+        self.phase, self.tile, self.share = phase, tile, share
         self._count, self._lanes = tile.count, share.columns
         self._array = self._shader.name(self.stem)
 
@@ -173,7 +173,7 @@ class _Part:
         yield from ()
 
     def load_ahead(self, later: Container[Node]) -> None:
-        """Evaluate now, and so keep in registers, what the stage reads of all but the `later` nodes."""
+        """Evaluate now, and so keep in registers, what the phase reads of all but the `later` nodes."""
         seen: set[tuple[Node, tuple[Index, ...]]] = set()
 
         def visit(node: Node, indices: Sequence[Index]) -> None:
@@ -193,7 +193,7 @@ class _Part:
                 visit(node, indices)
 
     def _declare(self, copies: int) -> None:
-        contents = f"{value_type(self.stage.node.dtype)}, {copies * self.tile.count}"
+        contents = f"{value_type(self.phase.node.dtype)}, {copies * self.tile.count}"
         self._shader.declarations.append(f"var<workgroup> {self._array}: array<{contents}>;")
 
     def _cell(self, element: Dim, copy: Dim = 0) -> str:
@@ -229,9 +229,9 @@ class _State(_Part):
     stem = "state"
 
     def compute(self) -> None:
-        loop, carry = self._loop, self.stage.node.inputs[0]
+        loop, carry = self._loop, self.phase.node.inputs[0]
         self._declare(min(loop.schedule.steps, 2))
-        slot, buffer = loop.slot(self.stage.node, is_next=False), loop.writer.buffers[carry]
+        slot, buffer = loop.slot(self.phase.node, is_next=False), loop.writer.buffers[carry]
         self._hold(lambda indices: buffer.load([views.flatten((slot, *index), carry.shape) for index in indices]))
 
     def read(self, indices: Sequence[Index]) -> list[str]:
@@ -244,22 +244,22 @@ class _State(_Part):
 
 class _Elements(_Part):
     def _reads(self, units: Sequence[Dim]) -> Iterator[tuple[Node, list[Index]]]:
-        if isinstance(self.stage.node, Map):
-            yield from ((x, list(map(self.tile.index, units))) for x in self.stage.node.inputs)
+        if isinstance(self.phase.node, Map):
+            yield from ((x, list(map(self.tile.index, units))) for x in self.phase.node.inputs)
 
     def compute(self) -> None:
         self._declare(1)
-        self._hold(functools.partial(self._evaluator.values, self.stage.node))
+        self._hold(functools.partial(self._evaluator.values, self.phase.node))
 
 
 class _Writes(_Part):
     def _reads(self, units: Sequence[Dim]) -> Iterator[tuple[Node, list[Index]]]:
-        return ((node.inputs[1], [self.tile.index(unit)]) for node in self.stage.nodes for unit in units)
+        return ((node.inputs[1], [self.tile.index(unit)]) for node in self.phase.nodes for unit in units)
 
     def compute(self) -> None:
         with self._rounds(self._count, self._lanes) as units:
             indices = [self.tile.index(unit) for unit, _ in units]
-            writes = (x for x in self.stage.nodes if isinstance(x, Write))
+            writes = (x for x in self.phase.nodes if isinstance(x, Write))
             values = {x: [self._evaluator.values(x.inputs[1], [i])[0] for i in indices] for x in writes}
             for lane, (unit, exists) in enumerate(units):
                 with self._shader.only_if(exists):
@@ -288,9 +288,9 @@ class _Sum(_Part):
 
     stem = "sums"
 
-    def __init__(self, loop: _Loop, stage: Stage, tile: _Tile, share: Share) -> None:
-        super().__init__(loop, stage, tile, share)
-        self._sums, self._node = Sums.of(loop.body, stage, tile.shape), stage.node
+    def __init__(self, loop: _Loop, phase: Phase, tile: _Tile, share: Share) -> None:
+        super().__init__(loop, phase, tile, share)
+        self._sums, self._node = Sums.of(loop.body, phase, tile.shape), phase.node
         self._count, self._lanes = tile.count * share.parts // (share.rows * share.columns), 1
         self._run = self._sums.run(share.parts)
         self._combiner = self._node.combiner if isinstance(self._node, Reduce) else "add"
@@ -368,6 +368,6 @@ class _Sum(_Part):
             shader.line(f"{self._cell(element)} = {values[0]};")
 
 
-def _work(stage: Stage, axes: Sequence[Axis], tiles: Sequence[int]) -> Dim:
-    terms = 2 * dims.product(depth_of(stage.node)) if stage.is_sum else stage.operations
-    return terms * dims.product(tile_shape(stage, axes, tiles)) if stage.level else 0
+def _work(phase: Phase, axes: Sequence[Axis], tiles: Sequence[int]) -> Dim:
+    terms = 2 * dims.product(depth_of(phase.node)) if phase.is_sum else phase.operations
+    return terms * dims.product(tile_shape(phase, axes, tiles)) if phase.level else 0

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from mlgraph.compiler.loops import Body, Residence, depth_of, tile_shape
 from mlgraph.compiler.schedule.loop import shares
 from mlgraph.compiler.schedule.loop.shares import Cost, Room, Share, Sums
-from mlgraph.compiler.schedule.loop.speeds import speeds_of
+from mlgraph.compiler.schedule.loop.speeds import Speeds, speeds_of
 from mlgraph.ir import dims
 from mlgraph.ir.dims import Shape
 from mlgraph.ir.guards import Guards
@@ -32,7 +32,7 @@ class Schedule(NamedTuple):
     # A workgroup's extent along each of the body's axes.
     tiles: tuple[int, ...]
     threads: int
-    # For each stage.
+    # For each phase.
     shares: tuple[Share, ...]
     # The steps of one launch.
     steps: int
@@ -40,7 +40,7 @@ class Schedule(NamedTuple):
 
 def candidates(body: Body, target: Target, guards: Guards) -> list[tuple[float, Schedule]]:
     """Each with the microseconds that a step should take. There are none if the body does not fit a workgroup."""
-    if not all(isinstance(dims.product(depth_of(stage.node)), int) for stage in body.stages if stage.is_sum):
+    if not all(isinstance(dims.product(depth_of(phase.node)), int) for phase in body.phases if phase.is_sum):
         return []
     kinds = [False] if body.handed else [True, False]
     return [found for keeps_state in kinds for found in _Search(body, target, guards, keeps_state).candidates()]
@@ -64,16 +64,17 @@ def _unfused_microseconds(body: Body, target: Target, guards: Guards) -> float:
         return math.prod(guards.bucket(size, _BUCKETS) for size in shape)
 
     speeds, dispatches, instructions, words = speeds_of(target), 0, 0.0, 0
-    for stage in (stage for stage in body.stages if stage.level):
-        node, results = stage.node, count(stage.shape)
+    for phase in (phase for phase in body.phases if phase.level):
+        node, results = phase.node, count(phase.shape)
         # Several Writes read what they share from a kernel before them.
-        dispatches += len(stage.nodes) + (len(stage.nodes) > 1)
-        instructions += 1.5 * results * stage.operations * (count(depth_of(node)) if stage.is_sum else 1)
-        words += 2 * results * len(stage.nodes)
+        dispatches += len(phase.nodes) + (len(phase.nodes) > 1)
+        instructions += 1.5 * results * phase.operations * (count(depth_of(node)) if phase.is_sum else 1)
+        words += 2 * results * len(phase.nodes)
         if isinstance(node, Contract):
             words += sum(count(x.shape) for x in node.inputs)
-            dispatches += 1
-    cycles = (instructions / speeds.instructions + words / speeds.device_words) / target.cores
+            # One row is a reduction. More are tiles, which wait longer for their loads and mostly split their sums.
+            dispatches += 0 if count(node.extents[1]) == 1 else 2
+    cycles = (instructions / speeds.instructions + words / speeds.contended_words) / target.cores
     return dispatches * speeds.dispatch_microseconds + cycles / speeds.cycles_per_microsecond
 
 
@@ -88,7 +89,7 @@ class _Search:
         return tuple(self._guards.bucket(axis.extent, _BUCKETS) for axis in self._axes)
 
     def candidates(self) -> Iterator[tuple[float, Schedule]]:
-        shapes = (tile_shape(stage, self._axes, [1] * len(self._axes)) for stage in self._body.stages)
+        shapes = (tile_shape(phase, self._axes, [1] * len(self._axes)) for phase in self._body.phases)
         if not all(isinstance(size, int) for shape in shapes for size in shape):
             return
         for threads in self._speeds.threads if self._keeps_state else [min(self._speeds.threads[-1], 256)]:
@@ -103,9 +104,11 @@ class _Search:
     def _timed(self, tiles: tuple[int, ...], threads: int) -> tuple[float, Schedule]:
         """A schedule that does not fit the device has no steps."""
         speeds, target = self._speeds, self._target
-        own, costs = zip(*self._shares(tiles, Room(threads, self._keeps_state)), strict=True)
-        busy, waiting, words, iterations, held = map(sum, zip(*costs, strict=True))
         workgroups = math.prod(math.ceil(extent / tile) for extent, tile in zip(self._extents(), tiles, strict=True))
+        bandwidth = speeds.contended_words * max(target.cores / workgroups, 1)
+        speeds = speeds._replace(device_words=min(speeds.device_words, bandwidth))
+        own, costs = zip(*self._shares(tiles, Room(threads, self._keeps_state), speeds), strict=True)
+        busy, waiting, words, iterations, held = map(sum, zip(*costs, strict=True))
         waves, at_once = math.ceil(workgroups / target.cores), max(512 // threads, 1)
         microseconds = (busy * waves + waiting * math.ceil(waves / at_once)) / speeds.cycles_per_microsecond
         steps = target.max_iterations // (iterations + 2) if 4 * words <= target.workgroup_bytes else 0
@@ -116,16 +119,16 @@ class _Search:
         microseconds += (speeds.dispatch_microseconds + loading) / max(steps, 1)
         return microseconds, Schedule(self._keeps_state, tiles, threads, own, steps)
 
-    def _shares(self, tiles: tuple[int, ...], room: Room) -> Iterator[tuple[Share, Cost]]:
+    def _shares(self, tiles: tuple[int, ...], room: Room, speeds: Speeds) -> Iterator[tuple[Share, Cost]]:
         """The sums divide the registers by the weights that they read, and the spare memory equally."""
-        body, speeds = self._body, self._speeds
-        shapes = {stage: tuple(map(int, tile_shape(stage, self._axes, tiles))) for stage in body.stages}
-        sums = {stage: Sums.of(body, stage, shape) for stage, shape in shapes.items() if stage.is_sum}
+        body = self._body
+        shapes = {phase: tuple(map(int, tile_shape(phase, self._axes, tiles))) for phase in body.phases}
+        sums = {phase: Sums.of(body, phase, shape) for phase, shape in shapes.items() if phase.is_sum}
         found = {x: shares.of_elements(body, x, math.prod(shapes[x]), room, speeds) for x in shapes if x not in sums}
         spare = self._target.workgroup_bytes // 4 - sum(cost.words for _, cost in found.values())
         registers = speeds.registers * 256 // max(room.threads, 256) - _WORKING_REGISTERS
         weights = max(sum(own.read(Residence.FIXED) for own in sums.values()), 1)
-        for stage, own in sums.items():
+        for phase, own in sums.items():
             part = room._replace(registers=registers * own.read(Residence.FIXED) // weights, words=spare // len(sums))
-            found[stage] = shares.of_sums(own, part, speeds)
-        return map(found.__getitem__, body.stages)
+            found[phase] = shares.of_sums(own, part, speeds)
+        return map(found.__getitem__, body.phases)

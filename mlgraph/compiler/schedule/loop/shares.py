@@ -1,4 +1,4 @@
-"""What each thread takes of one stage of a loop's kernel, and what that costs."""
+"""What each thread takes of one phase of a loop's kernel, and what that costs."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mlgraph.compiler.loops import Body, Residence, Stage, depth_of
+from mlgraph.compiler.loops import Body, Phase, Residence, depth_of
 from mlgraph.compiler.schedule.loop.speeds import Speeds
 from mlgraph.ir import dims
 from mlgraph.ir.nodes import Contract, Write
 
 _MAX_PARTS = 32
+_MAX_SUMS = 32
 # The threads that a GPU runs as one, however few have work.
 _LOCKSTEP = 32
 # The instructions of an average function.
@@ -21,7 +22,7 @@ _INSTRUCTIONS = 5
 
 
 class Share(NamedTuple):
-    """Rows and columns of a sum's results. Of any other stage, `columns` elements."""
+    """Rows and columns of a sum's results. Of any other phase, `columns` elements."""
 
     columns: int
     rows: int = 1
@@ -47,7 +48,7 @@ class Cost(NamedTuple):
 
 
 class Room(NamedTuple):
-    """What a stage may use."""
+    """What a phase may use."""
 
     threads: int
     keeps_state: bool
@@ -68,14 +69,14 @@ class Sums(NamedTuple):
     width: int
 
     @classmethod
-    def of(cls, body: Body, stage: Stage, shape: Sequence[int]) -> Sums:
-        node, batch, rows = stage.node, 0, 0
+    def of(cls, body: Body, phase: Phase, shape: Sequence[int]) -> Sums:
+        node, batch, rows = phase.node, 0, 0
         sides: tuple[Residence, ...] = ()
         if isinstance(node, Contract):
             batch, rows = node.batch_rank, node.inputs[0].rank - node.depth_rank
             sides = tuple(map(body.residence, node.inputs))
         extents = math.prod(shape[:batch]), math.prod(shape[batch:rows]), math.prod(shape[rows:])
-        return cls(*extents, int(dims.product(depth_of(node))), sides, stage.operations, node.dtype.wide.bits // 32)
+        return cls(*extents, int(dims.product(depth_of(node))), sides, phase.operations, node.dtype.wide.bits // 32)
 
     @property
     def results(self) -> int:
@@ -93,29 +94,29 @@ class Sums(NamedTuple):
         return self.batch * self.depth * self.per_term(self.rows, self.columns, residence)
 
 
-def of_elements(body: Body, stage: Stage, count: int, room: Room, speeds: Speeds) -> tuple[Share, Cost]:
-    lanes = min(math.ceil(count / room.threads), max(speeds.loads // stage.operations, 1))
-    rounds, words = math.ceil(count / (room.threads * lanes)), count * stage.node.dtype.wide.bits // 32
-    if stage.node in body.states and room.keeps_state:
+def of_elements(body: Body, phase: Phase, count: int, room: Room, speeds: Speeds) -> tuple[Share, Cost]:
+    lanes = min(math.ceil(count / room.threads), max(speeds.loads // phase.operations, 1))
+    rounds, words = math.ceil(count / (room.threads * lanes)), count * phase.node.dtype.wide.bits // 32
+    if phase.node in body.states and room.keeps_state:
         return Share(lanes), Cost(0, 0, _in_vectors(2 * words), rounds, words)
-    if stage.node in body.states:
+    if phase.node in body.states:
         waiting = speeds.barrier + rounds * speeds.load
         return Share(lanes), Cost(words / speeds.device_words, waiting, _in_vectors(words), rounds + 1)
     kept = {write for state, write in body.states.items() if room.keeps_state and body.alternates(state)}
-    stored = sum(isinstance(node, Write) and node not in kept for node in stage.nodes)
-    busy = _INSTRUCTIONS * max(count, min(room.threads, _LOCKSTEP)) * stage.operations / speeds.instructions
+    stored = sum(isinstance(node, Write) and node not in kept for node in phase.nodes)
+    busy = _INSTRUCTIONS * max(count, min(room.threads, _LOCKSTEP)) * phase.operations / speeds.instructions
     busy += words * (stored / speeds.device_words + 2 / speeds.local_words)
-    waiting = speeds.barrier + (rounds - 1) * speeds.load + rounds * stage.operations * speeds.function
-    return Share(lanes), Cost(busy, waiting, 0 if isinstance(stage.node, Write) else _in_vectors(words), rounds + 1)
+    waiting = speeds.barrier + (rounds - 1) * speeds.load + rounds * phase.operations * speeds.function
+    return Share(lanes), Cost(busy, waiting, 0 if isinstance(phase.node, Write) else _in_vectors(words), rounds + 1)
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def of_sums(sums: Sums, room: Room, speeds: Speeds) -> tuple[Share, Cost]:
     """The fastest block of results for a thread, with as many parts as there are threads and memory for."""
     heights = [size for size in (1, 2, 4, 8) if sums.rows % size == 0]
-    widths = [size for size in ((1, 2, 3, 4) if sums.sides else (1,)) if sums.columns % size == 0]
+    widths = [size for size in ((1, 2, 3, 4, 6, 8) if sums.sides else (1,)) if sums.columns % size == 0]
     shares = []
-    for rows, columns in itertools.product(heights, widths):
+    for rows, columns in (pair for pair in itertools.product(heights, widths) if math.prod(pair) <= _MAX_SUMS):
         most = min(room.threads * rows * columns, room.words // sums.width) // sums.results
         shares.append(_filled(Share(columns, rows, _divisor(sums.depth, min(most, _MAX_PARTS))), sums, room, speeds))
     costed = ((share, _cost(share, sums, room, speeds)) for share in shares)
@@ -144,8 +145,7 @@ def _cost(share: Share, sums: Sums, room: Room, speeds: Speeds) -> Cost:
     lanes = max(blocks, min(room.threads, _LOCKSTEP) * rounds, speeds.instructions)
     arithmetic = lanes * length * rows * columns * (1 if sums.sides else _INSTRUCTIONS * sums.operations)
     local, fixed, streamed = (sums.per_term(rows, columns, place) for place in Residence)
-    # Threads mostly read the same words of workgroup memory at once, which counts for less.
-    words = length * (local / 2 + streamed if sums.sides else 1) + (length - held) * fixed
+    words = length * (local + streamed if sums.sides else 1) + (length - held) * fixed
     reading = blocks * words / speeds.local_words
 
     weights = sums.read(Residence.FIXED)

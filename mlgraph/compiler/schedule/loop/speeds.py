@@ -10,17 +10,19 @@ from mlgraph.target import Target
 class Speeds(NamedTuple):
     """Times are in the core's cycles. The defaults were fitted to timings on an H100."""
 
-    cycles_per_microsecond: float = 1600
+    cycles_per_microsecond: float = 1750
     # What it does in a cycle: instructions of one thread, and words read from its own memory and from the device's.
     instructions: float = 128
     local_words: float = 32
-    device_words: float = 10
+    device_words: float = 16
+    # The latter, while all other cores read too.
+    contended_words: float = 5
     # The words of weights that stay in its cache from one step to the next.
     cached_words: int = 24 << 10
     # Waiting for a barrier, for a load from the device's memory, and for a function of the last result.
-    barrier: float = 60
+    barrier: float = 80
     load: float = 500
-    function: float = 14
+    function: float = 26
     dispatch_microseconds: float = 3.0
     # A submission may hold a thousand launches, and must end well before a watchdog resets the device.
     launch_microseconds: float = 250
@@ -31,7 +33,22 @@ class Speeds(NamedTuple):
 
 
 # A workgroup is one vector of a CPU, so its barriers are free. Long code would take seconds to compile.
-_SOFTWARE = Speeds(2500, 4, 0.5, 0.3, 0, 30, 0, 0, 20.0, 2000, threads=(8,), loads=4, registers=0)
+_SOFTWARE = Speeds(
+    cycles_per_microsecond=2500,
+    instructions=4,
+    local_words=0.5,
+    device_words=0.3,
+    contended_words=0.3,
+    cached_words=0,
+    barrier=30,
+    load=0,
+    function=0,
+    dispatch_microseconds=20,
+    launch_microseconds=2000,
+    threads=(8,),
+    loads=4,
+    registers=0,
+)
 # The multiply-adds a microsecond of a product's best tile, on the core that the defaults describe.
 _USUAL_RATE = 182_000
 
