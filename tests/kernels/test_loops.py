@@ -153,7 +153,7 @@ def test_a_layer_takes_at_most_one_dispatch_a_step(host, name, size, batch, kind
     assert kind in found and "write" not in found
 
 
-@pytest.mark.parametrize(("name", "size", "batch"), [("gru", 512, 1), ("lstm", 1024, 512)])
+@pytest.mark.parametrize(("name", "size", "batch"), [("gru", 512, 1), ("lstm", 1024, 256)])
 def test_a_large_product_keeps_its_own_kernel(host, name, size, batch):
     options = {"reset_after": False} if name == "gru" else {}
     found = kinds(host, (lambda b, x: layer(b, x, name, size, **options), "float32", {"x": [4, batch, 8]}), LARGE_GPU)

@@ -21,7 +21,7 @@ from mlgraph.ir.nodes import Contract
 from mlgraph.target import Target
 
 # The sizes that stand for all named ones up to them.
-_BUCKETS = (1, 8, 64, 512)
+_BUCKETS = (8, 64, 512, 1 << 13, 1 << 18)
 # What a thread needs for all but weights and sums.
 _WORKING_REGISTERS = 28
 
@@ -67,9 +67,11 @@ def _unfused_microseconds(body: Body, target: Target, guards: Guards) -> float:
     for phase in (phase for phase in body.phases if phase.level):
         node, results = phase.node, count(phase.shape)
         # Several Writes read what they share from a kernel before them.
-        dispatches += len(phase.nodes) + (len(phase.nodes) > 1)
-        instructions += 1.5 * results * phase.operations * (count(depth_of(node)) if phase.is_sum else 1)
-        words += 2 * results * len(phase.nodes)
+        kernels = len(phase.nodes) + (len(phase.nodes) > 1)
+        dispatches += kernels
+        each = 1.5 if isinstance(node, Contract) else shares.INSTRUCTIONS * phase.operations
+        instructions += results * each * (count(depth_of(node)) if phase.is_sum else 1)
+        words += 2 * results * kernels
         if isinstance(node, Contract):
             words += sum(count(x.shape) for x in node.inputs)
             # One row is a reduction. More are tiles, which wait longer for their loads and mostly split their sums.
@@ -115,8 +117,9 @@ class _Search:
         steps = min(steps, math.ceil(speeds.launch_microseconds / microseconds) if self._keeps_state else 1)
         if steps and isinstance(total := self._body.step.steps, int):
             steps = math.ceil(total / math.ceil(total / steps))
-        loading = held * waves / speeds.device_words / speeds.cycles_per_microsecond
-        microseconds += (speeds.dispatch_microseconds + loading) / max(steps, 1)
+        # A launch starts a workgroup a cycle, and each loads what it holds.
+        starting = (workgroups + held * waves / speeds.device_words) / speeds.cycles_per_microsecond
+        microseconds += (speeds.dispatch_microseconds + starting) / max(steps, 1)
         return microseconds, Schedule(self._keeps_state, tiles, threads, own, steps)
 
     def _shares(self, tiles: tuple[int, ...], room: Room, speeds: Speeds) -> Iterator[tuple[Share, Cost]]:

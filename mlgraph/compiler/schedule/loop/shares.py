@@ -18,7 +18,7 @@ _MAX_SUMS = 32
 # The threads that a GPU runs as one, however few have work.
 _LOCKSTEP = 32
 # The instructions of an average function.
-_INSTRUCTIONS = 5
+INSTRUCTIONS = 5
 
 
 class Share(NamedTuple):
@@ -104,7 +104,7 @@ def of_elements(body: Body, phase: Phase, count: int, room: Room, speeds: Speeds
         return Share(lanes), Cost(words / speeds.device_words, waiting, _in_vectors(words), rounds + 1)
     kept = {write for state, write in body.states.items() if room.keeps_state and body.alternates(state)}
     stored = sum(isinstance(node, Write) and node not in kept for node in phase.nodes)
-    busy = _INSTRUCTIONS * max(count, min(room.threads, _LOCKSTEP)) * phase.operations / speeds.instructions
+    busy = INSTRUCTIONS * max(count, min(room.threads, _LOCKSTEP)) * phase.operations / speeds.instructions
     busy += words * (stored / speeds.device_words + 2 / speeds.local_words)
     waiting = speeds.barrier + (rounds - 1) * speeds.load + rounds * phase.operations * speeds.function
     return Share(lanes), Cost(busy, waiting, 0 if isinstance(phase.node, Write) else _in_vectors(words), rounds + 1)
@@ -143,7 +143,7 @@ def _cost(share: Share, sums: Sums, room: Room, speeds: Speeds) -> Cost:
     blocks, length = sums.results * parts // (rows * columns), sums.depth // parts
     rounds, turns = math.ceil(blocks / room.threads), (length - held) // unrolled
     lanes = max(blocks, min(room.threads, _LOCKSTEP) * rounds, speeds.instructions)
-    arithmetic = lanes * length * rows * columns * (1 if sums.sides else _INSTRUCTIONS * sums.operations)
+    arithmetic = lanes * length * rows * columns * (1 if sums.sides else INSTRUCTIONS * sums.operations)
     local, fixed, streamed = (sums.per_term(rows, columns, place) for place in Residence)
     words = length * (local + streamed if sums.sides else 1) + (length - held) * fixed
     reading = blocks * words / speeds.local_words
