@@ -116,7 +116,13 @@ def patches_of(node: Node) -> Reindex | None:
     taps = [views.axes(shape)[axis] for axis in node.axes]
     for patches in _views_behind(node.inputs[0], depth=2):
         sliding = {tap for _, tap in overlaps(patches.view.index, steps, taps)}
-        if sliding and length <= _SMALL_GROUP * dims.product(extents[tap] for tap in sliding):
+        # Many results of the same taps are the columns of a product, whose weights matter more than its windows.
+        moved = frozenset().union(*map(dims.variables, patches.view.index))
+        columns = dims.product(
+            n for n, step in zip(node.shape, steps, strict=True) if moved.isdisjoint(dims.variables(step))
+        )
+        is_narrow = (columns <= _FEW_OUTPUTS) is True
+        if sliding and is_narrow and length <= _SMALL_GROUP * dims.product(extents[tap] for tap in sliding):
             return patches
     return None
 
