@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, MutableSequence, Sequence
 from typing import Any, overload
@@ -31,6 +32,8 @@ from mlgraph.tensor import MLTensor, as_array, as_bytes, data_of
 
 # A size may nest this many divisions, minima and maxima. The algebra recurses through them.
 _DEEPEST_SIZE = 40
+# So few checks are the rows of one reduction, each padded to the longest, and take one dispatch.
+_MAX_STACKED_CHECKS = 4
 # A provenance copies the arguments that the caller could change, or that reading uses up. The set skips a slow test.
 _CHANGING = (MutableSequence, np.ndarray, Iterator)
 _UNCHANGING = frozenset({MLOperand, type(None), int, float, bool, str, tuple})
@@ -169,6 +172,10 @@ class BuilderCore(EitherSpelling):
     def _status(self) -> Node:
         with originating("check"):
             failed = [build.cast(build.apply("equal", without_repeats(x), 0), DataType.UINT32) for x in self._checks]
+            longest = functools.reduce(dims.maximum, (x.count for x in failed))
+            if 1 < len(failed) <= _MAX_STACKED_CHECKS and longest in (x.count for x in failed):
+                rows = [build.reindex(build.reshape(x, [1, x.count]), [1, longest], lambda *i: i, 0) for x in failed]
+                return build.reduce("max", build.concat(rows, 0), [1])
             return build.concat([build.reshape(build.reduce("max", x, range(x.rank)), [1]) for x in failed], 0)
 
     def _call(self, name: str, label: str) -> BuilderCall:

@@ -113,3 +113,18 @@ def test_a_loop_that_runs_ahead_of_its_reads_submits_each_step_once_and_makes_no
         state = step(*state)
     assert results == list(range(22))
     assert calls == {"submit": 20}
+
+
+@pytest.mark.parametrize("failing", range(3))
+def test_of_checks_that_share_a_dispatch_the_one_that_fails_is_named(context, failing):
+    builder = mlgraph.MLGraphBuilder(context)
+    shapes = {"x0": ["n", 40], "x1": [], "x2": ["n"]}
+    inputs = {name: builder.input(name, data_type="float32", shape=shape) for name, shape in shapes.items()}
+    for name, x in inputs.items():
+        builder.ext.check(x > 0.0, f"{name} must be positive")
+    graph = builder.build({"y": inputs["x0"] * 2.0})
+    feeds = {"x0": np.ones((3, 40), "f4"), "x1": np.ones((), "f4"), "x2": np.ones(3, "f4")}
+    np.testing.assert_array_equal(context.compute(graph, feeds)["y"], 2)
+    feeds[f"x{failing}"].flat[-1] = 0
+    with pytest.raises(mlgraph.MLError, match=f"x{failing} must be positive"):
+        context.compute(graph, feeds)
