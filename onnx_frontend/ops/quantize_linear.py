@@ -10,7 +10,7 @@ from mlgraph import MLOperand
 from onnx_frontend import minifloats, types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.ops.contrib import microsoft
-from onnx_frontend.ops.operands import along, filled, masked, replaced, shaped, widened
+from onnx_frontend.ops.operands import along, filled, masked, ramp, replaced, shaped, widened
 from onnx_frontend.registry import translation
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Typed
@@ -30,10 +30,14 @@ def to_levels(call: NodeCall, steps: MLOperand, zero: MLOperand | None, element:
 
 def quantize_dynamically(call: NodeCall, x: MLOperand) -> list[MLOperand]:
     """uint8 levels, and the scale and zero point that fit them to the range of `x`."""
-    builder, nothing = call.builder, filled(call, 0, x)
-    low, high = builder.min(builder.reduce_min(x), nothing), builder.max(builder.reduce_max(x), nothing)
-    scale = masked(call, high > low, (high - low) / 255, 1)
-    zero = builder.ext.quantize(-low, "uint8", scale=scale)
+    builder = call.builder
+    # One reduction finds how far the values reach on both sides of zero.
+    both = builder.expand(x, [2, *x.shape])
+    both = builder.where(ramp(call, 2, 0, both.rank) > 0, both, -both)
+    reaches = builder.reduce_max(both, axes=range(1, both.rank))
+    below, above = (builder.max(builder.reshape(reach, []), filled(call, 0, x)) for reach in builder.split(reaches, 2))
+    scale = masked(call, above + below > 0, (above + below) / 255, 1)
+    zero = builder.ext.quantize(below, "uint8", scale=scale)
     return [builder.ext.quantize(x, "uint8", scale=scale, zero_point=zero), scale, zero]
 
 

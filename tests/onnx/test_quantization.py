@@ -59,6 +59,8 @@ def quantised(*shape, scale=0.0213, zero=120, dtype=np.uint8, seed=0):
     Case("com.microsoft.DequantizeLinear", quantised(5, zero=-300, dtype=np.int16)),
     Case("DynamicQuantizeLinear", lambda n: [floats(n, 9) + n - 2], outputs=3, sizes=SIZES, graphs=2),
     Case("DynamicQuantizeLinear", [np.zeros(4, "f4")], outputs=3),
+    Case("DynamicQuantizeLinear", [f32(-3)], outputs=3),
+    Case("DynamicQuantizeLinear", [np.arange(-9000, 13000, 2, dtype="f4") * 0.255], outputs=3),
 )
 def test_levels(context, case):
     check(context, case)
