@@ -64,11 +64,10 @@ class Accesses:
         found: list[Place] = []
         position = index[node.axis]
         for part in node.inputs:
-            if part in self._members:
+            size, within = part.shape[node.axis], self.places(part, build.replace(index, node.axis, position))
+            if within is None or len(within) > 1 or within[0].conditions:
                 return None
-            stored, size = self._stored[part], part.shape[node.axis]
-            offset = stored.offset(build.replace(index, node.axis, position))
-            found.append(Place(stored, offset, conditions, part is node.inputs[-1] or position < size))
+            found.append(within[0]._replace(conditions=conditions, is_here=part is node.inputs[-1] or position < size))
             position = position - size
         return found
 

@@ -353,6 +353,18 @@ def convolve_narrowly(a, x):
     return a.let(f"b.conv2d({x}, {filters}, {options}, groups={groups}, input_layout={layout!r})")
 
 
+@move(2)
+def convolve_in_place(a, x):
+    """Of slices of an image's channels, which may be padded, enlarged and joined."""
+    image = a.ranked(a.floating(x), 4)
+    if image.shape[1] != 24:
+        image = a.let(f"b.relu({a.source(image.type, [a.size(2), 24, a.size(9), a.size(9)])})")
+    parts = [a.let(f"{image}[:, {a.pick([':', ':8', '8:', '8:16', '4:12'])}]") for _ in range(a.pick([1, 1, 2, 3]))]
+    view = a.pick(["{}", "b.pad({}, [0, 0, 1, 2], [0, 0, 1, 0])", "b.resample2d({}, scales=[2, 1])", "{}[:, :, ::2]"])
+    x = a.let(f"b.concat({[a.let(view.format(part)) for part in parts]}, 1)")
+    return a.let(f"b.conv2d({x}, {a.source(x.type, [12, x.shape[1], *a.pick([[1, 1], [3, 2]])])}, {_sliding(a)})")
+
+
 def _sliding(a):
     strides, dilations = ([a.pick([1, 1, 1, 2]) for _ in range(2)] for _ in range(2))
     return f"padding={[a.pick([0, 1, 1, 2]) for _ in range(4)]}, strides={strides}, dilations={dilations}"

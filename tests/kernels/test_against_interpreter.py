@@ -228,6 +228,20 @@ def convolutions_of_joined_channels(b, x):
     return parts[-1]
 
 
+@case("float16", x=[1, 8, 6, "w=4"])
+def convolutions_of_views(b, x):
+    """Of a slice of channels, of a padded crop, and of slices and an enlarged image that are joined."""
+
+    def convolved(image, outputs, side):
+        return b.relu(b.conv2d(image, weights(b, outputs, image.shape[1], side, side, dtype="float16")))
+
+    wide = convolved(x, 24, 1)
+    left, right = b.split(wide, [8, 16], axis=1)
+    inner = convolved(b.pad(right, [0, 0, 1, 2], [0, 0, 1, 0]), 16, 3)
+    enlarged = b.resample2d(convolved(wide[:, :, ::2], 16, 1), scales=[2, 1])
+    return convolved(b.concat([right, inner, left, enlarged], 1), 12, 1), convolved(b.concat([inner, left], 1), 12, 3)
+
+
 @case(x=[9, 40], y=[9, 40])
 def residuals_that_a_norm_also_stores(b, x, y):
     first = x + y

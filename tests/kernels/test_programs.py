@@ -156,3 +156,32 @@ def test_float16_attention_reaches_matrix_units(b, subgroup_sizes, head):
     q, k, v = (b.input(name, data_type="float16", shape=[1, 4, 300, head]) for name in "qkv")
     (kernel,) = compiled(attend(b, q, k, v), attrs.evolve(MATRIX_UNITS, subgroup_sizes=subgroup_sizes)).kernels
     assert kernel.kind.endswith("on matrix units")
+
+
+def test_convolutions_read_slices_borders_and_enlargements_with_no_copy(b):
+    def convolved(image, side):
+        return b.relu(
+            b.conv2d(image, weights(b, 64, side, side, image.shape[3]), input_layout="nhwc", filter_layout="ohwi")
+        )
+
+    left, right = b.split(convolved(floats(b, 8, 64, 64, 32), 1), 2, axis=3)
+    inner = convolved(b.pad(right, [0, 1, 1, 0], [0, 1, 1, 0]), 3)
+    enlarged = b.resample2d(convolved(inner[:, ::2, ::2], 1), scales=[2, 2], axes=[1, 2])
+    assert kinds(compiled(convolved(b.concat([left, right, inner, enlarged], 3), 1))) == ["matmul"] * 4
+
+
+def test_a_gate_keeps_the_layout_of_the_convolution_that_it_scales(b):
+    x = b.conv2d(floats(b, 8, 32, 64, 64), weights(b, 32, 32, 1, 1))
+    gated = x * b.sigmoid(b.average_pool2d(x))
+    pooled = b.max_pool2d(gated, window_dimensions=[3, 3])
+    assert kinds(compiled(b.transpose(pooled, permutation=[0, 2, 3, 1])))[-2:] == ["elementwise", "stencil"]
+
+
+def test_positions_and_scales_are_worked_out_where_they_are_used(b):
+    ids, step = b.input("ids", data_type="int64", shape=["n", 128]), floats(b, 1)
+    assert kinds(compiled(b.gather(weights(b, 1000, 64), ids) * (step * weights(b, 64)), n=2)) == ["elementwise"]
+
+
+def test_the_totals_of_large_quantised_weights_are_folded(b):
+    totals = b.reduce_sum(b.cast(b.constant(np.ones((1024, 1024), np.int8)), "int32"), axes=[0])
+    assert kinds(compiled(b.input("x", data_type="int32", shape=[4, 1024]) - totals)) == ["elementwise"]

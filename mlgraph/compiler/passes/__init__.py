@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 from mlgraph.compiler.passes.attention import recognise_attention, scale_scores
 from mlgraph.compiler.passes.blocks import keep_blocks
-from mlgraph.compiler.passes.concat_operands import read_parts_in_place
 from mlgraph.compiler.passes.expand import expand
 from mlgraph.compiler.passes.fold import fold
 from mlgraph.compiler.passes.fuse_loops import fuse_loops
 from mlgraph.compiler.passes.norm_products import move_norms_into_products
+from mlgraph.compiler.passes.operands import read_operands_in_place
 from mlgraph.compiler.passes.pack import merge_products, pack_weights
 from mlgraph.compiler.passes.simplify import recognise_gelu, simplify
 from mlgraph.compiler.passes.split import split
@@ -31,7 +31,7 @@ def canonicalise(graph: Graph, optimize: bool) -> Graph:
     """What is done once for all sizes, so that every variant shares the same packed weights."""
     if listing.is_wanted():
         listing.show("building", graph, is_changed=True)
-    patterns: list[Pass] = [recognise_gelu, merge_products, read_parts_in_place] if optimize else []
+    patterns: list[Pass] = [recognise_gelu, merge_products, read_operands_in_place] if optimize else []
     return _run(graph, [fold, simplify, *patterns, pack_weights, fold, simplify, keep_subnormals])
 
 

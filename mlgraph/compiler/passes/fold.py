@@ -43,16 +43,17 @@ def _is_ramp(node: Node) -> bool:
 
 
 def _bytes_read(node: Node, known: dict[Node, int]) -> int | None:
-    if isinstance(node, nodes.Input | nodes.Carry | nodes.Attention) or not all(
-        source in known for source in node.inputs
-    ):
+    # The totals of quantised weights are small, though their terms are widened first.
+    is_widened = isinstance(node, nodes.Reduce) and isinstance(x := node.inputs[0], nodes.Map) and x.function == "cast"
+    sources = node.inputs[0].inputs if is_widened else node.inputs
+    if isinstance(node, nodes.Input | nodes.Carry | nodes.Attention) or not all(source in known for source in sources):
         return None
     if not isinstance(count := node.count, int) or not node.is_static or names_read(node):
         return None
     own = node.dtype.byte_length(count)
     if isinstance(node, _LEAVES):
         return own if isinstance(node, nodes.Constant | nodes.Folded) else 0
-    read = sum(known[source] for source in node.inputs)
+    read = sum(known[source] for source in sources)
     if isinstance(node, nodes.Reindex):
         return read
     must = any(x.dtype is DataType.FLOAT64 for x in (node, *node.inputs))  # no shader has float64

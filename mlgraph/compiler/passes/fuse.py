@@ -142,10 +142,12 @@ class _Fusion:
             return False
         if any(use.zone is _Zone.LOOP for use in uses):
             return False
-        if isinstance(node, nodes.Concat) and all(isinstance(part, Materialize) for part in node.inputs):
+        if isinstance(node, nodes.Concat) and all(isinstance(_behind_views(part), Materialize) for part in node.inputs):
             return len(uses) <= _MAX_COPIES  # its parts are in memory, ready to be read where they are
         is_light = node in self._traits.light and len(uses) <= _MAX_COPIES
-        if is_light and (node in self._traits.constant or not any(map(self._is_repeated, uses))):
+        # Once for each result is not too often for a scale or a position that is broadcast to them.
+        elsewhere = (use for use in uses if use.broadcast is None or use.zone is not _Zone.EPILOGUE)
+        if is_light and (node in self._traits.constant or not any(map(self._is_repeated, elsewhere))):
             return True
         use = uses[0]
         if len(uses) > 1 or use.zone is _Zone.OPERAND:
@@ -237,7 +239,8 @@ class _Fusion:
         is_busy = group.anchor is not None or bool(group.row_statistics)
         only_copies = not is_busy and all(isinstance(x, Reindex | Materialize) for x in group.members)
         # A node that could end its own product's kernel is better there than in one that has an anchor already.
-        if only_copies or (is_busy and node in self._traits.anchored) or node.dtype.bits != group.root.dtype.bits:
+        is_alike = node.dtype.bits == group.root.dtype.bits or node.count == 1
+        if only_copies or (is_busy and node in self._traits.anchored) or not is_alike:
             return None
         return use if self._is_sole_use(node, [use], _Zone.EPILOGUE, outputs=1) else None
 
@@ -322,10 +325,11 @@ class _Fusion:
 
         def hand_on_layout(node: Node) -> None:
             """An elementwise kernel keeps its input's layout, so that both sides are read and written in order."""
-            if not (layout := stored[node].layout).keeps_order:
-                for use in self._uses[node].values():
-                    if use.view and use.zone is _Zone.EPILOGUE and use.weight * layout.weight <= _MAX_INDEX_WEIGHT:
-                        inherited.setdefault(use.group, use.view.through(layout))
+            layout = stored[node].layout
+            for use in () if isinstance(node, _GIVEN) else self._uses[node].values():
+                is_simple = use.zone is _Zone.EPILOGUE and use.weight * layout.weight <= _MAX_INDEX_WEIGHT
+                if use.view and is_simple and not (order := use.view.through(layout)).keeps_order:
+                    inherited.setdefault(use.group, order)
 
         multiplied = {x for node in self._graph.nodes if isinstance(node, Contract) for x in _sources(node)}
         for node in self._graph.nodes:
@@ -384,11 +388,15 @@ def _may_view(node: Reindex, uses: list[_Use]) -> bool:
     return is_simple and _depth(uses) < 2 * _MAX_DEPTH
 
 
+def _behind_views(node: Node) -> Node:
+    while isinstance(node, Reindex):
+        node = node.inputs[0]
+    return node
+
+
 def _sources(node: Node) -> Iterator[Node]:
     """What a node reads, behind any views."""
-    for source in node.inputs:
-        while isinstance(source, Reindex):
-            source = source.inputs[0]
+    for source in map(_behind_views, node.inputs):
         if not isinstance(source, _COMPUTED_IN_PLACE) and not isinstance(node, nodes.Step):
             yield source
 

@@ -28,6 +28,8 @@ class Traits:
         self.anchored: set[Node] = set()
         # The last steps of a kernel that must run anyway, where one more Map is free.
         epilogue: set[Node] = set()
+        # For light arithmetic on integers, such as wrapping and clamping positions, the one tensor that it starts from.
+        starts: dict[Node, Node] = {}
 
         for node in graph.nodes:
             varying = [x for x in dict.fromkeys(node.inputs) if x not in self.constant]
@@ -39,6 +41,8 @@ class Traits:
                 self.slot.add(node)
             continues = any(x in epilogue and len(graph.users[x]) == 1 for x in varying)
             is_cheap = isinstance(node, Map) and node.function in _CHEAP and len(varying) <= 1
+            if _is_on_positions(node) and not continues and len(own := {starts.get(x, x) for x in varying}) == 1:
+                is_cheap, starts[node] = True, own.pop()
             if ((is_cheap or self._is_centred(node)) and not continues) or self._is_look_up(node):
                 self.light.add(node)
             elif node.inputs and (not isinstance(node, Reindex) or (continues and node.view.inverse is not None)):
@@ -66,3 +70,9 @@ class Traits:
         """Whether the node gathers from a constant no larger than itself, such as a table of codes' values."""
         is_from_constant = isinstance(node, nodes.Gather) and node.inputs[0] in self.constant
         return is_from_constant and (node.count >= node.inputs[0].count) is True
+
+
+def _is_on_positions(node: Node) -> bool:
+    if not isinstance(node, Map) or (node.function not in _CHEAP and node.function not in ("min", "max")):
+        return False
+    return not node.inputs[-1].dtype.is_float
