@@ -1,11 +1,19 @@
 // Trigonometry, for arguments of any size.
 
 // (r, n) such that |x| = r + n pi/2 modulo 2 pi, with |r| <= pi/4 and n from 0 to 3; r is NaN unless x is finite.
-// This is Payne and Hanek's method: the significand meets only the 96 bits of 2/pi that matter at its exponent.
+// Cody and Waite's method takes away pi/2 in three parts, the first two exactly. It serves unless x is large, or is so
+// near a multiple that what the parts leave out would show.
 fn f32_quarter_turns(x: f32) -> vec2f {
-    if f32_abs_bits(x) < f32_bits(0.785) {
-        return vec2f(abs(x), 0.0);
+    let n = round(abs(x) * 0.63661975);
+    let r = fma(n, 4.371139e-08, f32_fence(fma(n, -0x1.fb6p-12f, f32_fence(fma(n, -0x1.92p0f, abs(x))))));
+    if (f32_abs_bits(x) < f32_bits(6400.0)) & (abs(r) >= n * 0x1p-20f) {
+        return vec2f(r, f32(u32(n) & 3u));
     }
+    return f32_exact_quarter_turns(x);
+}
+
+// Payne and Hanek's method, for |x| above pi/4: the significand meets only the 96 bits of 2/pi that matter to it.
+fn f32_exact_quarter_turns(x: f32) -> vec2f {
     var two_over_pi = array(
         0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu
     );
