@@ -8,7 +8,7 @@ from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Contract, Node, Reduce, Write
+from mlgraph.ir.nodes import Contract, Node, Reduce, Scan, Write
 from mlgraph.ir.reductions import is_product
 from mlgraph.ir.views import Index, View
 from mlgraph.target import Target
@@ -92,6 +92,11 @@ def is_unrolled(node: Node) -> bool:
 def reduces_in_quads(node: Reduce) -> bool:
     """Whether a thread may compute four neighbouring results, as it does for a vector times a matrix."""
     return is_product(node) and dims.alignment(dims.product(node.shape[-1:])) % 4 == 0
+
+
+def scans_in_quads(node: Scan) -> bool:
+    """Whether a thread stores four neighbouring results. A lone line may run on into its buffer's padding."""
+    return node.count == node.shape[node.axis] or dims.alignment(node.shape[-1]) % 4 == 0
 
 
 def shard_count(nbytes: Dim, target: Target, guards: Guards) -> int:

@@ -105,9 +105,13 @@ def _arithmetic(node: Node, operands: Sequence[Array], shape: tuple[int, ...], s
         case nodes.Sort():
             order = np.argsort(x[..., ::-1] if node.descending else x, -1, stable=True).astype(np.int32)
             return (x.shape[-1] - 1 - order[..., ::-1] if node.descending else order)[..., : shape[-1]]
-        case nodes.Merge():  # this and Search are folded where a scatter's positions are constant
+        case nodes.Merge():  # this and the next two are folded where a scatter's positions are constant
             runs = np.broadcast_to(np.arange(shape[-1]) // (node.run * node.ways), shape)
             return np.take_along_axis(x, np.lexsort((x, runs)), -1)
+        case nodes.Claim():
+            last, (lines, items) = np.full(shape, -1, np.int32), np.indices(x.shape, np.int32)
+            np.maximum.at(last, (lines, x), items)
+            return last
         case nodes.Search():
             counts = np.zeros(shape, np.int32)
             np.add.at(counts, (np.arange(shape[0])[:, None], (x >> 32).astype(np.intp)), 1)

@@ -246,6 +246,14 @@ class Merge(Node):
 
 
 @frozen(eq=False, repr=False)
+class Claim(Node):
+    """A step of a Scatter that overwrites. Its input is [lines, items] uint32 keys, which are below its width.
+
+    At [line, key] it has the int32 position of the line's last item with that key, or else -1.
+    """
+
+
+@frozen(eq=False, repr=False)
 class Search(Node):
     """A step of a Scatter. Its input is [lines, count] sorted uint64 values, whose high words are below its width.
 

@@ -40,9 +40,10 @@ def _is_well_formed(node: Node) -> bool:
             return are_alike and has_ends and initial.shape == node.shape and bool(levels)
         case nodes.Merge():
             return node.dtype is inputs[0].dtype is DataType.UINT64 and node.shape == inputs[0].shape and node.ways > 1
-        case nodes.Search():
+        case nodes.Claim() | nodes.Search():
             are_lines = node.rank == inputs[0].rank == 2 and node.shape[0] == inputs[0].shape[0]
-            return are_lines and (node.dtype, inputs[0].dtype) == (DataType.INT32, DataType.UINT64)
+            source = DataType.UINT32 if isinstance(node, nodes.Claim) else DataType.UINT64
+            return are_lines and (node.dtype, inputs[0].dtype) == (DataType.INT32, source)
         case nodes.Contract():
             batch, rows, columns, depth = node.extents
             blocks = (dims.product(depth) // nodes.BLOCK,)

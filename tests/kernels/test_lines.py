@@ -131,6 +131,7 @@ def device(gpu, request):
         ((3, 700), 1, "float16"),
         ((70, 12), 1, "int8"),
         ((20_004,), 0, "float32"),
+        ((1, 17_001, 1), 1, "uint8"),
         ((2, 9001), 1, "int64"),
         ((2, 1500, 40), 1, "float32"),
         ((2100, 3), 0, "int32"),
@@ -163,7 +164,9 @@ def test_top_k_is_the_front_of_a_stable_sort(device, length, k, dtype, largest):
     np.testing.assert_array_equal(actual.T, stable_order(x, largest)[:, :k])
 
 
-@pytest.mark.parametrize(("count", "width", "combiner"), [(700, 8, "add"), (17_001, 1, "add"), (400, 3, "max")])
+@pytest.mark.parametrize(
+    ("count", "width", "combiner"), [(700, 8, "add"), (17_001, 1, "add"), (400, 3, "max"), (5000, 2, None)]
+)
 def test_scatter_to_a_few_busy_rows(device, count, width, combiner):
     x, u = numbers("int32", 2, 50, width), numbers("int32", 2, count, width, seed=1)
     at = np.random.default_rng(0).zipf(1.5, (2, count, 1)).clip(0, 49).astype(np.int32)
@@ -189,7 +192,8 @@ def test_expanded_indices_are_sorted_once_a_row(host):
     builder = mlgraph.MLGraphBuilder(host)
     x, u = (builder.input(name, data_type="float32", shape=[count, 16]) for name, count in (("x", 9), ("u", 50)))
     at = builder.expand(builder.input("at", data_type="int64", shape=[50, 1]), [50, 16])
-    graph = expand(Graph({"y": builder.scatter_elements(x, at, u)._node}), Target(), Guards({}))
+    y = builder.ext.scatter(x, u, lambda _, j: (builder.max(at, -at), j), combiner="add")
+    graph = expand(Graph({"y": y._node}), Target(), Guards({}))
     assert {node.shape for node in graph.nodes if isinstance(node, Merge)} == {(1, 50)}
 
 
@@ -209,7 +213,7 @@ def check_along_lines(context, graph, shape):
 def test_named_lengths_share_few_variants(gpu, profile):
     context = context_like(profile)
     graph = compiled(context, along_lines, {"x": numbers("int32", 2, 9), "at": numbers("uint32", 2, 9)}, named=(2, 9))
-    for shape in [(2, 1), (3, 16), (1, 65)]:
+    for shape in [(2, 1), (1, 65), (3, 16), (3, 65)]:  # a size of 1 has variants of its own
         check_along_lines(context, graph, shape)
     shaders = context.usage["shaders"]
     for shape in [(5, 256), (2, 131), (7, 5)]:

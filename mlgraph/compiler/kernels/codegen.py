@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from mlgraph.compiler.groups import Group, Stored
 from mlgraph.compiler.kernels.attention import attention
@@ -12,7 +12,7 @@ from mlgraph.compiler.kernels.loop import fused_loop
 from mlgraph.compiler.kernels.matmul import matmul
 from mlgraph.compiler.kernels.reduce import reduction
 from mlgraph.compiler.kernels.scan import scan
-from mlgraph.compiler.kernels.segments import segment_reduce
+from mlgraph.compiler.kernels.scatter import claim, clear_claims, segment_reduce
 from mlgraph.compiler.kernels.sort import merge, search
 from mlgraph.compiler.kernels.stencil import stencil
 from mlgraph.compiler.kernels.writer import Writer, Written
@@ -25,7 +25,8 @@ from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
 from mlgraph.target import Target
 
-_BY_ANCHOR: dict[type, Callable[[Writer, Any], None]] = {
+_Generator: TypeAlias = Callable[[Writer, Any], None]
+_BY_ANCHOR: dict[type, _Generator] = {
     type(None): elementwise,
     nodes.Write: write,
     nodes.FusedStep: fused_loop,
@@ -39,6 +40,15 @@ _BY_ANCHOR: dict[type, Callable[[Writer, Any], None]] = {
     nodes.Attention: attention,
 }
 _MAX_WINDOWS = 256
+
+
+def _generators(group: Group, schedule: Schedule) -> list[_Generator]:
+    """One for each of the group's kernels, in the order in which they run."""
+    if isinstance(group.anchor, nodes.Claim):
+        return [clear_claims, claim]
+    if isinstance(schedule, StencilSchedule):
+        return [stencil]
+    return [_BY_ANCHOR[nodes.Reduce if group.row_statistics else type(group.anchor)]]
 
 
 class _Outside:
@@ -75,22 +85,23 @@ class Codegen:
             role += (member in group.also_stored and (holders[member], group.also_stored[member]),)
             structure.append((member.settings, role, tuple(numbers[source] for source in sources)))
         if (key := tuple(structure)) not in self._kernels:
-            self._kernels[key] = self._covering(
-                group, schedule_of(group, self._stored, self._target, self._guards), list(holders)
-            )
+            schedule = schedule_of(group, self._stored, self._target, self._guards)
+            parts = (self._covering(each, group, schedule, list(holders)) for each in _generators(group, schedule))
+            self._kernels[key] = [kernel for part in parts for kernel in part]
         return self._kernels[key], list(holders)
 
-    def _write(self, group: Group, schedule: Schedule, holders: Sequence[Node], window: range | None) -> Written:
+    def _write(
+        self, generator: _Generator, group: Group, schedule: Schedule, holders: Sequence[Node], window: range | None
+    ) -> Written:
         writer = Writer(group, holders, self._stored, self._target, self._guards, window)
-        if isinstance(schedule, StencilSchedule):
-            stencil(writer, schedule)
-        else:
-            _BY_ANCHOR[nodes.Reduce if group.row_statistics else type(group.anchor)](writer, schedule)
+        generator(writer, schedule)
         return writer.finish()
 
-    def _covering(self, group: Group, schedule: Schedule, holders: Sequence[Node]) -> list[Written]:
+    def _covering(
+        self, generator: _Generator, group: Group, schedule: Schedule, holders: Sequence[Node]
+    ) -> list[Written]:
         """One kernel or, if that would bind too many shards, one for each window of workgroups that binds fewer."""
-        whole, limit = self._write(group, schedule, holders, None), self._target.storage_buffers
+        whole, limit = self._write(generator, group, schedule, holders, None), self._target.storage_buffers
         if len(whole.bindings) <= limit:
             return [whole]
         self._guards.fix_all()
@@ -98,7 +109,7 @@ class Codegen:
         windows = [range(self._guards.fix(whole.kernel.end))]
         while windows:
             window = windows.pop()
-            kernel = self._write(group, schedule, holders, window)
+            kernel = self._write(generator, group, schedule, holders, window)
             if len(kernel.bindings) <= limit:
                 kernels.append(kernel)
             elif len(window) > 1 and len(kernels) < _MAX_WINDOWS:

@@ -31,12 +31,11 @@ class _Scan:
         node = writer.group.anchor
         assert isinstance(node, Scan)
         self._writer, self._shader, self._node = writer, writer.shader, node
-        self._team, self._teams, self._lanes, self._columns = schedule
+        self._team, self._teams, self._lanes, self._columns, self._width = schedule
         self._outer, self._length = node.shape[: node.axis], node.shape[node.axis]
         self._inner = node.shape[node.axis + 1 :]
         self._is_across = dims.product(self._inner) != 1
-        # The elements along the line that are loaded and stored as one vector.
-        self._width = 4 if not self._is_across and dims.alignment(self._length) % 4 == 0 else 1
+        self._vectors = dims.ceil_div(self._length, self._width)
 
     def write(self) -> None:
         writer, shader, node, team, teams = self._writer, self._shader, self._node, self._team, self._teams
@@ -66,7 +65,7 @@ class _Scan:
         """What lies beyond the line's end needs no mask: it reaches only totals that are not stored."""
         writer, shader, node, width, columns = self._writer, self._shader, self._node, self._width, self._columns
         vectors = [first // width + k for k in range(self._lanes // width)]
-        inside = [shader.clamped(vector, self._length // width, "position") * width for vector in vectors]
+        inside = [shader.clamped(vector, self._vectors, "position") * width for vector in vectors]
         indices = [self._indices([position + lane for lane in range(width)]) for position in inside]
         running = [value for each in indices for value in writer.evaluator.values(node.inputs[0], each)]
         for k in range(columns, len(running)):
@@ -82,7 +81,7 @@ class _Scan:
         results = iter([self._combine(before[k % columns], value) for k, value in enumerate(running)])
         for vector, each in zip(vectors, indices, strict=True):
             writer.evaluator.given[node] = [next(results) for _ in each]
-            with shader.only_if(exists, vector < self._length // width):
+            with shader.only_if(exists, vector < self._vectors):
                 writer.store(views.flatten(each[0], node.shape), writer.results(each))
 
     def _indices(self, positions: Sequence[Dim]) -> list[Index]:

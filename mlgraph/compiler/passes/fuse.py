@@ -19,6 +19,7 @@ from mlgraph.compiler.groups import (
     is_unrolled,
     reduced_length,
     reduces_in_quads,
+    scans_in_quads,
     shard_count,
 )
 from mlgraph.compiler.loops import Body, LoopGroup, fused_bodies
@@ -443,7 +444,9 @@ def _fills_words(root: Node, anchor: Node, *, in_rows: bool) -> bool:
         return True
     if isinstance(anchor, Contract):
         run = dims.product(anchor.extents[2])
-    elif isinstance(anchor, Attention | nodes.Scan | nodes.SegmentReduce):
+    elif isinstance(anchor, nodes.Scan):
+        run = 4 if scans_in_quads(anchor) else 1
+    elif isinstance(anchor, Attention | nodes.SegmentReduce):
         run = anchor.shape[-1]
     elif isinstance(anchor, Reduce) and in_rows and anchor.axes[0] == anchor.rank:
         run = reduced_length(anchor)

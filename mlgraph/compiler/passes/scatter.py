@@ -1,6 +1,6 @@
-"""Scatter turned inside out: the updates are sorted by destination, and each element of the result looks for its own.
+"""Scatter turned inside out: each element of the result looks for its own updates, so every run gives the same bits.
 
-Nothing races, so the result is the same on every run.
+Updates that overwrite claim their destinations, and the last wins. Those that combine are sorted by destination.
 """
 
 from __future__ import annotations
@@ -15,21 +15,21 @@ from mlgraph.ir.build import apply
 from mlgraph.ir.dims import Expr
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Combiner, Node, Scatter, Search, SegmentReduce
+from mlgraph.ir.nodes import Claim, Combiner, Node, Scatter, Search, SegmentReduce
 
 
 def expand_scatter(node: Scatter, sorter: Sorter, guards: Guards) -> Node:
-    """Both tensors are seen as [lines, items, width]: lines are sorted separately, and an item moves as a whole."""
+    """Both tensors are seen as [lines, items, width]: lines are kept apart, and an item moves as a whole."""
     base, updates, *_ = node.inputs
     base_axes, update_axes = _classify_axes(node)
-    records = sorter.records(_first_of_items(_grouped(_destinations(node, base_axes[1]), update_axes)))
+    keys = _first_of_items(_grouped(_destinations(node, base_axes[1]), update_axes))
     old, new = _grouped(base, base_axes), _grouped(updates, update_axes)
-    offsets = Search(DataType.INT32, (old.shape[0], old.shape[1] + 1), (records,))
     if node.combiner is None:
-        start, end = _across(offsets, old), _across(build.narrow(offsets, 1, 1, old.shape[1]), old)
-        last = _take(new, position_of(_take(records, apply("sub", end, 1))))
-        result = build.where(apply("lesser", start, end), last, old)
+        last = _across(Claim(DataType.INT32, old.shape[:2], (keys,)), old)
+        result = build.where(apply("lesser", last, 0), old, _take(new, last))
     else:
+        records = sorter.records(keys)
+        offsets = Search(DataType.INT32, (old.shape[0], old.shape[1] + 1), (records,))
         levels = _levels(node.combiner, new, records, offsets, guards)
         result = build.relabel(_segment_reduce(node.combiner, old, offsets, *levels), node.dtype)
     order = [axis for axes in base_axes for axis in axes]

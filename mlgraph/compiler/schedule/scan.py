@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from mlgraph.compiler.groups import scans_in_quads
 from mlgraph.ir import dims
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Scan
@@ -24,18 +25,20 @@ class Schedule(NamedTuple):
     lanes: int
     # The neighbouring lines that it takes together, where they lie side by side in memory.
     columns: int
+    # The elements along the line that it loads and stores as one vector.
+    width: int
 
 
 def candidates(node: Scan, target: Target) -> list[Schedule]:
     """The smallest team first."""
-    length, inner = node.shape[node.axis], dims.product(node.shape[node.axis + 1 :])
-    columns, has_vectors = math.gcd(dims.alignment(inner), 4), inner == 1 and dims.alignment(length) % 4 == 0
+    inner = dims.product(node.shape[node.axis + 1 :])
+    columns, width = math.gcd(dims.alignment(inner), 4), 4 if inner == 1 and scans_in_quads(node) else 1
     if target.is_software:
-        return [Schedule(1, 64, 4 if has_vectors else 1, columns)]
+        return [Schedule(1, 64, width, columns, width)]
     # Enough neighbouring lines to read whole cache lines.
     least_teams = min(1 << (inner // columns - 1).bit_length(), 32 // columns) if isinstance(inner, int) else 32
     teams = [_THREADS >> k for k in range(_THREADS.bit_length()) if _THREADS >> k >= least_teams]
-    return [Schedule(_THREADS // count, count, _LANES if has_vectors else 4, columns) for count in teams]
+    return [Schedule(_THREADS // count, count, _LANES if width > 1 else 4, columns, width) for count in teams]
 
 
 def choose(node: Scan, target: Target, guards: Guards) -> Schedule:
@@ -47,7 +50,7 @@ def choose(node: Scan, target: Target, guards: Guards) -> Schedule:
 
 def block_length(node: Scan, target: Target, guards: Guards) -> int | None:
     """The blocks in which to cut lines that are too long or too few, at the cost of reading them twice. Else None."""
-    length, (team, teams, lanes, columns) = node.shape[node.axis], candidates(node, target)[-1]
+    length, (team, teams, lanes, columns, _) = node.shape[node.axis], candidates(node, target)[-1]
     if target.is_software:
         return None if guards.decide(length <= _SOFTWARE_BLOCK) else _SOFTWARE_BLOCK
     step, lines = team * lanes, dims.product(node.shape[: node.axis] + node.shape[node.axis + 1 :])

@@ -16,6 +16,9 @@ from mlgraph.ir import dims
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 
+# The load spares most of many threads that aim at one word from queueing for it.
+_MAXIMUM = "if atomicLoad(&{array}[{i}]) < value {{ atomicMax(&{array}[{i}], value); }}"
+
 
 class Buffer:
     """One tensor in a shader. It takes a binding for each of its shards that the shader can reach.
@@ -42,6 +45,7 @@ class Buffer:
         # The words of each kind of load, and whether it is clamped.
         self._loads: set[tuple[int, bool]] = set()
         self._store_width, self._are_stores_clamped = 0, False
+        self._is_atomic = False
 
     @property
     def is_written(self) -> bool:
@@ -82,6 +86,11 @@ class Buffer:
             self._are_stores_clamped |= self._needs_clamp(first + start)
             value = words[start] if width == 1 else f"{self._type(width)}({', '.join(words[start : start + width])})"
             self._shader.line(f"store_{self.name}({self._shader.index((first + start) // width)}, {value});")
+
+    def store_if_greater(self, offset: Dim, value: str) -> None:
+        """An atomic maximum of 32-bit integers. The shader may access the buffer in no other way."""
+        self._is_atomic = True
+        self.store(offset, [value])
 
     def load_words(self, offsets: Sequence[Dim], *, are_inside: bool = False, whole_vectors: bool = False) -> list[str]:
         """`are_inside` is the caller's promise, where the offsets' bounds do not show it."""
@@ -127,7 +136,7 @@ class Buffer:
         # If nothing is stored, it is what the narrowest load reads.
         element = self._store_width or min(self._loads)[0]
         access = "read_write" if self.is_written else "read"
-        array = f"array<{self._type(element)}>"
+        array = f"array<atomic<{self._type(1)}>>" if self._is_atomic else f"array<{self._type(element)}>"
         lines = [
             f"@group(0) @binding({first_binding + k}) var<storage, {access}> {self._array(shard)}: {array};"
             for k, shard in enumerate(sorted(self.reached))
@@ -139,7 +148,8 @@ class Buffer:
             cases = " ".join(self._cases(width, f"return {value};", is_clamped))
             lines.append(f"fn {self._loader(width, is_clamped)}(i: u32) -> {self._type(width)} {{ {cases} }}")
         if self.is_written:
-            cases = " ".join(self._cases(element, "{array}[{i}] = value; return;", self._are_stores_clamped))
+            store = _MAXIMUM if self._is_atomic else "{array}[{i}] = value;"
+            cases = " ".join(self._cases(element, f"{store} return;", self._are_stores_clamped))
             lines.append(
                 f"fn store_{self.name}(i: u32, value: {self._type(element)}) {{ {cases.removesuffix(' return;')} }}"
             )

@@ -1,4 +1,4 @@
-"""Combines the runs of a scatter's sorted updates that share a destination."""
+"""The steps of scatters: finding the last update of each destination, or combining all of them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,22 @@ from mlgraph.ir.nodes import SegmentReduce
 
 # What an item costs, in arithmetic operations: two loads, of which one waits for the other.
 _ITEM_WORK = 32
+
+
+def clear_claims(writer: Writer, schedule: Schedule) -> None:
+    with each_thread(writer, schedule.threads, "clear", dims.ceil_div(writer.group.root.count, 4), 1) as chunk:
+        writer.output.store(chunk * 4, ["-1i"] * 4)
+
+
+def claim(writer: Writer, schedule: Schedule) -> None:
+    """A maximum is the same in any order. The last items go first, so that most others find themselves beaten."""
+    node = writer.group.root
+    (keys,), width = node.inputs, node.shape[1]
+    with each_thread(writer, schedule.threads, "claim", keys.count, _ITEM_WORK) as element:
+        line, from_end = views.unflatten(element, keys.shape)
+        item = keys.shape[1] - 1 - from_end
+        key = writer.shader.variable(writer.evaluator.values(keys, [(line, item)])[0], "key", 0, width - 1)
+        writer.output.store_if_greater(line * width + key, writer.shader.signed(item))
 
 
 def segment_reduce(writer: Writer, schedule: Schedule) -> None:
