@@ -153,6 +153,14 @@ def test_sorts_in_tiles(gpu, shape, spread):
     np.testing.assert_array_equal(actual, stable_order(x, descending=True))
 
 
+@pytest.mark.parametrize(("length", "dtype"), [(300, "float16"), (1500, "float32"), (3000, "int32")])
+def test_a_sorts_last_merge_gathers_the_values(device, length, dtype):
+    x = numbers(dtype, length, 2)
+    np.testing.assert_array_equal(
+        run(device, lambda b, x: b.ext.top_k(x, length, 0, largest=False)[0], x=x), np.sort(x, 0)
+    )
+
+
 @pytest.mark.parametrize(("length", "k", "dtype"), [(5003, 7, "float32"), (1200, 30, "uint8"), (900, 1, "float16")])
 @pytest.mark.parametrize("largest", [False, True])
 def test_top_k_is_the_front_of_a_stable_sort(device, length, k, dtype, largest):

@@ -1,10 +1,10 @@
-"""Elementwise kernels that work in tiles, against numpy."""
+"""Elementwise kernels that work in tiles or with many lanes, against numpy."""
 
 import numpy as np
 import pytest
 
 from tests.devices import context_like
-from tests.kernels.test_lines import compiled, numbers
+from tests.kernels.test_lines import compiled, numbers, run
 
 
 @pytest.mark.parametrize(
@@ -34,3 +34,10 @@ def test_a_transpose_that_is_then_flattened_is_read_in_tiles(gpu, named):
     graph = compiled(context, lambda b, x: x.transpose(0, 2, 3, 1).reshape(x.shape[0], -1), feeds, named)
     np.testing.assert_array_equal(context.compute(graph, feeds)["y"], feeds["x"].transpose(0, 2, 3, 1).reshape(2, -1))
     assert [kernel.kind for kernel in context.kernels(graph, sizes={f"n{n}": n for n in named})] == ["transpose"]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+def test_a_large_tensor_of_a_narrow_type_with_odd_rows(gpu, dtype):
+    x = numbers(dtype, 1030, 1027)
+    actual = run(context_like("small GPU"), lambda b, x: x[1:, 2:] + x[:-1, :1], x=x)
+    np.testing.assert_array_equal(actual, x[1:, 2:] + x[:-1, :1], strict=True)

@@ -14,7 +14,7 @@ from mlgraph.compiler.schedule.sort import Tile
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
-from mlgraph.ir.nodes import Merge
+from mlgraph.ir.nodes import Merge, Node
 
 # The threads that search together for each end of a workgroup's share.
 _PROBES = 32
@@ -43,7 +43,7 @@ fn merge_path(start: u32, middle: u32, end: u32, count: u32) -> u32 {
 
 
 def merge_in_tiles(writer: Writer, tile: Tile) -> None:
-    node = writer.group.root
+    node = writer.group.anchor
     assert isinstance(node, Merge)
     reach = tile.size + tile.records  # a thread reads on past the end of a run that it has used up
     writer.shader.declarations.append(f"var<workgroup> tile: array<vec2u, {reach + reach // 16 + 1}>;")
@@ -64,7 +64,7 @@ def _sort_blocks(writer: Writer, node: Merge, tile: Tile) -> None:
         positions = [part * node.ways + slot for slot in slots]
         records = []
         for position in positions:
-            record = _load(writer, line, shader.clamped(position, length, "position"))
+            record = load_record(writer, node, line, shader.clamped(position, length, "position"))
             records.append(shader.let(f"select(BEYOND, {record}, {shader.condition(position < length)})", "record"))
         _publish(shader, _sorted(shader, records))
         with shader.block(f"for (var run = {tile.records}u; run < {node.ways}u; run *= 2u)"):
@@ -74,7 +74,7 @@ def _sort_blocks(writer: Writer, node: Merge, tile: Tile) -> None:
         for slot, position in zip(slots, positions, strict=True):
             with shader.only_if(block < count, position < length):
                 record = shader.snapshot(f"tile_load({shader.index(thread // team * node.ways + slot)})", "record")
-                writer.output.store(line * length + shader.within(position, length, "position"), [record])
+                store_record(writer, node, line, shader.within(position, length, "position"), record)
 
 
 def _merge_two_runs(writer: Writer, node: Merge, tile: Tile) -> None:
@@ -88,7 +88,7 @@ def _merge_two_runs(writer: Writer, node: Merge, tile: Tile) -> None:
 
         def load(position: str) -> str:
             inside = f"min({position}, {shader.index(length - 1)})"
-            return _load(writer, line, shader.variable(inside, "position", 0, length - 1))
+            return load_record(writer, node, line, shader.variable(inside, "position", 0, length - 1))
 
         widest = _PROBES ** ((node.run.bit_length() - 2) // (_PROBES.bit_length() - 1))
         for name, value in (
@@ -126,12 +126,19 @@ def _merge_two_runs(writer: Writer, node: Merge, tile: Tile) -> None:
         for position, slot in zip((part * tile.size + slot for slot in slots), texts, strict=True):
             with shader.only_if(position < length):
                 record = shader.snapshot(f"tile_load({slot})", "record")
-                writer.output.store(line * length + shader.within(position, length, "position"), [record])
+                store_record(writer, node, line, shader.within(position, length, "position"), record)
 
 
-def _load(writer: Writer, line: Dim, position: Dim) -> str:
-    (records,) = writer.group.root.inputs
-    return writer.evaluator.values(records, [(*views.unflatten(line, records.shape[:-1]), position)])[0]
+def load_record(writer: Writer, node: Node, line: Dim, position: Dim) -> str:
+    """One of the records that are the node's input."""
+    return writer.evaluator.values(node.inputs[0], [(*views.unflatten(line, node.shape[:-1]), position)])[0]
+
+
+def store_record(writer: Writer, node: Merge, line: Dim, position: Dim, record: str) -> None:
+    """Store what the kernel makes of a merged record."""
+    writer.evaluator.given[node] = [record]
+    results = writer.results([(*views.unflatten(line, node.shape[:-1]), position)])
+    writer.store(line * node.shape[-1] + position, results)
 
 
 def _merge(shader: Shader, tile: Tile, start: str, middle: str, end: str, before: str) -> None:

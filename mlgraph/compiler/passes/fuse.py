@@ -458,7 +458,7 @@ def _fills_words(root: Node, anchor: Node, *, in_rows: bool) -> bool:
 
 
 def _can_store(root: Node, layout: View, anchor: Node, *, in_rows: bool = False) -> bool:
-    if not isinstance(anchor, Contract | Attention | Reduce | nodes.Scan | nodes.SegmentReduce):
+    if not isinstance(anchor, Contract | Attention | Reduce | nodes.Scan | nodes.Merge | nodes.SegmentReduce):
         return False  # other kernels have no epilogue
     keeps_order = layout.keeps_order or (not in_rows and patches_of(anchor) is not None)
     return not isinstance(root, _ROW_MAJOR) or (keeps_order and _fills_words(root, anchor, in_rows=in_rows))
