@@ -12,6 +12,17 @@ os.environ.setdefault("MLGRAPH_TUNING", "off")  # and so do those of tuned profi
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # parallel workers inherit this; idle BLAS threads would spin
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fast-maths", action="store_true", help="run shaders on a stand-in for Metal, which needs clang")
+
+
+def pytest_configure(config):
+    if config.getoption("--fast-maths"):
+        from tests.platforms.fast_maths import device
+
+        device.replace_every_device()
+
+
 @pytest.fixture(scope="session")
 def host():
     """The numpy context."""

@@ -20,9 +20,9 @@ from mlgraph.ir.reductions import is_product, multiplication
 _ADDITIVE = {"add", "sub", "neg"}
 # The functions whose code begins, and those whose code ends, in arithmetic. The others test or choose bits there.
 _BEGINS_IN_ARITHMETIC = {"add", "sub", "mul", "div", "expm1", "log1p"}
-_ENDS_IN_ARITHMETIC = _ADDITIVE | {"mul", "sigmoid", "softplus", "gelu"}
+_ENDS_IN_ARITHMETIC = _ADDITIVE | {"mul", "sigmoid", "softplus", "gelu", "convert"}
 # What a driver sees through.
-_TRANSPARENT = {"abs", "where", "narrow", "cast", "bitcast", "view"}
+_TRANSPARENT = {"abs", "where", "narrow", "cast", "convert", "bitcast", "view"}
 
 
 def fenced(members: Collection[Node]) -> set[Node]:
@@ -42,6 +42,8 @@ def fenced(members: Collection[Node]) -> set[Node]:
 def _function(node: Node) -> str:
     """What the driver sees the node do."""
     match node:
+        case Map(function="cast", inputs=(Map() as source,)) if node.dtype.is_float and not source.dtype.is_float:
+            return "convert"  # if the integer is a test's 0 or 1, a product with it becomes a choice, and inf * 0 is 0
         case Map():
             return GRADUAL.get(node.function, node.function)
         case nodes.Reduce() | nodes.Scan() | nodes.SegmentReduce():
