@@ -1,11 +1,12 @@
 """Arrays that lie in temporary files, so that a large model's weights take no memory once a device has them.
 
-The files have no name, so nothing can change them, and the system deletes them when the last array goes or the
-process ends. They are mapped, so the arrays are like any others, in a forked child too.
+The files have no name, except on Windows, and the system deletes them when the last array goes or the process ends.
+They are mapped, so the arrays are like any others, in a forked child too.
 """
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import mmap
 import os
@@ -53,10 +54,15 @@ def evict(array: npt.NDArray[Any]) -> None:
     owner: Any = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.obj if isinstance(owner, memoryview) else owner.base
-    if isinstance(owner, _Mapping) and hasattr(mmap, "MADV_DONTNEED") and array.size:
-        start, end = (address - owner.address for address in np.lib.array_utils.byte_bounds(array))
-        start -= start % mmap.PAGESIZE
-        owner.madvise(mmap.MADV_DONTNEED, start, end - start)
+    if not isinstance(owner, _Mapping) or not array.size:
+        return
+    start, end = np.lib.array_utils.byte_bounds(array)
+    start -= start % mmap.PAGESIZE
+    if sys.platform == "win32":
+        # Unlocking pages that are not locked takes them out of the working set.
+        ctypes.windll.kernel32.VirtualUnlock(ctypes.c_void_p(start), ctypes.c_size_t(end - start))
+    else:
+        owner.madvise(mmap.MADV_DONTNEED, start - owner.address, end - start)
 
 
 def _folders() -> list[str | None]:
@@ -81,7 +87,7 @@ def _mapped(folder: str | None, nbytes: int) -> npt.NDArray[np.uint8]:
         # A write to a mapping cannot report a full disk, so the room is claimed first.
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, nbytes)
-        else:
+        elif sys.platform != "win32":  # where mapping claims it, and `truncate` would write every byte
             file.truncate(nbytes)
         mapping = _Mapping(file.fileno(), nbytes)
     data = np.frombuffer(mapping, np.uint8)

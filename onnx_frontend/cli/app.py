@@ -14,13 +14,13 @@ import typer
 
 from mlgraph import __version__
 from onnx_frontend.cli.commands import COMMANDS
-from onnx_frontend.cli.common import terminal
+from onnx_frontend.cli.common import shell, terminal
 from onnx_frontend.cli.common.status import Status, status_of
 
 app = typer.Typer(
     name="mlgraph",
     help="Run, inspect, check and time ONNX models on any GPU.",
-    epilog="Exit status: 0 success; 1 check found nodes at fault; 2 bad arguments or input files; "
+    epilog="Exit status: 0 success; 1 check or devices --test found a fault; 2 bad arguments or input files; "
     "3 the model is invalid or unsupported; 4 the device or the reference failed; "
     "5 check found only amplified rounding; 70 a bug in mlgraph.",
     no_args_is_help=True,
@@ -95,4 +95,6 @@ def main() -> None:
     # A comparison with onnxruntime is no reason for it to report anything about the user's model.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     logging.getLogger("mlgraph").addHandler(terminal.LogHandler())
-    app(prog_name="mlgraph")
+    shell.write_utf8_to_pipes()
+    # On Windows, typer would otherwise take a message or a literal such as x=[1,2] for a pattern of file names.
+    app(prog_name="mlgraph", windows_expand_args=False)

@@ -101,4 +101,12 @@ def _peak_memory() -> int | None:
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if sys.platform == "win32":
+        import ctypes
+
+        counters = (ctypes.c_size_t * 9)()  # PROCESS_MEMORY_COUNTERS, whose second word is the peak working set
+        is_read = ctypes.WinDLL("kernel32").K32GetProcessMemoryInfo(
+            ctypes.c_void_p(-1), counters, ctypes.sizeof(counters)
+        )
+        return counters[1] if is_read else None
     return None

@@ -31,7 +31,7 @@ class ModelFiles:
             self._names, self._fetch = _repository(source)
         else:
             raise FileNotFoundError(errno.ENOENT, "no such folder, and not a repository's owner/name", self.source)
-        self.model = PurePosixPath(file or self._best_model())
+        self.model = PurePosixPath(Path(file).as_posix() if file else self._best_model())
         if str(self.model) not in self._names:
             raise InvalidArgument(f"{self.source} has no file {file!r}: its models are {self._models()}")
 

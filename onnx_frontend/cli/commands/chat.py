@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mlgraph.profiling import printable
-from onnx_frontend.cli.common import terminal
+from onnx_frontend.cli.common import shell, terminal
 from onnx_frontend.cli.common.options import Device
 from onnx_frontend.cli.common.status import Status, UsageError
 
@@ -48,7 +48,7 @@ def chat(
     top_p: Annotated[float | None, _option("P", "Draw from the fewest whose probability reaches P.")] = None,
     seed: Annotated[int | None, _option("N", "Makes the answers repeatable.")] = None,
 ) -> Status:
-    """Talk with a language model. Ctrl-C ends an answer, /reset starts again, and Ctrl-D leaves.
+    """Talk with a language model. Ctrl-C ends an answer, /reset starts again, and {shell.END_OF_INPUT} leaves.
 
     Example: mlgraph chat smollm2 "Why is the sky blue?"
     """
@@ -58,7 +58,7 @@ def chat(
     is_interactive = not messages and sys.stdin.isatty()
     if is_interactive:
         terminal.note(f"Type a message. Ctrl-C ends an answer, {_RESET} starts again, and Ctrl-D leaves.")
-    for message in messages or filter(None, map(str.strip, _typed() if is_interactive else sys.stdin)):
+    for message in messages or filter(None, map(str.strip, _typed() if is_interactive else shell.piped_lines())):
         if message == _RESET and not messages:
             conversation.reset()
             continue

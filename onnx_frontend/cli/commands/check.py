@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 import math
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +13,7 @@ import onnx
 import typer
 
 import mlgraph
-from onnx_frontend.cli.common import destinations, terminal
+from onnx_frontend.cli.common import destinations, shell, terminal
 from onnx_frontend.cli.common.options import Device, Inputs, Json, ModelPath
 from onnx_frontend.cli.common.status import PeerError, Status, UsageError
 from onnx_frontend.cli.data import files, inputs
@@ -181,7 +180,7 @@ def _show(report: dict[str, Any]) -> None:
     else:
         terminal.say("No part of the model fails. Either runtime may differ from itself on another run.", "yellow")
     if (saved := report["saved"]) is not None:
-        command = shlex.join(["mlgraph", "check", str(Path(saved, "model.onnx")), str(Path(saved, _DATA_FOLDER))])
+        command = shell.command(["mlgraph", "check", str(Path(saved, "model.onnx")), str(Path(saved, _DATA_FOLDER))])
         terminal.say(f"\nSaved with its weights and inputs in {saved}. To see it again:\n  {command}")
 
 
