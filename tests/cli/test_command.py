@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import mlgraph
+from mlgraph import self_test
 from onnx_frontend.loading import reader
 
 ROOT = Path(__file__).parents[2]
@@ -86,3 +87,20 @@ def test_bench_as_a_table(cli, model):
     out = cli("bench model.onnx --numpy --alone --seconds 0").out
     assert "mlgraph on numpy interpreter" in out and "median run" in out and "onnxruntime" not in out
     assert "no kernels" in cli("bench model.onnx --numpy --profile", status=2).err
+
+
+def test_devices_tests_an_adapter(cli, gpu, monkeypatch):
+    def spoilt(builder, x):
+        return {"y": x + float(builder._context.accelerated)}
+
+    good = self_test.CHECKS[0]
+    monkeypatch.setattr(self_test, "CHECKS", [good])
+    out = cli("devices --test").out
+    assert f"adapter: {gpu.adapter}\n" in out and "shader_compiler: " in out and "All 1 checks passed" in out
+    monkeypatch.setattr(self_test, "CHECKS", [self_test.Check("spoilt", spoilt, lambda: [np.ones(3, "f4")]), good])
+    out = cli("devices --test", status=1).out
+    assert "FAILED  spoilt" in out and "3 of 3 are wrong, such as 2.0, not 1.0, for 1.0" in out and "ok  " in out
+    report = cli("devices --test --json", "--adapter", gpu.adapter, status=1).json
+    assert (report["failures"], [len(x["faults"]) for x in report["checks"]]) == (1, [1, 0])
+    assert "no adapter matches" in cli("devices --test --adapter abacus", status=4).err
+    assert "--test" in cli("devices --adapter 0", status=2).err

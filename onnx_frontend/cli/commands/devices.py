@@ -1,8 +1,12 @@
-"""`mlgraph devices`: the adapters of this machine."""
+"""`mlgraph devices`: the adapters of this machine, and a test of one."""
 
 from __future__ import annotations
 
-from typing import Annotated
+import os
+import platform
+import time
+from importlib import metadata
+from typing import Annotated, Any
 
 import attrs
 import typer
@@ -10,7 +14,7 @@ import typer
 import mlgraph
 from onnx_frontend.cli.common import terminal
 from onnx_frontend.cli.common.options import Json
-from onnx_frontend.cli.common.status import Status
+from onnx_frontend.cli.common.status import Status, UsageError
 
 # Those that decide how fast a graph runs, and how large its tensors can be before they are split.
 _FEATURES = ("shader-f16", "subgroup", "timestamp-query")
@@ -21,13 +25,27 @@ _LIMITS = (
     "max-compute-workgroup-storage-size",
     "max-compute-invocations-per-workgroup",
 )
+# The variables that change which shaders run, or how.
+_SETTINGS = ("MLGRAPH_ADAPTER", "MLGRAPH_WEBGPU", "MLGRAPH_PROFILE")
 
 
 def devices(
     everything: Annotated[bool, typer.Option("--all", help="Show every feature and limit.")] = False,
+    test: Annotated[bool, typer.Option("--test", help="Check every kind of kernel against numpy.")] = False,
+    adapter: Annotated[
+        str | None, typer.Option(metavar="INDEX|NAME", help="The one to test; else the one in use.", show_default=False)
+    ] = None,
     as_json: Json = False,
 ) -> Status:
-    """List the adapters with their features and limits, and say which one is used."""
+    """List the adapters with their features and limits, and say which one is used. Or test one."""
+    if test and everything:
+        raise UsageError("give either --test or --all")
+    if adapter is not None and not test:
+        raise UsageError("--adapter goes with --test")
+    return _test(adapter, as_json) if test else _list(everything, as_json)
+
+
+def _list(everything: bool, as_json: bool) -> Status:
     adapters = mlgraph.adapters()
     advice = None if any(adapter.kind != "CPU" for adapter in adapters) else mlgraph.driver_advice()
     if as_json:
@@ -60,3 +78,52 @@ def _show(adapter: mlgraph.AdapterInfo, everything: bool) -> None:
         if everything or name in _LIMITS:
             terminal.say(f"   {name}: {value:,}")
     terminal.say()
+
+
+def _test(wanted: str | None, as_json: bool) -> Status:
+    from mlgraph import self_test, tuner
+
+    start, context = time.perf_counter(), mlgraph.create_context(adapter=wanted)
+    if not context.accelerated:
+        raise mlgraph.NotSupportedError("there is no adapter to test")
+    report = _circumstances(context.adapter)
+    profile = tuner.status(context)
+    report["profile"] = f"{profile.profile.family}, {profile.profile.cores} cores{', tuned' * bool(profile.path)}"
+    # A driver may take the process down with it, so each line is printed as soon as it is known.
+    if not as_json:
+        terminal.say("".join(f"{name}: {value}\n" for name, value in report.items()))
+    outcomes = []
+    for check in self_test.CHECKS:
+        if context.lost.done():
+            context = mlgraph.create_context(adapter=wanted)
+        with terminal.working(check.name):
+            outcomes.append(outcome := check.run(context))
+        if not as_json:
+            line = f"{'FAILED' if outcome.faults else 'ok':6}  {outcome.name}  [{', '.join(outcome.kernels)}]"
+            terminal.say("\n          ".join([line, *outcome.faults]), "red" if outcome.faults else "")
+    failures, seconds = sum(bool(outcome.faults) for outcome in outcomes), time.perf_counter() - start
+    if as_json:
+        checks = [outcome._asdict() for outcome in outcomes]
+        terminal.print_json(report | {"checks": checks, "failures": failures, "seconds": seconds})
+    elif failures:
+        terminal.say(
+            f"\n{failures} of {len(outcomes)} checks failed. Please paste all of this into a bug report.", "red"
+        )
+    else:
+        terminal.say(f"\nAll {len(outcomes)} checks passed, in {seconds:.0f} s.", "green")
+    return Status.DIVERGES if failures else Status.OK
+
+
+def _circumstances(description: str) -> dict[str, Any]:
+    """What a bug report must say. It names no user, machine or path."""
+    adapter = next(x for each in mlgraph.adapters() for x in (each, *each.alternatives) if str(x) == description)
+    packages = ("numpy", "wgpudawn" if adapter.implementation == "dawn" else "wgpu")
+    versions = [f"mlgraph {mlgraph.__version__}", *(f"{name} {metadata.version(name)}" for name in packages)]
+    return {
+        "versions": ", ".join([*versions, f"Python {platform.python_version()}"]),
+        "system": platform.platform(),
+        "adapter": description,
+        "driver": adapter.driver,
+        "shader_compiler": adapter.shader_compiler,
+        **{name: os.environ[name] for name in _SETTINGS if name in os.environ},
+    }
