@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.platforms import debian
+
 # Debian's stable releases have neither the driver for Apple's GPUs nor the libraries that stand in for a kernel's.
 SUITE = "sid"
 PACKAGES = ("mesa-vulkan-drivers", "mesa-drm-shim", "libvulkan1", "libdrm-dev")
@@ -86,22 +88,7 @@ def shim_of(root, name):
 
 def unpack(root):
     """Put the drivers, with the C library that they need, in a folder. Nothing is installed."""
-    if not (root / "unpacked").exists():
-        state = root / "apt"
-        for folder in ("lists/partial", "archives/partial"):
-            (state / folder).mkdir(parents=True, exist_ok=True)
-        listed = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
-        mirror = next(x for x in subprocess.check_output(listed, text=True).split() if "security" not in x)
-        keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
-        (state / "sources.list").write_text(f"deb [signed-by={keys}] {mirror} {SUITE} main\n")
-        (state / "status").touch()
-        folders = {"Cache": "", "State::lists": "lists", "State::status": "status", "Etc::sourcelist": "sources.list"}
-        apt = ["apt-get", "-qq", "-oDir::Etc::sourceparts=-", *(f"-oDir::{k}={state / x}" for k, x in folders.items())]
-        subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "install", "--download-only", "--no-install-recommends", *PACKAGES], check=True)
-        for package in (state / "archives").glob("*.deb"):
-            subprocess.run(["dpkg-deb", "--extract", package, root], check=True)
-        (root / "unpacked").touch()
+    debian.unpack(root, SUITE, PACKAGES)
     headers, source = root / "usr/include", Path(__file__).with_name("no_i915.c")
     includes = ["-idirafter", headers, "-I", headers / "libdrm"]
     subprocess.run(["gcc", "-shared", "-fPIC", *includes, source, "-o", shim_of(root, "i915")], check=True)
