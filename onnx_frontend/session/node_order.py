@@ -8,19 +8,39 @@ from collections.abc import Sequence
 from onnx_frontend.model import Node, Value
 from onnx_frontend.registry import handler_of
 
+# For the operators that give a tensor a size that was computed, the first of the inputs that say it.
+_SIZE_INPUTS = {"Range": 0, "ConstantOfShape": 0, "Expand": 1, "Tile": 1}
+
 
 def _is_host_step(node: Node) -> bool:
     handler = handler_of(node)
     return (handler is not None and handler.kind != "translation") or bool(node.stage and node.stage.needs_count)
 
 
+def _sized_by_data(nodes: Sequence[Node]) -> set[Node]:
+    """The nodes whose output's shape follows from tensors' elements, which the host must then read."""
+    from_shapes: set[Value | None] = set()
+    found = set()
+
+    def is_data(value: Value | None) -> bool:
+        return value is not None and value.constant is None and value not in from_shapes
+
+    for node in nodes:
+        if node.kind in _SIZE_INPUTS and any(map(is_data, node.inputs[_SIZE_INPUTS[node.kind] :])):
+            found.add(node)
+        if node.kind in ("Shape", "Size") or not any(map(is_data, node.reads)):
+            from_shapes.update(node.outputs)
+    return found
+
+
 def scheduled(nodes: Sequence[Node]) -> list[Node]:
     """Host steps come as early as they can, and so together. Every other node waits until one needs it."""
     steps_before: dict[Value | None, int] = {}
     stages: dict[Node, float] = {}
+    sized_by_data = _sized_by_data(nodes)
     for node in nodes:
         count = max((steps_before.get(value, 0) for value in node.reads), default=0)
-        if _is_host_step(node):
+        if _is_host_step(node) or node in sized_by_data:
             count += 1
             stages[node] = 2 * count
         steps_before.update(dict.fromkeys(node.outputs, count))

@@ -91,8 +91,28 @@ def test_sizes_that_depend_on_data_are_traced_once(context):
     constants = {"zero": f32(0), "first": i64(0), "one": i64(1)}
     with graphs_built() as built:
         session = compare(context, model(nodes, runs, "picked both negated", constants), runs)
-    assert len(built) == 3
+    assert len(built) == 2
     assert session.host_nodes == []
+
+
+def test_work_that_only_follows_a_computed_size_waits_for_it(gpu):
+    """Done before the Range, each half of the style would be a dispatch, to hand it on to the next graph."""
+    nodes = [
+        node("Split", "style", "scale shift", num_outputs=2),
+        node("ArgMax", "x", "peak", keepdims=0),
+        node("Range", "first peak one", "steps"),
+        node("Cast", "steps", "times", to=1),
+        node("Mul", "times scale", "scaled"),
+        node("Add", "scaled shift", "y"),
+    ]
+    feeds = {"x": floats(20), "style": floats(200, 1)}
+    session = compare(gpu, model(nodes, [feeds], "y", {"first": i64(-1), "one": i64(1)}), [feeds])
+    (reader,) = [
+        kernel
+        for kernel in session.kernels(feeds)
+        if "Split" in str(kernel.operators) or "Mul" in str(kernel.operators)
+    ]
+    assert "Add" in str(reader.operators)
 
 
 @pytest.mark.parametrize("source", ["a few flags", "a size"])
