@@ -21,7 +21,7 @@ _LANES = 4
 _VAST_WINDOW = 8192
 # The columns of a product's narrowest tile, and so few outputs that they would leave most of it empty.
 _TILE_COLUMNS = 32
-_FEW_OUTPUTS = 8
+_FEW_OUTPUTS = 16
 # The most channels, and the most terms in all, that one thread is to take from a window.
 _SMALL_GROUP = 16
 _MAX_TAPS = 1024

@@ -100,14 +100,12 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
     last, largest = len(space) - 1, min(target.profile.registers // _REGISTERS_PER_RESULT, _MAX_TILE)
     inner = last if first.densest_axis is None else first.densest_axis
     tiles = [(1,) * last + (lanes,)]
-    # A warp's loads spread out as a tile grows along the inner axis, so other axes come first.
-    for axis in [inner] * (inner != last) + sorted(first.slides, key=lambda axis: (axis == inner, -axis)):
-        most = _QUAD if axis != inner or len(first.slides) > 1 else 2 * _QUAD
-        while (
-            (tile := tiles[-1])[axis] < most
-            and 2 * math.prod(tile) <= largest
-            and (space[axis] <= tile[axis]) is not True
-        ):
+    # A warp's loads spread out as a tile grows along the inner axis, so that is the last resort.
+    outer = [(axis, 2 * _QUAD) for axis in sorted(first.slides, reverse=True) if axis != inner]
+    for axis, most in [(inner, _QUAD)] * (inner != last or not outer) + outer:
+        while (tile := tiles[-1])[axis] < most and 2 * math.prod(tile) <= largest:
+            if (space[axis] <= tile[axis]) is True:
+                break
             tiles.append((*tile[:axis], 2 * tile[axis], *tile[axis + 1 :]))
     return [tiled(problem, Schedule(threads, space, tile, lanes, inner, ())) for tile in tiles]
 
