@@ -14,6 +14,7 @@ from mlgraph.compiler.passes.fuse_loops import fuse_loops
 from mlgraph.compiler.passes.norm_products import move_norms_into_products
 from mlgraph.compiler.passes.operands import read_operands_in_place
 from mlgraph.compiler.passes.pack import merge_products, pack_weights
+from mlgraph.compiler.passes.samples import sample_channels_last
 from mlgraph.compiler.passes.simplify import recognise_gelu, simplify
 from mlgraph.compiler.passes.split import split
 from mlgraph.compiler.passes.subnormals import keep_subnormals
@@ -41,7 +42,8 @@ def specialise(graph: Graph, target: Target, guards: Guards, optimize: bool) -> 
     def fitted(each: Callable[..., Graph]) -> Pass:
         return functools.partial(each, target=target, guards=guards)
 
-    patterns = [fitted(recognise_attention), scale_scores, fitted(move_norms_into_products)] if optimize else []
+    rewrites = fitted(move_norms_into_products), fitted(sample_channels_last)
+    patterns = [fitted(recognise_attention), scale_scores, *rewrites] if optimize else []
     loops = [fitted(fuse_loops)] if optimize else []
     first, last = (functools.partial(each, guards=guards) for each in (fix_unit_sizes, widen_indices))
     return _run(graph, [first, *patterns, fitted(expand), *loops, fitted(split), keep_blocks, last])
