@@ -1,5 +1,7 @@
 """What graphs become, with no device: dispatch counts, planned bytes and launches."""
 
+import functools
+
 import attrs
 import numpy as np
 import pytest
@@ -185,3 +187,17 @@ def test_positions_and_scales_are_worked_out_where_they_are_used(b):
 def test_the_totals_of_large_quantised_weights_are_folded(b):
     totals = b.reduce_sum(b.cast(b.constant(np.ones((1024, 1024), np.int8)), "int32"), axes=[0])
     assert kinds(compiled(b.input("x", data_type="int32", shape=[4, 1024]) - totals)) == ["elementwise"]
+
+
+def test_a_kernel_binds_only_what_its_many_branches_read_in_the_end(b):
+    x, y = floats(b, 100), floats(b, 100)
+    branches = [b.sin(x * float(k)) for k in range(2, 14)]
+    there_and_back = functools.reduce(b.mul, reversed(branches), functools.reduce(b.add, branches, y))
+    assert kinds(compiled(there_and_back, Target())) == ["elementwise"]
+
+
+def test_branches_that_turn_out_to_be_stored_are_spread_over_kernels(b):
+    branches = [b.sin(floats(b, 100)) for _ in range(40)]
+    total = functools.reduce(b.add, branches)
+    program = compiled(total * b.reverse(functools.reduce(b.mul, branches)), Target())
+    assert max(len(dispatch.buffers) for dispatch in program.dispatches) <= Target().storage_buffers

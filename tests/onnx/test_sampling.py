@@ -87,4 +87,4 @@ def test_bad_input(host, case):
 def test_the_arithmetic_on_coordinates_fuses_with_the_samples(gpu, case, most):
     feeds = {f"x{k}": x for k, x in enumerate(case.inputs)}
     proto = model([node(case.op_type, " ".join(feeds), "y", **case.attributes or {})], [feeds], "y")
-    assert len(InferenceSession(proto, context=gpu).kernels(feeds)) <= most
+    assert len(InferenceSession(proto, context=context_like("small GPU")).kernels(feeds)) <= most

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import collections
 import enum
-from collections.abc import Hashable, Iterator
+import itertools
+from collections.abc import Container, Hashable, Iterator
 
 from attrs import evolve, frozen
 
@@ -43,6 +44,7 @@ _MAX_COPIES = 8
 # Each view of a view multiplies the size of an index expression, so a long chain of them is cut.
 _MAX_INDEX_WEIGHT = 2000
 _MAX_REDUCTIONS = 4
+_MAX_ATTEMPTS = 3
 # Small float16 constants that came from arithmetic, such as a batch norm's scale, are kept unrounded, unless a
 # product reads them.
 _MAX_WIDE_CONSTANT = 1 << 16
@@ -83,15 +85,22 @@ class _Use:
 
 def fuse(graph: Graph, target: Target, guards: Guards) -> tuple[list[Group], dict[Node, Stored]]:
     """The kernels in an order that can run, and where each stored node is. Outputs must be Materialize nodes."""
-    fusion = _Fusion(graph, target, guards)
-    for node in reversed(graph.nodes):
-        fusion.place(node)
+    cautious: set[Node] = set()
+    for attempt in itertools.count(1):
+        fusion = _Fusion(graph, target, guards, cautious)
+        for node in reversed(graph.nodes):
+            fusion.place(node)
+        if not (overfull := fusion.overfull()):
+            break
+        cautious.update(overfull if attempt < _MAX_ATTEMPTS else graph.nodes)
     return fusion.finish()
 
 
 class _Fusion:
-    def __init__(self, graph: Graph, target: Target, guards: Guards) -> None:
+    def __init__(self, graph: Graph, target: Target, guards: Guards, cautious: Container[Node]) -> None:
+        """A kernel hopes that the Maps it reads will join it, and so need no binding, unless its root is `cautious`."""
         self._graph, self._target, self._guards = graph, target, guards
+        self._cautious, self._hopeful = cautious, set[Group]()
         self._traits = Traits(graph)
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._loops = loop_bodies(graph.nodes)
@@ -174,11 +183,23 @@ class _Fusion:
         for group in {use.group for use in uses}:
             before = self._reads[group]
             after = before - {node} | set(_sources(node))
-            free = self._target.storage_buffers - self._shards(group.root) * (len(group.outputs) + outputs)
+            free = self._free_bindings(group, outputs)
             allowed = free if outputs else max(free, sum(map(self._shards, before)))
-            if len(group.members) >= _MAX_MEMBERS or sum(map(self._shards, after)) > allowed:
+            if len(group.members) >= _MAX_MEMBERS:
                 return False
+            if sum(map(self._shards, after)) > allowed:
+                certain = sum(self._shards(x) for x in after if not isinstance(x, Map))
+                if outputs or group.root in self._cautious or certain > free:
+                    return False
+                self._hopeful.add(group)
         return _depth(uses) < _MAX_DEPTH
+
+    def _free_bindings(self, group: Group, more_outputs: int = 0) -> int:
+        return self._target.storage_buffers - self._shards(group.root) * (len(group.outputs) + more_outputs)
+
+    def overfull(self) -> list[Node]:
+        """The roots of the kernels that hoped in vain, and would bind too much."""
+        return [x.root for x in self._hopeful if sum(map(self._shards, self._reads[x])) > self._free_bindings(x)]
 
     def _shards(self, node: Node) -> int:
         """Only what may be stored needs a guard; a Map is counted as one buffer until its inputs take its place."""
