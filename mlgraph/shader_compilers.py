@@ -17,10 +17,13 @@ class ShaderCompiler(NamedTuple):
     simulates_loops: bool = False
     # The most steps of a product's inner loop that are worth writing out.
     most_unrolled: int = 64
+    # The threads of a workgroup that is sure to run, however many registers its shader takes.
+    most_threads: int = 1024
 
 
 ANY_DRIVER = ShaderCompiler()
-METAL = ShaderCompiler("Metal", has_fast_maths=True)
+# It skips, with no error, a dispatch whose workgroup does not fit in a core.
+METAL = ShaderCompiler("Metal", has_fast_maths=True, most_threads=256)
 # It marks all arithmetic as fast, for the driver's own compiler.
 DXC = ShaderCompiler("DXC", has_fast_maths=True)
 # Its time grows with the square of a loop's body.

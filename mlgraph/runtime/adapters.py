@@ -116,17 +116,18 @@ def matrix_unit(adapter: Adapter, abilities: Abilities) -> tuple[int, int, int] 
 
 def target_of(adapter: Adapter, abilities: Abilities) -> Target:
     side, *subgroup_sizes = matrix_unit(adapter, abilities) or (0, 0, 0)
+    compiler = shader_compiler(adapter)
     return Target(
         profile=profile_store.profile_of(adapter),
         storage_buffers=min(abilities.storage_buffers, 28),
         shard_bytes=1 << min(abilities.buffer_bytes, 1 << 31).bit_length() - 1,
         workgroup_bytes=abilities.workgroup_bytes,
-        workgroup_threads=abilities.workgroup_threads,
+        workgroup_threads=min(abilities.workgroup_threads, compiler.most_threads),
         max_iterations=60_000 if adapter.is_software else 1 << 31,
         matrix_side=side,
         subgroup_sizes=(subgroup_sizes[0], subgroup_sizes[1]),
         is_robust=adapter.api.is_robust,
-        shader_compiler=shader_compiler(adapter),
+        shader_compiler=compiler,
     )
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,11 @@ from mlgraph.workers import Job, Workers
 # Fewer are encoded in less time than another thread takes to wake.
 _LEAST_COMMANDS = 24
 
+# On Metal, a device is lost once a few thousand command buffers wait to be submitted.
+_MOST_WAITING = 256
+
 _encoders = Workers()
+_waiting: weakref.WeakSet[Job[int]] = weakref.WeakSet()
 
 
 class _Prepared(NamedTuple):
@@ -60,9 +65,10 @@ class Lookahead:
             return
         ends = sorted([-1, *itertools.chain(*self._changes), len(self._commands)])
         span = max((range(low + 1, high) for low, high in itertools.pairwise(ends)), key=len)
-        if len(span) >= _LEAST_COMMANDS:
+        if len(span) >= _LEAST_COMMANDS and len(_waiting) < _MOST_WAITING:
             finish = self._device.record(self._commands[span.start : span.stop], bind_groups)
-            self._prepared.append(_Prepared(span, _encoders.submit(finish)))
+            _waiting.add(job := _encoders.submit(finish))
+            self._prepared.append(_Prepared(span, job))
 
     def discard(self) -> None:
         """A command buffer keeps the memory that it uses, so it must go with any of its bind groups."""

@@ -18,7 +18,9 @@ def vector_indices(source):
     source = re.sub(r"//.*", "", source)
     arrays = set(re.findall(r"(\w+)(?:: array<| = array[(<])", source))
     subscripts = re.finditer(r"([\w.]*)\[(?!\d+[ui]?\])", source)
-    return [source[max(x.start() - 20, 0) : x.end() + 20] for x in subscripts if x[1] not in arrays]
+    return [
+        source[max(x.start() - 20, 0) : x.end() + 20] for x in subscripts if x[1].removeprefix("arrays.") not in arrays
+    ]
 
 
 @pytest.mark.parametrize("text", ["unpack2x16float(w)[i]", "a[i / 4u][i % 4u]", "v[1u + i]", "a[v[i]]", "v.a[i]"])

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import math
+import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +18,9 @@ from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Scalar
 from mlgraph.shader_compilers import ShaderCompiler
 
+# On Metal each is an argument of the kernel, and it has places for no more.
+_MAX_WORKGROUP_VARIABLES = 31
+_WORKGROUP_ARRAY = re.compile(r"var<workgroup> (\w+): (array<.*>);\n?")
 _FLOOR_DIVISION = """\
 fn floor_div(a: u32, b: u32) -> u32 {
     return select(a / b, ~(~a / b), bitcast<i32>(a) < 0);
@@ -42,7 +47,7 @@ class Shader:
     def source(self, bindings: Iterable[str]) -> str:
         fields = ", ".join(f"{name}: u32" for name in ("first", *self.parameters.values()))
         uniform = f"struct Parameters {{ {fields} }}\n@group(0) @binding(0) var<uniform> p: Parameters;"
-        declarations, body = "\n".join(self.declarations), "\n".join(self._lines)
+        declarations, body = _gathered("\n".join(self.declarations), "\n".join(self._lines))
         maths = library.definitions(f"{declarations} {body}", self.compiler).strip()
         helpers = [maths, _FLOOR_DIVISION if "floor_div(" in body else ""]
         return "\n\n".join(filter(None, [self.directives, uniform, *bindings, declarations, *helpers, body]))
@@ -235,3 +240,14 @@ class Shader:
             self.known[atom] = self.let(text, "index")
         name: str = self.known[atom]
         return name
+
+
+def _gathered(declarations: str, body: str) -> tuple[str, str]:
+    """Both texts, with the arrays of workgroup memory made members of one variable if they are too many."""
+    if declarations.count("var<workgroup>") <= _MAX_WORKGROUP_VARIABLES:
+        return declarations, body
+    arrays = dict(_WORKGROUP_ARRAY.findall(declarations))
+    members = ", ".join(f"{name}: {kind}" for name, kind in arrays.items())
+    use = functools.partial(re.compile(rf"\b({'|'.join(arrays)})\[").sub, r"arrays.\1[")
+    others = use(_WORKGROUP_ARRAY.sub("", declarations))
+    return f"struct Arrays {{ {members} }}\nvar<workgroup> arrays: Arrays;\n{others}", use(body)

@@ -111,7 +111,7 @@ class ClangDevice:
 
 def backend_like(adapter, compiler=METAL, flags=FAST_MATHS):
     """A backend with an adapter's profile and limits, but none of its optional features."""
-    abilities = adapter.abilities._replace(features=frozenset())
+    abilities = adapter.abilities._replace(features=frozenset(), workgroup_threads=METAL.most_threads)
     backend = DeviceBackend(adapter, abilities, Keeper(), functools.cache(lambda: ClangDevice(flags)))
     backend.description = f"{Path(CLANG).name} {' '.join(flags)}"
     backend.target = attrs.evolve(backend.target, shader_compiler=compiler, is_robust=False, max_iterations=1 << 31)

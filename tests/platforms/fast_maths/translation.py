@@ -10,6 +10,7 @@ _REWRITES = [
     (r"\b([fiu]32|bool|vec\d[fiu])\b(?!\()", r"\1_t"),
     (r"(?<![\w.])(\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]?\d+)(?![\w.])", r"\1f"),
     (r"\b(\d+|0x[\da-f]+)i\b", r"\1"),
+    (r"\batomic<(\w+)>", r"\1"),
     (r"\barray<([^,<>]*)>", r"Storage<\1>"),
     (r"\barray<", "Array<"),
     (r"\b(if|while) ([^{]*) \{", r"\1 (\2) {"),
@@ -40,11 +41,14 @@ def to_cpp(wgsl):
         return found
 
     def signature(found):
-        parameters = re.sub(rf"(\w+): ({_TYPE})", r"\2 \1", found[2])
+        parameters = ", ".join(declared(found[2], ""))
         prototypes.append(f"static {found[3] or 'void'} {found[1]}({parameters})")
         return prototypes[-1] + " {"
 
-    (fields,), constants, prototypes = take(r"struct Parameters \{(.*)\}"), take(r"^const .*;"), []
+    def declared(pairs, ending):
+        return [f"{kind} {name}{ending}" for name, kind in re.findall(rf"(\w+): ({_TYPE})", pairs)]
+
+    structs, constants, prototypes = take(r"struct (\w+) \{(.*)\}"), take(r"^const .*;"), []
     variables = take(rf"var<(\w+)[^>]*> (\w+): ({_TYPE});")
     text = re.sub(rf"\bfn (\w+)\(([^)]*)\)(?: -> ({_TYPE}))? \{{", signature, text)
     storage = [name for space, name, _ in variables if space == "storage"]
@@ -53,7 +57,7 @@ def to_cpp(wgsl):
     return "\n".join(
         [
             '#include "wgsl.h"',
-            f"struct Parameters {{ u32_t {fields.replace(': u32_t', '')}; }};",
+            *(f"struct {name} {{ {' '.join(declared(members, ';'))} }};" for name, members in structs),
             *(f"static {kind} {name};" for _, name, kind in variables),
             *constants,
             *(f"{prototype};" for prototype in prototypes),

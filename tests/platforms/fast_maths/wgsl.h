@@ -78,7 +78,6 @@ template <class T> T exp2(T x) { return __builtin_elementwise_exp2(x); }
 template <class T> T fma(T a, T b, T c) { return __builtin_elementwise_fma(a, b, c); }
 
 // Only one thread runs at a time.
-template <class T> using atomic = T;
 template <class T> T atomicLoad(T *place) { return *place; }
 template <class T> void atomicStore(T *place, T value) { *place = value; }
 template <class T> void atomicMax(T *place, T value) { *place = max(*place, value); }

@@ -86,6 +86,8 @@ class _Search:
     def __init__(self, body: Body, target: Target, guards: Guards, keeps_state: bool) -> None:
         self._body, self._target, self._guards, self._keeps_state = body, target, guards, keeps_state
         self._speeds, self._axes = speeds_of(target), body.axes(across_steps=keeps_state)
+        # The workgroup memory to be had, since each phase's array is rounded up to four words.
+        self._words = target.workgroup_bytes // 4 - 3 * len(body.phases)
 
     def _extents(self) -> tuple[int, ...]:
         return tuple(self._guards.bucket(axis.extent, _BUCKETS) for axis in self._axes)
@@ -113,7 +115,7 @@ class _Search:
         busy, waiting, words, iterations, held = map(sum, zip(*costs, strict=True))
         waves, at_once = math.ceil(workgroups / target.cores), max(512 // threads, 1)
         microseconds = (busy * waves + waiting * math.ceil(waves / at_once)) / speeds.cycles_per_microsecond
-        steps = target.max_iterations // (iterations + 2) if 4 * words <= target.workgroup_bytes else 0
+        steps = target.max_iterations // (iterations + 2) if words <= self._words else 0
         steps = min(steps, math.ceil(speeds.launch_microseconds / microseconds) if self._keeps_state else 1)
         if steps and isinstance(total := self._body.step.steps, int):
             steps = math.ceil(total / math.ceil(total / steps))
@@ -128,7 +130,7 @@ class _Search:
         shapes = {phase: tuple(map(int, tile_shape(phase, self._axes, tiles))) for phase in body.phases}
         sums = {phase: Sums.of(body, phase, shape) for phase, shape in shapes.items() if phase.is_sum}
         found = {x: shares.of_elements(body, x, math.prod(shapes[x]), room, speeds) for x in shapes if x not in sums}
-        spare = self._target.workgroup_bytes // 4 - sum(cost.words for _, cost in found.values())
+        spare = self._words - sum(cost.words for _, cost in found.values())
         registers = speeds.registers * 256 // max(room.threads, 256) - _WORKING_REGISTERS
         weights = max(sum(own.read(Residence.FIXED) for own in sums.values()), 1)
         for phase, own in sums.items():
