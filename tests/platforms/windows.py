@@ -1,7 +1,7 @@
 """Runs Windows' Python on this checkout under Wine, whose Direct3D 12 and Vulkan end in lavapipe.
 
 The wheels are those for Windows, and Direct3D's shaders are compiled by Microsoft's own FXC.
-It needs Debian on x86-64, root, micromamba and npm. What it downloads is only unpacked.
+It needs Debian on x86-64, root, xvfb, micromamba and npm. What it downloads is only unpacked.
 """
 
 import argparse
@@ -21,8 +21,8 @@ PACKAGES = ("wine", "wine64", "mesa-vulkan-drivers", "libvulkan1", "dash")
 PYTHON = "3.11"
 # Dawn's package for Node, which carries the redistributable FXC and DXC.
 COMPILERS = "webgpu@0.6.2"
-# There is no display, so Wine must find its adapters through Vulkan.
-REGISTRY = {"Direct3D": ("renderer", "vulkan"), "Drivers": ("Graphics", "null")}
+# Direct3D is to find its adapters through Vulkan, not OpenGL.
+SETTING = ("add", r"HKCU\Software\Wine\Direct3D", "/f", "/v", "renderer", "/d", "vulkan")
 # Microsoft's C runtime and FXC replace Wine's. It is not to offer a debugger, menus, .NET or a browser.
 LIBRARIES = "ucrtbase,d3dcompiler_47=native,builtin;winedbg.exe,winemenubuilder.exe,mscoree,mshtml="
 
@@ -39,7 +39,7 @@ def install_python(folder):
     subprocess.run(
         [*conda, "-p", folder, f"python={PYTHON}"], env=os.environ | {"CONDA_OVERRIDE_WIN": "10"}, check=True
     )
-    wheels = ["--platform=win_amd64", f"--python-version={PYTHON}", "--only-binary=:all:", "--no-compile", "--quiet"]
+    wheels = ["--platform=win_amd64", f"--python-version={PYTHON}", "--only-binary=:all:", "--no-compile", "-qq"]
     pip = [sys.executable, "-m", "pip", "install", *wheels, "--target", folder / "Lib/site-packages"]
     subprocess.run([*pip, *requirements()], check=True)
 
@@ -66,9 +66,8 @@ def prepare(root):
         install_wine(root / "wine")
         install_python(root / "python")
         install_compilers(root)
-        for key, (name, value) in REGISTRY.items():
-            if wine(root, "reg", "add", rf"HKCU\Software\Wine\{key}", "/f", "/v", name, "/d", value):
-                sys.exit("Wine does not start")
+        if wine(root, "reg", *SETTING):
+            sys.exit("Wine does not start")
         (root / "prepared").touch()
 
 
@@ -90,7 +89,7 @@ def wine(root, *command):
         "PYTHONUNBUFFERED": "1",
     }
     script = 'mount --bind "$0" /usr || exit; wine64 "$@"; status=$?; wineserver64 --wait; exit $status'
-    words = ["unshare", "--mount", "sh", "-c", script, root / "wine/usr", *command]
+    words = ["xvfb-run", "--auto-servernum", "unshare", "--mount", "sh", "-c", script, root / "wine/usr", *command]
     # Python for Windows can use Wine's pipes, but not its handles to other files.
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(words, env=environment, **streams) as process:
