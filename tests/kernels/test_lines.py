@@ -144,7 +144,7 @@ def test_scans_in_teams_and_blocks(device, shape, axis, dtype):
     np.testing.assert_array_equal(actual, x.cumsum(axis, dtype) + x, strict=True)
 
 
-@pytest.mark.parametrize("shape", [(300, 5), (9, 100), (3, 1024), (1, 5000), (3, 4097)], ids=str)
+@pytest.mark.parametrize("shape", [(300, 5), (9, 100), (3, 1024), (1, 4000), (3, 4097), (2, 17_001)], ids=str)
 @pytest.mark.parametrize("spread", [3, 1 << 30])
 def test_sorts_in_tiles(gpu, shape, spread):
     x = numbers("int32", *shape) % spread

@@ -12,6 +12,8 @@ from mlgraph.target import Target
 # One thread combines up to this many updates of a scatter. More are first totalled in blocks.
 LONGEST_SEGMENT = 256
 SEGMENT_BLOCK = 64
+# Runs to a merge, and up to how many records for each core that is quickest.
+_WIDE_MERGES = ((16, 256), (4, 2048))
 
 
 class Tile(NamedTuple):
@@ -44,7 +46,8 @@ def merges(length: Dim, count: Dim, target: Target, guards: Guards) -> Iterator[
         run = min(max(1 << (guards.bucket(length, (32, 256, tile.size)) - 1).bit_length(), tile.records), tile.size)
         yield 1, run
         # Wide merges do more work in fewer dispatches, which pays while the device has cores to spare.
-        ways = 16 if guards.decide(length > run) and guards.decide(count <= target.cores * 512) else 2
+        if guards.decide(length > run):
+            ways = next((wide for wide, most in _WIDE_MERGES if guards.decide(count <= target.cores * most)), 2)
     while guards.decide(length > run):
         yield run, min(ways, -(-(length if isinstance(length, int) else MAX_SIZE) // run))
         run *= ways

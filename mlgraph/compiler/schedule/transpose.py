@@ -16,7 +16,6 @@ from mlgraph.ir.nodes import Node
 from mlgraph.target import Target
 
 _THREADS = 256
-_ACROSS = 8
 _ROWS = 4
 # With fewer elements, caches hide the order. With a shorter side, neighbouring threads cover it anyway.
 _LEAST_COUNT = 1 << 14
@@ -53,7 +52,8 @@ def choose(group: Group, stored: Mapping[Node, Stored], target: Target, guards: 
     bits = [stored[node].dtype.bits for node in group.outputs]
     lanes = max(math.gcd(dims.alignment(width), 2 if max(bits) == 64 else 4), 32 // min(bits))
     is_long = len(group.members) > _MOST_MEMBERS or any(isinstance(x, nodes.Reduce) for x in group.members)
-    return Tile(width, _THREADS // _ACROSS, _ACROSS, 1 if is_long else _ROWS, lanes)
+    across = 8 if lanes >= 4 else 16
+    return Tile(width, _THREADS // across, across, 1 if is_long else _ROWS, lanes)
 
 
 def repays_samples(channels: Dim, elements: Dim, reads: Dim, target: Target, guards: Guards) -> bool:
