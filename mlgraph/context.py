@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import weakref
@@ -152,22 +153,28 @@ class MLContext(EitherSpelling):
 
         That function does not wait for work queued in between, so the device stays busy while the host looks.
         """
+        return self.begin_reads([tensor])[0]
+
+    def begin_reads(self, tensors: Sequence[MLTensor]) -> list[Callable[[], Array]]:
+        """`begin_read` for each tensor, at the cost of one."""
         with self._backend.lock:
-            memory, statuses = self._readable(tensor, "begin_read"), tensor._statuses
-            waiting = [self._backend.begin_read([memory, *(status.memory for status in statuses)])]
+            memories = [self._readable(tensor, "begin_read") for tensor in tensors]
+            memories += dict.fromkeys(status.memory for tensor in tensors for status in tensor._statuses)
+            waiting = [self._backend.begin_read(memories)]
         copies: list[Array] = []
 
-        def finish() -> Array:
+        def finish(position: int, tensor: MLTensor, statuses: Sequence[Status]) -> Array:
             with self._backend.lock:
                 if not copies:
                     self._check_alive()
                     if not waiting:
                         raise InvalidStateError("this read was interrupted: begin another")
                     copies.extend(waiting.pop()())
-                _settle(statuses, copies[1:], [tensor] if tensor._statuses is statuses else [])
-            return from_bytes(copies[0], tensor._dtype, tensor.shape)
+                outcomes = [copies[memories.index(status.memory)] for status in statuses]
+                _settle(statuses, outcomes, [tensor] if tensor._statuses is statuses else [])
+            return from_bytes(copies[position], tensor._dtype, tensor.shape)
 
-        return finish
+        return [functools.partial(finish, k, tensor, tensor._statuses) for k, tensor in enumerate(tensors)]
 
     # Sharing with the user's own wgpu code
 
@@ -281,7 +288,8 @@ class MLContext(EitherSpelling):
         shapes = {}
         for name, (dtype, _) in graph._inputs.items():
             if isinstance(value := inputs[name], MLTensor):
-                feeds[name] = self._memory(value, "input {!r}", name)
+                is_plain = value._context is self and isinstance(memory := value._data, Memory)
+                feeds[name] = memory if is_plain else self._memory(value, "input {!r}", name)  # type: ignore[assignment]
                 if value._dtype is not dtype:
                     raise TypeError(f"input {name!r} must be {dtype}, not {value.data_type}")
                 shapes[name] = value._shape

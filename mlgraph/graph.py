@@ -117,7 +117,8 @@ class MLGraph(EitherSpelling):
         sizes = dict(given)
         sources = dict.fromkeys(given, "sizes")
         # A decoder's dozens of caches are all alike, so each pair of declared and given shapes is checked once.
-        pairs = {(first, shapes[name]): name for name, first in self._alike.items()}
+        alike = self._alike
+        pairs = dict(zip(zip(alike.values(), map(shapes.__getitem__, alike), strict=True), alike, strict=True))
         distinct = [(self._inputs[name].shape, shape, name) for (_, shape), name in pairs.items()]
         for expected, shape, name in distinct:
             if shape == expected:

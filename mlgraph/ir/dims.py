@@ -213,6 +213,9 @@ class Expr:
         raise UndecidedError(f"a fixed size is needed here, not {self}", self)
 
 
+RELATIONS: dict[str, Callable[[Any, int], Any]] = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
+
+
 class Condition(NamedTuple):
     """`value >= 0`, `value == 0` or `value != 0`, where that depends on the sizes."""
 
@@ -228,10 +231,7 @@ class Condition(NamedTuple):
         return f"{self.value} {self.relation} 0"
 
     def holds(self, values: Mapping[Any, Any]) -> Any:
-        return self.is_met_by(evaluate(self.value, values))
-
-    def is_met_by(self, value: Any) -> Any:
-        return value >= 0 if self.relation == ">=" else (value == 0) == (self.relation == "==")
+        return RELATIONS[self.relation](evaluate(self.value, values), 0)
 
 
 Truth: TypeAlias = bool | Condition

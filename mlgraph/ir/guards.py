@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from mlgraph.ir import dims
 from mlgraph.ir.compiled import Formulas, compiled
@@ -20,7 +23,7 @@ class Guards:
         self.sizes = sizes  # not copied: whoever names another dimension adds its size
         # Each with the complaint for sizes that break it.
         self.conditions = dict(conditions)
-        self._compiled: tuple[int, Formulas] | None = None
+        self._compiled: tuple[list[Callable[[Any, int], Any]], Formulas] | None = None
 
     def require(self, truth: Truth, complaint: str) -> None:
         """Raise TypeError(complaint) unless `truth` holds: now if that can be told, or else when the graph runs."""
@@ -71,13 +74,14 @@ class Guards:
         return next((limit for limit in limits[:-1] if self.decide(dim <= limit)), limits[-1])
 
     def hold(self, sizes: Mapping[str, int]) -> bool:
-        if self._compiled is None or self._compiled[0] != len(self.conditions):
-            self._compiled = len(self.conditions), compiled(condition.value for condition in self.conditions)
+        if self._compiled is None or len(self._compiled[0]) != len(self.conditions):
+            tests = [dims.RELATIONS[condition.relation] for condition in self.conditions]
+            self._compiled = tests, compiled(condition.value for condition in self.conditions)
+        tests, formulas = self._compiled
         try:
-            values = self._compiled[1](sizes)
+            return all(map(operator.call, tests, formulas(sizes), itertools.repeat(0)))
         except ZeroDivisionError:  # that a divisor is positive is a condition too
             return False
-        return all(map(Condition.is_met_by, self.conditions, values))
 
     def enforce(self, sizes: Mapping[str, int]) -> None:
         if not self.hold(sizes):

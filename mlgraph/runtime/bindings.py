@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from mlgraph.runtime.webgpu.resources import Resource
 
 # Bind groups of the caller's tensors are kept for as long as those live, up to this many for each dispatch.
 _GROUPS_A_DISPATCH = 64
+_SERIAL = operator.attrgetter("serial")
 
 
 class Bindings:
@@ -59,11 +61,11 @@ class Bindings:
         if direct != self._needs[0]:
             own = (x for number, x in enumerate(self._program.buffers) if number not in direct)
             self._needs = direct, dict.fromkeys((x.slot, self._formulas[x.nbytes]) for x in own if x.slot is not None)
-        needed: dict[int, int] = {}
-        lengths = self._lengths(sizes)
-        for slot, position in self._needs[1]:
-            needed[slot] = max(lengths[position], needed.get(slot, 0))
-        if any(slot not in self._working or self._working[slot].size < nbytes for slot, nbytes in needed.items()):
+        lengths, working = self._lengths(sizes), self._working
+        if not all(slot in working and working[slot].size >= lengths[position] for slot, position in self._needs[1]):
+            needed: dict[int, int] = {}
+            for slot, position in self._needs[1]:
+                needed[slot] = max(lengths[position], needed.get(slot, 0))
             self._forget()
             wanted = {slot: buffer.size for slot, buffer in self._working.items()}
             for slot, nbytes in needed.items():
@@ -71,7 +73,7 @@ class Bindings:
                 wanted[slot] = max(rounded if slot in self._varying_slots else nbytes, wanted.get(slot, 0))
             # Those that are large enough are found again. The others go before their successors are made.
             kept = [buffer for slot, buffer in self._working.items() if buffer.size == wanted[slot]]
-            self._working = {}
+            self._working = working = {}
             self._working = dict(zip(wanted, self._allocator.working_buffers(list(wanted.values())), strict=True))
             del kept
         if self._uniform is None or self._uniform.size < parameter_bytes:
@@ -85,7 +87,7 @@ class Bindings:
 
     def bind(self, direct: Mapping[int, Buffer]) -> None:
         """Bring `handles` up to date. They are valid for as long as the caller holds the `direct` buffers."""
-        serials = {number: buffer.serial for number, buffer in direct.items()} if direct else {}
+        serials = dict(zip(direct, map(_SERIAL, direct.values()), strict=True))
         if serials == self._serials:
             return
         if self._made > _GROUPS_A_DISPATCH * len(self.handles):
@@ -94,7 +96,8 @@ class Bindings:
         if before is None:
             stale: Collection[int] = range(len(self.handles))
         else:
-            stale = {position for number, _ in serials.items() ^ before.items() for position in self._users[number]}
+            changed = [number for number, serial in serials.items() if before.pop(number, None) != serial]
+            stale = {position for number in (*changed, *before) for position in self._users[number]}
         for position in stale:
             self.handles[position] = self._group(position, direct).argument
         self._serials = serials

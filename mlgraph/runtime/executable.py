@@ -66,7 +66,7 @@ class DeviceExecutable(Executable):
         self._ready: tuple[Mapping[str, int], Collection[int]] | None = None
         self._nbytes: list[int] = []
         self._in_working_memory: dict[tuple[int, ...], DeviceMemory] = {}
-        # What the submissions were made for. Most changes of size change only parameters.
+        # What the submissions were made for.
         self._outline: object = None
         self._submissions: list[list[Command]] = []
         self._fewest_submissions: list[list[Command]] = []
@@ -106,7 +106,7 @@ class DeviceExecutable(Executable):
         copied_in, copied_out = [], []
         for name, tensor in self._given.items():
             source = inputs[name]
-            if isinstance(source, DeviceMemory) and (self._is_private(source) or name in program.states):
+            if isinstance(source, DeviceMemory) and (source.shared is None or self._is_state(name, source)):
                 given_numbers += tensor.buffers
                 given_shards += source.shards
             else:
@@ -135,14 +135,10 @@ class DeviceExecutable(Executable):
         return self._submit(before, after, fetched)
 
     def _submit(self, before: list[Copy], after: list[Copy], fetched: Sequence[DeviceMemory]) -> list[Array]:
-        device, transfers, handles, fewest = (
-            self._device,
-            self._transfers,
-            self._bindings.handles,
-            self._fewest_submissions,
-        )
+        device, transfers = self._device, self._transfers
+        handles, fewest = self._bindings.handles, self._fewest_submissions
         submissions: Sequence[list[Command] | Spliced] = fewest if transfers.is_host_ahead else self._submissions
-        if device.is_thread_safe and (spliced := self._lookahead.take(fewest[0], handles)):
+        if device.can_encode_ahead and (spliced := self._lookahead.take(fewest[0], handles)):
             submissions = [spliced, *fewest[1:]]
         *earlier, last = submissions
         for commands in earlier:
@@ -151,6 +147,10 @@ class DeviceExecutable(Executable):
         wait = transfers.begin_read(fetched, lambda copies: device.submit(before, last, handles, after + copies))
         self._lookahead.prepare(handles)
         return wait()
+
+    def _is_state(self, name: str, shared: DeviceMemory) -> bool:
+        self._device.check_alive(shared.shards[0])
+        return name in self._program.states
 
     def _is_private(self, memory: DeviceMemory) -> bool:
         if memory.shared is not None:
@@ -172,12 +172,11 @@ class DeviceExecutable(Executable):
         parameters = np.frombuffer(launches.parameters, np.uint8)
         self._device.upload(self._bindings.reserve(sizes, direct, parameters.size), 0, parameters)
         self._nbytes = self._tensor_bytes(sizes)
-        windows = [(key, x.workgroups, x.work.bit_length()) for key, own in launches.windows.items() for x in own]
-        if (windows, launches.steps) != self._outline:
+        if launches.outline != self._outline:
             self._outline = None
             self._fewest_submissions = self._grouped(launches)
             self._submissions = _ramped(self._fewest_submissions)
-            self._outline = windows, launches.steps
+            self._outline = launches.outline
         self._ready = dict(sizes), direct
 
     def _grouped(self, launches: Launches) -> list[list[Command]]:

@@ -36,6 +36,8 @@ class Launches(NamedTuple):
     steps: dict[int | None, int]
     # The contents of the uniform buffer.
     parameters: bytearray
+    # While this stays the same, so do the commands. Most changes of size change only parameters.
+    outline: object
 
 
 class _Windows(NamedTuple):
@@ -50,41 +52,37 @@ class Launcher:
     def __init__(self, program: Program, target: Target) -> None:
         self._program, self._target = program, target
         self._loop_steps = compiled(program.loops)
-        numbers: dict[int | None, dict[int, None]] = {}
-        for dispatch in program.dispatches:
-            numbers.setdefault(dispatch.loop, {})[dispatch.kernel] = None
-        kernels = {loop: {number: program.kernels[number] for number in own} for loop, own in numbers.items()}
-        self._kernels = {
-            loop: (own, compiled(dim for x in own.values() for dim in (x.end, x.work, *x.parameters)))
-            for loop, own in kernels.items()
-        }
-        self._stepping = {
-            x
-            for loop, own in kernels.items()
-            if loop is not None
-            for x in own
-            if any(map(_reads_step, own[x].parameters))
-        }
-        # From the last sizes. When one size changes, as a decoder's context does, most kernels do not.
+        # The kernels that no size changes are launched in one way, and their parameters come first.
+        self._fixed: dict[tuple[int, int | None], list[Launch]] = {}
+        self._fixed_parameters = bytearray()
+        self._varying: dict[tuple[int, int | None], Kernel] = {}
+        for key in dict.fromkeys((dispatch.kernel, dispatch.loop) for dispatch in program.dispatches):
+            formulas = _formulas(kernel := program.kernels[key[0]])
+            if len(numbers := [x for x in formulas if isinstance(x, int)]) == len(formulas):
+                _, self._fixed[key], parameters = self._windows(kernel.first, numbers, len(self._fixed_parameters))
+                self._fixed_parameters += parameters
+            else:
+                self._varying[key] = kernel
+        self._values = compiled(dim for kernel in self._varying.values() for dim in _formulas(kernel))
+        self._stepping = {key for key, kernel in self._varying.items() if any(map(_reads_step, kernel.parameters))}
+        # From the last sizes, since one that changes may leave most kernels alone.
         self._last: dict[tuple[int, int | None], _Windows] = {}
 
     def launches(self, sizes: Mapping[str, int]) -> Launches:
         steps: dict[int | None, int] = {None: 1, **dict(enumerate(self._loop_steps(sizes)))}
-        found: dict[tuple[int, int | None], _Windows] = {}
-        uniform = bytearray()
-        for loop, (kernels, formulas) in self._kernels.items():
-            values, end = formulas({**sizes, STEP: 0}), 0
-            for number, kernel in kernels.items():
-                start, end = end, end + 2 + len(kernel.parameters)
-                windows, cause = self._last.get((number, loop)), (values[start:end], len(uniform))
-                if number in self._stepping:
-                    windows = _for_each_step(self._windows(kernel.first, *cause), kernel, sizes, steps[loop])
-                elif windows is None or windows.cause != cause:
-                    windows = self._windows(kernel.first, *cause)
-                found[number, loop] = windows
-                uniform += windows.parameters
-        self._last = found
-        return Launches({key: windows.launches for key, windows in found.items()}, steps, uniform)
+        found, uniform, outline = self._fixed.copy(), self._fixed_parameters.copy(), []
+        values, end = self._values({**sizes, STEP: 0}), 0
+        for key, kernel in self._varying.items():
+            start, end = end, end + 2 + len(kernel.parameters)
+            windows, cause = self._last.get(key), (values[start:end], len(uniform))
+            if key in self._stepping:
+                windows = _for_each_step(self._windows(kernel.first, *cause), kernel, sizes, steps[key[1]])
+            elif windows is None or windows.cause != cause:
+                windows = self._last[key] = self._windows(kernel.first, *cause)
+            found[key] = windows.launches
+            uniform += windows.parameters
+            outline.append([(launch.workgroups, launch.work.bit_length()) for launch in windows.launches])
+        return Launches(found, steps, uniform, (outline, steps))
 
     def in_order(self, launches: Launches) -> Iterator[tuple[int, Launch, int]]:
         """Every launch of a run, after the position of its dispatch and before the byte offset of its parameters."""
@@ -106,6 +104,10 @@ class Launcher:
             launches.append(Launch(offset + len(parameters), count, count * work))
             parameters += struct.pack("<I", first & 0xFFFFFFFF) + shared
         return _Windows((values, offset), launches, bytes(parameters))
+
+
+def _formulas(kernel: Kernel) -> tuple[Dim, ...]:
+    return kernel.end, kernel.work, *kernel.parameters
 
 
 def _reads_step(parameter: Dim) -> bool:

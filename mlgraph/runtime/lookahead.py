@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from mlgraph.runtime.webgpu.device import Command, Device, Spliced
@@ -37,15 +37,17 @@ class Lookahead:
         self._prepared: list[_Prepared] = []
         # Of the last run: its commands, the bind group of each, and which of those it and the run before had changed.
         self._commands: Sequence[Command] = ()
-        self._groups: list[Any] = []
+        self._groups: Sequence[Any] = ()
+        self._groups_of: Callable[[Sequence[Any]], Sequence[Any]] = tuple
         self._changes: tuple[list[int], list[int]] | None = None
 
     def take(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> Spliced | None:
         """Note a run's commands, and give them with their middle already encoded, if it was foreseen."""
         if len(commands) < _LEAST_COMMANDS:
             return None
-        groups = list(map(bind_groups.__getitem__, map(operator.itemgetter(1), commands)))
-        before, self._changes = self._changes, None
+        if commands is not self._commands:
+            self._groups_of = operator.itemgetter(*(position for _, position, _, _ in commands))
+        groups, before, self._changes = self._groups_of(bind_groups), self._changes, None
         if commands is self._commands:
             changed = list(itertools.compress(itertools.count(), map(operator.is_not, groups, self._groups)))
             self._changes = changed, before[0] if before else []

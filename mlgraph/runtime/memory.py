@@ -16,7 +16,7 @@ STORAGE = Usage.STORAGE | Usage.COPY_SRC | Usage.COPY_DST
 # A loop holds its last result while it makes the next, so two of each serve it.
 _POOLED_RESULTS = 2
 # A loop that runs ahead of its reads holds a few more, of small things such as the outcomes of checks.
-_POOLED_SMALL_RESULTS, _SMALL_BYTES = 6, 4096
+_POOLED_SMALL_RESULTS, _SMALL_BYTES = 16, 4096
 _MAX_POOLED_BYTES = 256 << 20
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import math
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,6 +16,9 @@ from onnx_frontend.generation.decoder import Decoder, State
 from onnx_frontend.generation.sampler import NO_TOKEN, Sampler, Sampling, check_count
 from onnx_frontend.session.inference_session import InferenceSession
 from onnx_frontend.types import Array
+
+# A read costs a small model a fifth of a step. So tokens that come this quickly are read several at a time.
+_QUICK_SECONDS, _QUICK_BATCH = 0.004, 4
 
 
 class ContextFullError(InvalidArgument):
@@ -111,18 +116,26 @@ class Generator:
     def _stream(
         self, call: object, choose: Callable[[MLTensor], MLTensor], end: float, stops: Collection[int]
     ) -> Iterator[int]:
-        def submit(state: State, ids: Array | MLTensor) -> _Step:
-            state, logits = self._decoder.predict(state, ids)
-            token = choose(logits)
-            return _Step(state, token, self._context.begin_read(token))
+        def submit(count: int) -> None:
+            """Queue more steps, whose tokens come back together."""
+            ids: Array | MLTensor
+            state, ids = (ahead[-1].state, ahead[-1].token) if ahead else self._catch_up()
+            states, chosen = [], []
+            for _ in range(count):
+                state, logits = self._decoder.predict(state, ids)
+                states.append(state)
+                chosen.append(ids := choose(logits))
+            ahead.extend(map(_Step, states, chosen, self._context.begin_reads(chosen)))
 
-        tokens, capacity, ahead = self._tokens, self.capacity, None
+        tokens, ahead = self._tokens, collections.deque[_Step]()
+        last, batch, deadline = min(end, self.capacity + 1), 1, None
         while call is self._call and len(tokens) < end:
             self._check_room(len(tokens))
             try:
-                step = ahead or submit(*self._catch_up())
-                # The device works on the next step while this one's token comes back and the caller uses it.
-                ahead = submit(step.state, step.token) if len(tokens) + 1 < end and len(tokens) < capacity else None
+                # The device works on the next steps while this one's token comes back and the caller uses it.
+                while len(ahead) <= batch and (left := last - len(tokens) - len(ahead)) > 0:
+                    submit(int(min(batch, left)))
+                step = ahead.popleft()
                 if (token := step.read().item()) == NO_TOKEN:
                     raise Fail(f"the model's logits after {len(tokens)} tokens are not finite: it may have overflowed")
             except MLError:
@@ -132,7 +145,9 @@ class Generator:
             if token in stops:
                 return
             tokens.append(token)
-            self._state = step.state
+            self._state, now = step.state, time.perf_counter()
+            deadline = (deadline or now) + _QUICK_SECONDS
+            batch = _QUICK_BATCH if now < deadline - _QUICK_SECONDS and self._decoder.is_rewindable else 1
             yield token
             if len(tokens) >= end:
                 return

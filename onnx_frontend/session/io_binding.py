@@ -99,19 +99,22 @@ class IOBinding:
         feeds = as_feeds(self._inputs, engine)
         resident = {id(self._inputs[name]): name for name, feed in feeds.items() if isinstance(feed, MLTensor)}
         in_place = {name: resident[id(target)] for name, target in self._targets.items() if id(target) in resident}
-        devices = {name: x if isinstance(x, str) else x.device_name() for name, x in self._targets.items()}
+        devices = {name: x if isinstance(x, str) else x._device_type for name, x in self._targets.items()}
 
         def wrap(name: str, tensor: MLTensor, element: ElementType) -> Any:
             is_state = name in in_place and tensor is feeds[in_place[name]]
             return self._targets[name] if is_state else OrtValue(tensor, element, devices[name], engine.context)
 
-        on_device = [name for name, device_type in devices.items() if not is_host(device_type)]
+        hosts = set(filter(is_host, set(devices.values())))
+        on_device = [name for name, device_type in devices.items() if device_type not in hosts]
         results = engine.run(list(devices), feeds, watch, on_device, in_place, wrap)
-        values: dict[str, Any] = {}
+        values: dict[str, Any] = dict(self._targets)
         filled = {}
         for (name, target), result in zip(self._targets.items(), results, strict=True):
-            values[name] = result if result is target else as_values(result, devices[name])
-            if result is not target and isinstance(target, OrtValue):
+            if result is target:
+                continue
+            values[name] = as_values(result, devices[name])
+            if isinstance(target, OrtValue):
                 if not isinstance(values[name], OrtValue):
                     raise InvalidArgument(f"output {name!r} is not a tensor, so it cannot fill {target}")
                 target._check_fit(f"output {name!r}", values[name])

@@ -15,8 +15,8 @@ LAYERS = 30
 @pytest.fixture
 def spliced(monkeypatch):
     """Collects the submissions that had been encoded ahead."""
-    if not context_like("software")._backend._device().is_thread_safe:
-        pytest.skip("only one thread may use this adapter")
+    if not context_like("software")._backend._device().can_encode_ahead:
+        pytest.skip("this device does not encode ahead")
     found, submit = [], Device.submit
 
     def watched(self, before, commands=(), *rest):

@@ -93,7 +93,7 @@ class Device(Resource):
         self._recording = [c.unconverted(f"ComputePassEncoder{name}") for name in _RECORDING]
         self._layouts: dict[tuple[bool, ...], tuple[Resource, Resource]] = {}
         self.abilities = Abilities.of(self.api, handle, c.DeviceGetLimits, c.DeviceHasFeature)
-        self.is_thread_safe = is_thread_safe(adapter, self.abilities)
+        self.can_encode_ahead = self.api.encodes_when_finished and is_thread_safe(adapter, self.abilities)
 
     @classmethod
     def open(cls, adapter: Adapter, keeper: Keeper) -> Self:

@@ -13,6 +13,8 @@ class Implementation(abc.ABC):
     """Handles are the addresses that the C interface gives."""
 
     name: str
+    # Whether finishing a command buffer does the driver's encoding, or else submitting it does.
+    encodes_when_finished = False
     c: Functions
     # The optional features that we ask for, by our own names.
     features: dict[str, int]

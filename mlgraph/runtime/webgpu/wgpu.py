@@ -58,6 +58,7 @@ FUNCTIONS = {
 
 class Wgpu(Implementation):
     name = "wgpu"
+    encodes_when_finished = True
     # The drivers of Vulkan and Direct3D guard storage buffers, and on OpenGL wgpu does. Metal guards nothing.
     is_robust = sys.platform != "darwin"
 
