@@ -151,6 +151,7 @@ class OnnxCall:
 class Trace(Protocol):
     builder: MLGraphBuilder
     guards: Guards
+    rounds_activations: bool = True
 
     def constant(self, tensor: Tensor) -> Typed: ...
     def peek(self, operand: MLOperand, *, may_decide: bool = False) -> Array | None: ...

@@ -53,7 +53,8 @@ class Bindings:
 
     def _forget(self) -> None:
         self._serials: dict[int, int] | None = None
-        self._groups: dict[Any, Any] = {}
+        # Owns the bind groups, those of the caller's buffers only while these live.
+        self.groups: dict[Any, Any] = {}
         self._made = 0
 
     def reserve(self, sizes: Mapping[str, int], direct: Collection[int], parameter_bytes: int) -> Buffer:
@@ -106,7 +107,7 @@ class Bindings:
         """A bind group keeps its buffers' memory, so it lies behind a weak key for each buffer of the caller's."""
         dispatch = self._program.dispatches[position]
         numbers = [number for number in dispatch.buffers if number in direct]
-        holder: Any = self._groups
+        holder: Any = self.groups
         key: Any = (position, *numbers)
         for number in numbers:
             if (inner := holder.get(key)) is None:

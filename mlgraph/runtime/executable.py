@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
@@ -132,9 +133,11 @@ class DeviceExecutable(Executable):
         for tensor, memory in copied_out:
             after += transfers.copies(self._memory(tensor, direct), memory)
         fetched = [self._memory(program.outputs[x], direct) if isinstance(x, str) else x for x in fetch]
-        return self._submit(before, after, fetched)
+        return self._submit(before, after, fetched, direct)
 
-    def _submit(self, before: list[Copy], after: list[Copy], fetched: Sequence[DeviceMemory]) -> list[Array]:
+    def _submit(
+        self, before: list[Copy], after: list[Copy], fetched: Sequence[DeviceMemory], direct: Mapping[int, Buffer]
+    ) -> list[Array]:
         device, transfers = self._device, self._transfers
         handles, fewest = self._bindings.handles, self._fewest_submissions
         submissions: Sequence[list[Command] | Spliced] = fewest if transfers.is_host_ahead else self._submissions
@@ -144,8 +147,8 @@ class DeviceExecutable(Executable):
         for commands in earlier:
             device.submit(before, commands, handles)
             before = []
-        wait = transfers.begin_read(fetched, lambda copies: device.submit(before, last, handles, after + copies))
-        self._lookahead.prepare(handles)
+        prepare = functools.partial(self._lookahead.prepare, handles, (self._pipelines, self._bindings.groups, direct))
+        wait = transfers.begin_read(fetched, lambda more: device.submit(before, last, handles, after + more, prepare))
         return wait()
 
     def _is_state(self, name: str, shared: DeviceMemory) -> bool:

@@ -61,16 +61,22 @@ class Lookahead:
             return None
         return Spliced(commands[: span.start], job.result(), commands[span.stop :])
 
-    def prepare(self, bind_groups: Sequence[Any]) -> None:
-        """Start on the longest span of the run just submitted that the last two runs left as it was."""
+    def prepare(self, bind_groups: Sequence[Any], owners: object) -> None:
+        """Start on the longest span of the present run that the last two left as it was.
+
+        `owners` keeps the pipelines and bind groups alive until the other thread has recorded them.
+        """
         if self._changes is None:
             return
         ends = sorted([-1, *itertools.chain(*self._changes), len(self._commands)])
         span = max((range(low + 1, high) for low, high in itertools.pairwise(ends)), key=len)
         if len(span) >= _LEAST_COMMANDS and len(_waiting) < _MOST_WAITING:
-            finish = self._device.record(self._commands[span.start : span.stop], bind_groups)
-            _waiting.add(job := _encoders.submit(finish))
+            job = _encoders.submit(self._encode, self._commands[span.start : span.stop], list(bind_groups), owners)
+            _waiting.add(job)
             self._prepared.append(_Prepared(span, job))
+
+    def _encode(self, commands: Sequence[Command], bind_groups: Sequence[Any], _owners: object) -> int:
+        return self._device.command_buffer(commands, bind_groups)
 
     def discard(self) -> None:
         """A command buffer keeps the memory that it uses, so it must go with any of its bind groups."""

@@ -95,7 +95,7 @@ def matmul_n_bits(
         zero_points = narrow(call, unpacked(call, "zero_points", packed, bits), 1, 0, blocks)
     zero = filled(call, 2 ** (bits - 1), scales) if zero_points is None else spread("zero_points", zero_points)
     weights = builder.ext.dequantize(levels, spread("scales", scales), zero_point=zero)
-    may_round = call.attribute("accuracy_level", 0) == _INT8_ACCURACY
+    may_round = call.attribute("accuracy_level", 0) == _INT8_ACCURACY and call.trace.rounds_activations
     y = as_matrices(call, a, weights, builder.ext.matmul_low_precision if may_round else builder.matmul)
     return biased_along(call, "bias", bias, y, -1)
 

@@ -17,6 +17,7 @@ from onnx_frontend.loading.reader import Model
 from onnx_frontend.model import Graph, Value
 from onnx_frontend.session import feeds
 from onnx_frontend.session.host_nodes import host_nodes
+from onnx_frontend.session.options import GraphOptimizationLevel, SessionOptions
 from onnx_frontend.session.replay import Replay, Wrapper, types_of
 from onnx_frontend.session.runner import Plan, Runner, Watcher
 from onnx_frontend.tracing.segments import Segment
@@ -38,12 +39,13 @@ class _Request:
 
 
 class Engine:
-    def __init__(self, model: Model, context: MLContext, seed: int | None, optimize: bool) -> None:
+    def __init__(self, model: Model, context: MLContext, seed: int | None, options: SessionOptions) -> None:
+        optimize = options.graph_optimization_level is not GraphOptimizationLevel.ORT_DISABLE_ALL
         self.model = model
         self.context = context
         self.inputs = {value.name: value for value in model.graph.inputs}
         self.outputs = {value.name: value for value in model.graph.outputs}
-        self._runner = Runner(model, Settings(context, model.functions, optimize), seed)
+        self._runner = Runner(model, Settings(context, model.functions, optimize, options.round_activations), seed)
         plans = functools.lru_cache(maxsize=16)(functools.partial(_plan, model.graph))
         self._request = functools.lru_cache(maxsize=16)(functools.partial(_request, model.graph, plans))
         self._copier = functools.lru_cache(maxsize=16)(functools.partial(_copier, context))

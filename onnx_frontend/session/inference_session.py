@@ -85,8 +85,7 @@ class InferenceSession:
             weakref.finalize(self, self._recording.end)
 
     def _new_engine(self, model: Model, context: MLContext) -> Engine:
-        optimize = self._options.graph_optimization_level is not GraphOptimizationLevel.ORT_DISABLE_ALL
-        return session.engine.Engine(model, context, self._seed, optimize)
+        return session.engine.Engine(model, context, self._seed, self._options)
 
     def _live(self) -> Engine:
         if (engine := self._engine) is None:

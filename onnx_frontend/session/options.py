@@ -61,6 +61,8 @@ class SessionOptions(_Options):
     profile_file_prefix: str | os.PathLike[str] = "onnxruntime_profile_"
     # A session warns if this is set, since it has no rewritten model to save.
     optimized_model_filepath: str = ""
+    # Our own: whether to use the leave that MatMulNBits' `accuracy_level` gives to round activations to 8 bits.
+    round_activations: bool = True
 
     # The rest tune onnxruntime's CPU executor, and have no effect.
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL

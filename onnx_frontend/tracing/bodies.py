@@ -71,7 +71,7 @@ class BodyTranslator(Translator):
         assert isinstance(outer, Translator)
         super().__init__(outer._knowledge, outer._functions, outer._environment)
         self.counter = counter
-        self._outer = outer
+        self._outer, self.rounds_activations = outer, outer.rounds_activations
         self._checks: dict[MLOperand, str] = {}
 
     def translate(self, graph: Graph, inputs: Sequence[Typed]) -> Translated:

@@ -72,7 +72,7 @@ class SegmentStore:
     def _key(self, start: Position) -> str | None:
         if cache.folder() is None or not self._settings.context.accelerated or self._model_key is None:
             return None
-        place = repr((start.block.path, start.index, self._settings.optimize))
+        place = repr((start.block.path, start.index, self._settings.optimize, self._settings.round_activations))
         return cache.key("onnx_frontend", self._model_key, place, registry.listing())
 
     @functools.cached_property

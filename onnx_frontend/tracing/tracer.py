@@ -37,6 +37,7 @@ class Settings:
     context: MLContext
     functions: Functions
     optimize: bool
+    round_activations: bool
     # float64 is computed here, whatever `context` is.
     host: MLContext = field(factory=lambda: mlgraph.create_context(accelerated=False))
 
@@ -99,7 +100,7 @@ class _Tracer(Translator):
         super().__init__(Knowledge(builder, guards), settings.functions, environment)
         reader = functools.partial(read, settings.context)
         self._entry = Entry(self._knowledge, sizes, attempt, environment, reader)
-        self._settings = settings
+        self._settings, self.rounds_activations = settings, settings.round_activations
         self._attempt = attempt
         self._start = start
         self._shared = shared

@@ -1,6 +1,7 @@
 """Runs whose commands were encoded during the run before."""
 
 import gc
+import threading
 
 import numpy as np
 import pytest
@@ -69,4 +70,7 @@ def test_a_run_that_never_comes_keeps_no_tensor_alive(spliced, monkeypatch):
     monkeypatch.setattr(Device, "release_command_buffer", lambda self, x: release(self, x) or released.append(x))
     del shift
     gc.collect()
+    for thread in threading.enumerate():  # the one that encoded may be the last to let go
+        if thread.name == "mlgraph":
+            thread.join()
     assert released == [handle]

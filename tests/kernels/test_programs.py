@@ -86,7 +86,7 @@ def test_a_decoders_token_is_one_dispatch_in_a_short_context(b):
 
 def test_a_decoders_token_shares_a_long_context_over_the_device(b):
     program = compiled(attend(b, floats(b, 1, 3, 3, 64), floats(b, 1, 3, "n", 64), floats(b, 1, 3, "n", 64)), n=2000)
-    assert kinds(program) == ["attention", "rows", "elementwise"]
+    assert kinds(program) == ["attention", "rows", "reduction"]
     assert program.kernels[0].end >= LARGE_GPU.cores
     assert all(guard.holds({"n": n}) for guard in program.guards for n in (1025, 4097))
 

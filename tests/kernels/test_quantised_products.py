@@ -3,10 +3,12 @@
 import importlib
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import mlgraph
 from mlgraph.compiler.schedule import matmul
+from onnx_frontend import InferenceSession, SessionOptions
 from tests.devices import context_like, on_matrix_units
 
 
@@ -96,13 +98,13 @@ def test_packed_dot_products_are_exact_for_8_bit_activations(choosing, nth):
 
 def test_rounding_to_8_bits_is_close_and_keeps_what_is_not_finite_to_its_row(choosing):
     choosing(0)
-    x = np.random.default_rng(2).standard_normal((9, 128)).astype("f4")
+    x = np.random.default_rng(2).standard_normal((17, 128)).astype("f4")
     x[1, 3], x[2, 70], x[3], x[4, :32] = np.nan, np.inf, 0, 0
     with np.errstate(invalid="ignore"):
         actual, exact, _ = product(context_like("small GPU"), x, 24, "uint4")
     assert not np.isfinite(actual[1:3]).any()
     assert (actual[3] == 0).all()
-    assert 1e-4 < error(actual[[0, *range(4, 9)]], exact[[0, *range(4, 9)]]) < 1e-2
+    assert 1e-4 < error(actual[[0, *range(4, 17)]], exact[[0, *range(4, 17)]]) < 1e-2
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,7 @@ def test_rounding_to_8_bits_is_close_and_keeps_what_is_not_finite_to_its_row(cho
 )
 def test_activations_stay_whole_without_leave_or_where_blocks_do_not_fit(choosing, options):
     choosing(0)
-    x = np.random.default_rng(2).standard_normal((9, 64)).astype("f4")
+    x = np.random.default_rng(2).standard_normal((17, 64)).astype("f4")
     actual, exact, _ = product(context_like("small GPU"), x, 24, **options)
     assert error(actual, exact) < 1e-6
 
@@ -128,3 +130,15 @@ def test_matrix_units_decode_blocks_into_their_tiles(choosing, nth, weights):
     actual, exact, kinds = product(on_matrix_units(subgroups_vary=nth % 3 == 2), x, 70 + 2 * (nth % 2), *weights)
     assert any("matrix units" in kind for kind in kinds)
     assert error(actual, exact) < 1e-3
+
+
+@pytest.mark.parametrize(("level", "option", "rounds"), [(4, True, True), (4, False, False), (1, True, False)])
+def test_a_model_and_its_session_must_both_give_leave(choosing, level, option, rounds):
+    choosing(0)
+    text = f"""<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]> m (float[17, 64] x) => (float[17, 8] y) {{
+        y = com.microsoft.MatMulNBits<K=64, N=8, bits=4, block_size=32, accuracy_level={level}>(x, w, scales)
+    }}"""
+    model, weights = onnx.parser.parse_model(text), {"w": np.ones((8, 2, 16), "u1"), "scales": np.ones(16, "f4")}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in weights.items())
+    session = InferenceSession(model, SessionOptions(round_activations=option), context=context_like("small GPU"))
+    assert any("of blocks" in kernel.kind for kernel in session.kernels({"x": np.ones((17, 64), "f4")})) == rounds

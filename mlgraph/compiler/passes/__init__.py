@@ -11,6 +11,7 @@ from mlgraph.compiler.passes.blocks import keep_blocks
 from mlgraph.compiler.passes.expand import expand
 from mlgraph.compiler.passes.fold import fold
 from mlgraph.compiler.passes.fuse_loops import fuse_loops
+from mlgraph.compiler.passes.named_sizes import align_sizes, fix_unit_sizes
 from mlgraph.compiler.passes.norm_products import move_norms_into_products
 from mlgraph.compiler.passes.operands import read_operands_in_place
 from mlgraph.compiler.passes.pack import merge_products, pack_weights
@@ -18,7 +19,6 @@ from mlgraph.compiler.passes.samples import sample_channels_last
 from mlgraph.compiler.passes.simplify import recognise_gelu, simplify
 from mlgraph.compiler.passes.split import split
 from mlgraph.compiler.passes.subnormals import keep_subnormals
-from mlgraph.compiler.passes.unit_sizes import fix_unit_sizes
 from mlgraph.compiler.passes.wide_indices import widen_indices
 from mlgraph.ir import listing
 from mlgraph.ir.graph import Graph
@@ -45,8 +45,10 @@ def specialise(graph: Graph, target: Target, guards: Guards, optimize: bool) -> 
     rewrites = fitted(move_norms_into_products), fitted(sample_channels_last)
     patterns = [fitted(recognise_attention), scale_scores, *rewrites] if optimize else []
     loops = [fitted(fuse_loops)] if optimize else []
-    first, last = (functools.partial(each, guards=guards) for each in (fix_unit_sizes, widen_indices))
-    return _run(graph, [first, *patterns, fitted(expand), *loops, fitted(split), keep_blocks, last])
+    units, aligned, widened = (
+        functools.partial(x, guards=guards) for x in (fix_unit_sizes, align_sizes, widen_indices)
+    )
+    return _run(graph, [units, *patterns, aligned, fitted(expand), *loops, fitted(split), keep_blocks, widened])
 
 
 def _run(graph: Graph, passes: Iterable[Pass]) -> Graph:

@@ -20,6 +20,7 @@ from mlgraph.target import Target
 MAX_DEPTH = 32_768
 # A product with no more rows than this is bound by reading its weights, and runs as a reduction.
 _FEW_ROWS = 4
+_SMALL_WEIGHTS = 1 << 22
 # The sizes that stand for all named ones up to them. Each is another set of shaders, so there are few.
 ROW_BUCKETS = (128, 512, 2048, 8192, 32_768, 131_072)
 # Quantised weights are a language model's, which often takes a few tokens.
@@ -120,7 +121,10 @@ def is_reduction(node: Contract, guards: Guards) -> bool:
     """Whether a product is better computed as a sum over a map than in tiles."""
     _, rows, columns, depth = map(dims.product, node.extents)
     is_narrow = isinstance(columns, int) and columns <= 2
-    return node.dtype.bits == 64 or depth == 1 or is_narrow or guards.decide(rows <= _FEW_ROWS)
+    # Each row reads the weights again. Tiles read them once, but with quantised weights take several dispatches.
+    is_small = (depth * columns <= _SMALL_WEIGHTS) is True and weights_in_blocks(node) is not None
+    most = _TOKEN_BUCKETS[0] if is_small else _FEW_ROWS
+    return node.dtype.bits == 64 or depth == 1 or is_narrow or guards.decide(rows <= most)
 
 
 def may_normalise(node: Contract, target: Target, guards: Guards) -> bool:
@@ -129,7 +133,7 @@ def may_normalise(node: Contract, target: Target, guards: Guards) -> bool:
     is_small = (
         isinstance(depth, int) and isinstance(columns, int) and 64 <= depth <= 8192 and depth * columns <= 1 << 25
     )
-    return is_small and not target.is_software and is_reduction(node, guards)
+    return is_small and not target.is_software and guards.decide(dims.product(node.extents[1]) <= _FEW_ROWS)
 
 
 def candidates(problem: Problem, target: Target) -> list[Schedule]:

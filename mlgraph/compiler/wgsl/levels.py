@@ -1,4 +1,4 @@
-"""Turns packed integers of 4 or 8 bits into floats, with no shift or conversion for each.
+"""Decodes packed integers of 4 or 8 bits, with no shift or conversion for each.
 
 A field that is left where it lies in its word, under the right exponent, reads as a power of two plus its value.
 Subtracting that power along with the zero point is exact. Conversion instructions run at an eighth of this speed.
@@ -30,7 +30,9 @@ def steps_from(shader: Shader, field: Field, zero_point: str) -> str:
     power, offset = _MANTISSA_BITS - shift, -int(dtype.lowest)
     mask, exponent = (1 << dtype.bits) - 1 << shift, _EXPONENT_BIAS + power << _MANTISSA_BITS
     origin = shader.opaque(shader.let(f"{(1 << power) + offset}.0f + {zero_point}", "origin"))
-    return shader.let(f"bitcast<f32>(({word} & {mask:#x}u) ^ {exponent | offset << shift:#x}u) - {origin}", "steps")
+    # An instruction holds one constant. With this one hidden in a register, masking and setting are one instruction.
+    bits = shader.let(f"{exponent | offset << shift:#x}u | (p.first >> 31u)", "exponent")
+    return shader.let(f"bitcast<f32>(({word} & {mask:#x}u) ^ {bits}) - {origin}", "steps")
 
 
 def as_bytes(shader: Shader, words: str, dtype: DataType, zero_point: str | None = None) -> list[str]:
@@ -49,6 +51,7 @@ def as_halves(shader: Shader, words: str, dtype: DataType, scale: str, zero_poin
     # The float16 1024 counts in ones from its lowest bit, and 64 from its fifth.
     mask, powers, step = (0x00F0000F, 0x54006400, 0x100001) if dtype.bits == 4 else (0x00FF00FF, 0x64006400, 0x10001)
     origin = shader.snapshot(f"bitcast<vec2<f16>>(({powers:#x}u | ({zero} * {step:#x}u)) ^ (p.first >> 31u))", "origin")
+    bits = shader.let(f"{powers:#x}u | (p.first >> 31u)", "exponents")
     factor, pairs = shader.snapshot(f"f16({scale})", "factor"), []
     for word in (f"{words}.{component}" for component in "xyzw"):
         if dtype.bits == 4:
@@ -58,9 +61,7 @@ def as_halves(shader: Shader, words: str, dtype: DataType, scale: str, zero_poin
         else:
             for half in (f"({word} & 0xffffu)", f"({word} >> 16u)"):
                 pairs.append(f"({half} | ({half} << 8u))")
-    halves = [
-        f"bitcast<u32>((bitcast<vec2<f16>>(({x} & {mask:#x}u) | {powers:#x}u) - {origin}) * {factor})" for x in pairs
-    ]
+    halves = [f"bitcast<u32>((bitcast<vec2<f16>>(({x} & {mask:#x}u) | {bits}) - {origin}) * {factor})" for x in pairs]
     return [f"vec4u({', '.join(halves[k : k + 4])})" for k in range(0, len(halves), 4)]
 
 

@@ -53,7 +53,7 @@ Command: TypeAlias = tuple[Any, int, Any, int]
 
 
 class Spliced(NamedTuple):
-    """Commands on either side of a command buffer that `Device.record` made. Submitting it uses that up."""
+    """Commands on either side of a command buffer that `Device.command_buffer` made. Submitting it uses that up."""
 
     head: Sequence[Command]
     command_buffer: int
@@ -215,35 +215,30 @@ class Device(Resource):
         commands: Sequence[Command] | Spliced = (),
         bind_groups: Sequence[Any] = (),
         after: Iterable[Copy] = (),
+        meanwhile: Callable[[], None] | None = None,
     ) -> None:
-        """Copy, dispatch and copy. `bind_groups` has the `argument` of each group to which the commands refer."""
-        if not isinstance(commands, Spliced):
-            self._submit(lambda encoder: self._record(encoder, before, commands, bind_groups, after))
-            return
-        head, middle, tail = commands
-        first = [lambda encoder: self._record(encoder, before, head, bind_groups, ())] if before or head else []
-        # Even an empty tail is recorded, since that finds out whether the device has been lost meanwhile.
-        self._submit(*first, middle, lambda encoder: self._record(encoder, (), tail, bind_groups, after))
+        """Copy, dispatch and copy. `bind_groups` has the `argument` of each group to which the commands refer.
 
-    def record(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> Callable[[], int]:
-        """Gives the function that makes them a command buffer. That is most of the work, and any thread may do it."""
-        encoder = self._c.DeviceCreateCommandEncoder(self.argument, None)
+        `meanwhile` is called just before the submission itself, during which other threads can run Python.
+        """
+        parts: list[Callable[[int], None] | int] = []
+        if isinstance(commands, Spliced):
+            if before or commands.head:
+                parts.append(functools.partial(self._record, before, commands.head, bind_groups, ()))
+            parts.append(commands.command_buffer)
+            before, commands = (), commands.tail
+        # Even an empty tail is recorded, since that finds out whether the device has been lost.
+        self._submit([*parts, functools.partial(self._record, before, commands, bind_groups, after)], meanwhile)
 
-        def finish() -> int:
-            finished = c_void_p()
-            try:
-                self._checked(self._encode, finished, encoder, lambda _: None)
-            except DeviceError:
-                self.release_command_buffer(finished.value)
-                raise
-            return finished.value or 0
-
+    def command_buffer(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> int:
+        """Any thread may make one. It is for a `Spliced`, or else for `release_command_buffer`."""
+        finished = c_void_p()
         try:
-            self._checked(self._compute, encoder, None, commands, bind_groups)
-        except BaseException:
-            self._c.CommandEncoderRelease(encoder)
+            self._checked(self._encode, finished, functools.partial(self._record, (), commands, bind_groups, ()))
+        except DeviceError:
+            self.release_command_buffer(finished.value)
             raise
-        return finish
+        return finished.value or 0
 
     def release_command_buffer(self, handle: int | None) -> None:
         if handle:
@@ -251,11 +246,11 @@ class Device(Resource):
 
     def _record(
         self,
-        encoder: int,
         before: Iterable[Copy],
         commands: Sequence[Command],
         groups: Sequence[Any],
         after: Iterable[Copy],
+        encoder: int,
     ) -> None:
         if before:
             self._copy(encoder, before)
@@ -279,28 +274,33 @@ class Device(Resource):
                 self._compute(encoder, byref(descriptor), [one], bind_groups)
             self._c.CommandEncoderResolveQuerySet(encoder, queries.handle, 0, count, ticks.handle, 0)
 
-        self._submit(record)
+        self._submit([record])
         return ticks
 
     @property
     def tick_seconds(self) -> float:
         return self.api.tick_seconds(self._queue.handle)
 
-    def _submit(self, *parts: Callable[[int], None] | int) -> None:
+    def _submit(
+        self, parts: Sequence[Callable[[int], None] | int], meanwhile: Callable[[], None] | None = None
+    ) -> None:
         """Each part is a command buffer, or records one. wgpu aborts on any error here, so those are checked first."""
         c, finished = self._c, [c_void_p(part if isinstance(part, int) else None) for part in parts]
         try:
             for part, handle in zip(parts, finished, strict=True):
                 if not isinstance(part, int):
-                    self._checked(self._encode, handle, None, part)
-            self._checked(c.QueueSubmit, self._queue.argument, len(parts), (c_void_p * len(parts))(*finished))
+                    self._checked(self._encode, handle, part)
+            handles = (c_void_p * len(parts))(*finished)
+            if meanwhile is not None:
+                meanwhile()
+            self._checked(c.QueueSubmit, self._queue.argument, len(parts), handles)
         finally:
             for handle in filter(None, finished):
                 c.CommandBufferRelease(handle)
 
-    def _encode(self, finished: c_void_p, begun: int | None, record: Callable[[int], None]) -> None:
+    def _encode(self, finished: c_void_p, record: Callable[[int], None]) -> None:
         c = self._c
-        encoder = begun or c.DeviceCreateCommandEncoder(self.argument, None)
+        encoder = c.DeviceCreateCommandEncoder(self.argument, None)
         try:
             record(encoder)
             finished.value = c.CommandEncoderFinish(encoder, None)

@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 
 from mlgraph import MLContext, MLError
-from onnx_frontend import InferenceSession
+from onnx_frontend import InferenceSession, SessionOptions
 from onnx_frontend.cli.common import terminal
 from onnx_frontend.cli.common.status import PeerError
 from onnx_frontend.cli.data.files import Data, Named
@@ -50,7 +50,7 @@ def run_and_compare(
 ) -> list[Difference]:
     """Run a model, and give each output's Difference from `expected`. An error counts as a difference in all."""
     try:
-        session = InferenceSession(model, context=context)
+        session = InferenceSession(model, SessionOptions(round_activations=False), context=context)
         results = session.run(list(expected), feeds)
         if context.usage["bytes"] > _IDLE_BYTES:
             session.close()

@@ -1,14 +1,12 @@
-"""Ensures that a named size that is 1, as a batch and a decoder's new tokens mostly are, is the number.
-
-Kernels then need no division to find their place along it, and its reductions need no kernels of their own.
-"""
+"""Tells the rest of the compiler what is worth a guard about the named sizes at hand."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from mlgraph.compiler.groups import is_unrolled
 from mlgraph.compiler.passes.simplify import simplify
 from mlgraph.ir import dims, nodes, views
 from mlgraph.ir.dims import Atom, Condition, Dim, Expr, Truth
@@ -17,6 +15,8 @@ from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
 from mlgraph.ir.views import View
 
+# The elements from which vectors gain more than another variant costs.
+_LARGE = 1 << 22
 _TESTS: dict[str, Callable[[Dim], Truth]] = {
     ">=": dims.nonnegative,
     "==": lambda value: dims.equal(value, 0),
@@ -25,15 +25,33 @@ _TESTS: dict[str, Callable[[Dim], Truth]] = {
 
 
 def fix_unit_sizes(graph: Graph, guards: Guards) -> Graph:
-    shapes = {size for node in graph.nodes for size in node.shape}
-    names = sorted({name for size in shapes for name in dims.names(size)})
-    units = {name for name in names if guards.equal(dims.named(name), 1)}
-    if not units:
+    """Ensures that a named size that is 1, as a batch and a decoder's new tokens mostly are, is the number.
+
+    Kernels then need no division to find their place along it, and its reductions need no kernels of their own.
+    """
+    names = sorted({name for node in graph.nodes for size in node.shape for name in dims.names(size)})
+    return _substituted(graph, {name: 1 for name in names if guards.equal(dims.named(name), 1)})
+
+
+def align_sizes(graph: Graph, guards: Guards) -> Graph:
+    """Ensures that the last axis of a large result or reduced tensor shows it if it is whole vectors."""
+    reduced = [node.inputs[0] for node in graph.nodes if isinstance(node, nodes.Reduce) and not is_unrolled(node)]
+    aligned: dict[str, Dim] = {}
+    for node in (*graph.outputs.values(), *reduced):
+        last = dims.product(node.shape[-1:])
+        name = last.atom.name if isinstance(last, Expr) and last.atom and last.atom.kind == "name" else None
+        if name is not None and guards.decide(node.count >= _LARGE) and guards.equal(last % 4, 0):
+            aligned[name] = 4 * dims.maximum(last // 4, 1)
+    return _substituted(graph, aligned)
+
+
+def _substituted(graph: Graph, values: Mapping[str, Dim]) -> Graph:
+    if not values:
         return graph
 
     def atom(old: Atom) -> Dim:
         if old.kind == "name":
-            return 1 if old.name in units else dims.term((old,))
+            return values.get(old.name, dims.term((old,)))
         a, b = map(fixed, old.operands)
         return dims.variable(old.name, a, b) if old.kind == "variable" else dims.OPERATIONS[old.kind](a, b)
 
@@ -62,5 +80,6 @@ def fix_unit_sizes(graph: Graph, guards: Guards) -> Graph:
         return node.evolve(padding=None) if isinstance(node, nodes.Reindex) and not node.view.valid else node
 
     # No node may be empty.
+    shapes = {size for node in graph.nodes for size in node.shape}
     is_empty = any(isinstance(size := fixed(x), int) and size <= 0 for x in shapes if isinstance(x, Expr))
     return graph if is_empty else simplify(graph.rewrite(rule))
