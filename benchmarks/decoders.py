@@ -1,7 +1,8 @@
 """Tokens a second from 4-bit language models.
 
 `prompt_rate` is for reading a prompt as far as its first new token. `rate` is for greedy tokens after a short context,
-and `long_rate` after a long one. llama.cpp's figures leave out the choice of a token.
+and `long_rate` after a long one. `bound_rate` is `rate` through io_binding, not a Generator. llama.cpp's
+figures leave out the choice of a token.
 """
 
 from __future__ import annotations
@@ -9,8 +10,9 @@ from __future__ import annotations
 import functools
 import json
 import subprocess
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from tests.models.distance import relative_error
 LLAMA_BENCH = "llama-bench"
 
 _SAMPLE = range(33)
+_Generate: TypeAlias = Callable[..., Iterator[int]]
 
 
 class Decoder(NamedTuple):
@@ -57,25 +60,34 @@ class Decoder(NamedTuple):
 
     def _rates(self, session: Any, engine: str) -> Figures:
         capacity = self.long_context + self.new_tokens
-        if engine in OURS:
-            from onnx_frontend.generation import Generator
+        bound = BoundDecoder(session, engine, capacity, self.llama.head_size)
+        if engine not in OURS:
+            return self._rates_of(bound, bound.generate)
+        from onnx_frontend.generation import Generator
 
-            generator = Generator(session, capacity)
-            generate = functools.partial(generator.generate, temperature=0)
-        else:
-            generator = BoundDecoder(session, engine, capacity, self.llama.head_size)
-            generate = generator.generate
+        generator = Generator(session, capacity)
+        rates = self._rates_of(generator, functools.partial(generator.generate, temperature=0))
+        return rates | {"bound_rate": self._rate(bound, bound.generate, self.short_context)}
 
-        def run(kept: int, prompt: int, count: int) -> None:
-            generator.rewind(kept)
-            list(generate([token % self.llama.vocabulary for token in range(prompt)], max_tokens=count))
+    def _rates_of(self, decoder: Any, generate: _Generate) -> Figures:
+        def read_prompt(_: int) -> None:
+            decoder.rewind(0)
+            list(generate(self._tokens(self.prompt), max_tokens=1))
 
-        def rate(context: int) -> float:
-            run(0, context, 1)
-            return self.new_tokens / median_seconds(lambda _: run(context, 0, self.new_tokens))
+        rates = {name: self._rate(decoder, generate, context) for name, context in self._contexts.items()}
+        return rates | {"prompt_rate": self.prompt / median_seconds(read_prompt)}
 
-        rates = {name: rate(context) for name, context in self._contexts.items()}
-        return rates | {"prompt_rate": self.prompt / median_seconds(lambda _: run(0, self.prompt, 1))}
+    def _rate(self, decoder: Any, generate: _Generate, context: int) -> float:
+        def decode(_: int) -> None:
+            decoder.rewind(context)
+            list(generate([], max_tokens=self.new_tokens))
+
+        decoder.rewind(0)
+        list(generate(self._tokens(context), max_tokens=1))
+        return self.new_tokens / median_seconds(decode)
+
+    def _tokens(self, count: int) -> list[int]:
+        return [token % self.llama.vocabulary for token in range(count)]
 
     def _llama_bench(self, path: Path) -> Figures:
         if not path.exists():

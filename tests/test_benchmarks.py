@@ -85,7 +85,7 @@ def test_an_operator_is_judged_by_the_tightest_limit(gpu):
 
 def test_a_decoder_is_checked_against_its_reference(gpu, llama):
     measured = _DECODER.measure("mlgraph", llama)
-    assert measured["error"] < 0.02 and {"rate", "long_rate", "prompt_rate"} <= measured.keys()
+    assert measured["error"] < 0.02 and {"rate", "long_rate", "prompt_rate", "bound_rate"} <= measured.keys()
     np.save(llama.with_suffix(".npy"), -np.load(llama.with_suffix(".npy")))
     assert _DECODER.measure("ort-cpu", llama)["wrong"]
 
