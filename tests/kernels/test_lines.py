@@ -161,13 +161,19 @@ def test_a_sorts_last_merge_gathers_the_values(device, length, dtype):
     )
 
 
-@pytest.mark.parametrize(("length", "k", "dtype"), [(5003, 7, "float32"), (1200, 30, "uint8"), (900, 1, "float16")])
+@pytest.mark.parametrize(
+    ("length", "k", "dtype"), [(5003, 7, "float32"), (1200, 30, "uint8"), (900, 1, "float16"), (1001, 5, "int64")]
+)
 @pytest.mark.parametrize("largest", [False, True])
 def test_top_k_is_the_front_of_a_stable_sort(device, length, k, dtype, largest):
     x = np.random.default_rng(0).uniform(0, 255, (4, length)).astype(dtype)
     x[1], x[2] = np.sort(x[1]), x[2] // 100
-    x[3] = (0 if largest else 255) if dtype == "uint8" else np.nan  # it ties with what lies beyond the end
+    x[3] = (
+        np.nan if "float" in dtype else np.iinfo(dtype).min if largest else np.iinfo(dtype).max
+    )  # it ties with what lies beyond the end
     x[3, -1] = 9
+    if dtype == "int64":
+        x[0] = numbers(dtype, length) >> 29
     actual = run(device, lambda b, x: b.ext.top_k(x, k, 0, largest=largest)[1], x=x.T.copy())
     np.testing.assert_array_equal(actual.T, stable_order(x, largest)[:, :k])
 

@@ -35,26 +35,27 @@ class Sorter:
         return x
 
     def order(self, node: Sort) -> Node:
-        """What Sort gives. A 64-bit value is sorted by its low word, and then by its high one."""
+        """What Sort gives."""
         (x,), count = node.inputs, node.shape[-1]
-        first, *rest = _keys(x, node.descending)
-        if not rest and (block := sort.selection_block(x.shape[-1], count, x.count, self._target, self._guards)):
-            return position_of(build.narrow(self._candidates(node, block), -1, 0, count))
-        order = position_of(self.records(first))
-        for keys in rest:
-            order = _permuted(order, position_of(self.records(_permuted(keys, order))))
-        return build.narrow(order, -1, 0, count)
+        block = sort.selection_block(x.shape[-1], count, x.count, self._target, self._guards)
+        candidates = None if block is None else self._candidates(node, block)
+        return build.narrow(self._order(x, node.descending, candidates), -1, 0, count)
+
+    def _order(self, x: Node, descending: bool, positions: Node | None = None) -> Node:
+        """All positions, or some, in the order of their values. 64 bits are sorted by the low word, then the high."""
+        first, *rest = _keys(x, descending) if positions is None else _keys_at(x, descending, positions)
+        order = position_of(self.records(first, positions))
+        return _permuted(order, position_of(self.records(_keys_at(x, descending, order)[1]))) if rest else order
 
     def _candidates(self, node: Sort, block: int) -> Node:
-        """Sorted records that begin with the k least. Those lie in the k blocks whose own least keys are the least."""
-        (x,), (*lines, count) = node.inputs, node.shape
-        (keys,) = _keys(x, node.descending)
-        best = self.records(build.materialize(build.reduce("min", in_blocks(keys, x.rank - 1, block), [x.rank])))
-        chosen = position_of(build.reindex(best, (*lines, count * block), lambda *i: (*i[:-1], i[-1] // block)))
-        positions = apply("add", apply("mul", chosen, block), build.iota(chosen.shape, lambda *i: i[-1] % block))
-        is_inside = apply("lesser", positions, build.size(x.shape[-1], DataType.INT32))
-        (keys,) = _keys(_permuted(x, positions), node.descending)
-        return self.records(build.where(is_inside, keys, DataType.UINT32.highest), positions)
+        """Positions that include the first k: all those of the k blocks whose own best values are the best."""
+        (x,), (*lines, count), descending = node.inputs, node.shape, node.descending
+        if x.dtype.bits < 64:  # keys, unlike floats, have a place for NaN
+            (x,), descending = _keys(x, descending), False
+        best = build.reduce("max" if descending else "min", in_blocks(x, x.rank - 1, block), [x.rank])
+        order = self._order(build.materialize(best), descending)
+        chosen = build.reindex(order, (*lines, count * block), lambda *i: (*i[:-1], i[-1] // block))
+        return apply("add", apply("mul", chosen, block), build.iota(chosen.shape, lambda *i: i[-1] % block))
 
 
 def in_blocks(x: Node, axis: int, block: int) -> Node:
@@ -80,6 +81,14 @@ def position_of(records: Node) -> Node:
 
 def _permuted(x: Node, order: Node) -> Node:
     return build.gather(x, order.shape, lambda *index: (*index[:-1], order))
+
+
+def _keys_at(x: Node, descending: bool, positions: Node) -> list[Node]:
+    """The keys of some elements. Those beyond the end of the line come last."""
+    is_inside = apply("lesser", positions, build.size(x.shape[-1], DataType.INT32))
+    return [
+        build.where(is_inside, keys, DataType.UINT32.highest) for keys in _keys(_permuted(x, positions), descending)
+    ]
 
 
 def _keys(x: Node, descending: bool) -> list[Node]:
