@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import mlgraph
-from mlgraph import MLOperand, Weights
+from mlgraph import MLOperand
 from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, NodeCall
 from onnx_frontend.errors import InvalidArgument, ModelError
@@ -125,7 +125,7 @@ def _in_chunks(
         inputs = [
             Tensor(np.array(done, np.int64), types.INT64),
             Tensor(np.array(steps, np.int64), types.INT64, (), ("steps",)),
-            *(_as_data(x) if k in carried else x for k, x in enumerate(state)),
+            *(size_names.as_data(x, size_names.axis_names(x)) if k in carried else x for k, x in enumerate(state)),
             *(_rows(x, done, done + steps, "steps") for x in sequences),
         ]
         progress, *results = call.tensors(chunk, inputs, fetch)
@@ -136,11 +136,6 @@ def _in_chunks(
             collected.append(_rows(_on_host(call, stack), 0, taken, None))
         done += taken
     return state, [_joined(output, each) for output, each in zip(body.scan_outputs, parts, strict=True)]
-
-
-def _as_data(x: Tensor) -> Tensor:
-    """A state that starts as a constant enters the first chunk as it will the others, so that they share a graph."""
-    return Tensor(x.data.array() if isinstance(x.data, Weights) else x.data, x.type, size_names.axis_names(x))
 
 
 def _rows(x: Tensor, start: int, end: int, name: str | None) -> Tensor:

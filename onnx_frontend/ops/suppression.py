@@ -10,8 +10,10 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
+import onnx
 
 import mlgraph
 from mlgraph import MLOperand
@@ -24,13 +26,21 @@ from onnx_frontend.ops.operands import masked, ramp, scalar_input
 from onnx_frontend.registry import in_stages
 from onnx_frontend.stages import intermediates, stage, stage_graph
 from onnx_frontend.tracing import size_names
-from onnx_frontend.values import Tensor
+from onnx_frontend.values import Names, Tensor
 
 # The matrices of one round hold at most this many bits, unless there are so many lines that blocks of a word exceed it.
 _MAX_PAIRS = 1 << 26
 _LEAST_BLOCK = 256
 _LEAST_SWEEPS, _MOST_SWEEPS = 16, 256
-_RANKED = ("corners", "order", "candidates", "most", "threshold")
+_LINES = ("images", "classes")
+# What the first stage gives, with the names of its axes.
+_RANKED: dict[str, Names] = {
+    "corners": ("images", "boxes", None),
+    "order": (*_LINES, "boxes"),
+    "candidates": (*_LINES, None),
+    "most": (),
+    "threshold": (),
+}
 
 
 @in_stages("NonMaxSuppression")
@@ -43,11 +53,9 @@ def non_max_suppression(
     score_threshold: Value | None = None,
 ) -> list[Node]:
     ranked, selected = intermediates(node, *_RANKED), intermediates(node, "chosen", "counts", "total")
-    given = intermediates(node, *_RANKED, "chosen before", "progress before", "sizes")
-    one_round = stage_graph(node, _round, given, intermediates(node, "chosen after", "progress after"))
     return [
         stage(node, _rank, node.inputs, ranked),
-        stage(node, functools.partial(_rounds, one_round), ranked, selected, kind="control"),
+        stage(node, _rounds, ranked, selected, kind="control"),
         stage(node, _listed, selected, node.outputs),
     ]
 
@@ -86,32 +94,42 @@ def _rank(
     return [builder.concat(corners, 2), order, candidates, most.clip(0, 2**31 - 1).astype("int32"), overlap]
 
 
-def _rounds(one_round: Graph, call: ControlCall, *ranked: Tensor) -> list[Tensor]:
+@functools.cache
+def _round_graph() -> Graph:
+    """All nodes share it, and name its sizes alike, since a detector may have one for each of 80 classes."""
+    node = Node("NonMaxSuppression", "", 11, "round", [], [], {}, onnx.NodeProto())
+    given = intermediates(node, *_RANKED, "chosen before", "progress before", "sizes")
+    return stage_graph(node, _round, given, intermediates(node, "chosen after", "progress after"))
+
+
+def _rounds(call: ControlCall, *ranked: Tensor) -> list[Tensor]:
     """The boxes that each line keeps, how many those are, and the sum of that."""
     _, order, candidates, limit, _ = ranked
     ends, (most,) = call.array(candidates), call.integers(limit)
-    lines = size_names.axis_names(order)[:2]
-    chosen = np.zeros(ends.shape, np.int32)
+    given = [size_names.as_data(x, names) for x, names in zip(ranked, _RANKED.values(), strict=True)]
+    # Lists and blocks have a least length, as shorter ones would need other shaders.
+    chosen: Any = np.zeros((*ends.shape[:2], 2), np.int32)
     progress = np.zeros((2, *ends.shape), np.int32)
-    longest = math.isqrt(_MAX_PAIRS // max(ends.size, 1))
-    block, sweeps = max(4 * most, _LEAST_BLOCK), _LEAST_SWEEPS
+    longest = max(math.isqrt(_MAX_PAIRS // max(ends.size, 1)), 1)
+    block, sweeps = 4 * most, _LEAST_SWEEPS
     while (left := np.where(progress[1] < most, ends - progress[0], 0)).any():
-        words = -(-min(block, int(left.max()), max(longest, 1)) // WORD_BITS)
+        words = -(-min(max(min(block, int(left.max())), _LEAST_BLOCK), longest) // WORD_BITS)
         block = words * WORD_BITS
-        sizes = np.array([words, sweeps, min(most, int(progress[1].max()) + block)], np.int32)
+        room = max(min(most, int(progress[1].max()) + block), 2)
         state = [
-            Tensor(chosen, types.INT32, (*lines, "kept before")),
-            Tensor(progress, types.INT32, (None, *lines, None)),
-            Tensor(sizes, types.INT32, (None,), ("words", "sweeps", "kept")),
+            Tensor(chosen, types.INT32, (*_LINES, "kept before")),
+            Tensor(progress, types.INT32, (None, *_LINES, None)),
+            Tensor(np.array([words, sweeps, room], np.int32), types.INT32, (None,), ("words", "sweeps", "kept")),
         ]
-        kept, reached = call.tensors(one_round, [*ranked, *state], [1])
-        chosen, before, progress = kept.data, progress[0], call.array(reached)  # type: ignore[assignment]
+        kept, reached = call.tensors(_round_graph(), [*given, *state], [1])
+        chosen, before, progress = kept.data, progress[0], call.array(reached)
         advance = progress[0] - before
         if (stalled := advance[(advance < np.minimum(left, block)) & (progress[1] < most)]).size:
             # Boxes overlap in long chains, each link of which takes a sweep.
-            block, sweeps = max(2 * int(stalled.max()), _LEAST_BLOCK), min(2 * sweeps, _MOST_SWEEPS)
+            block, sweeps = 2 * int(stalled.max()), min(2 * sweeps, _MOST_SWEEPS)
         else:
             block, sweeps = 4 * block, max(sweeps // 2, _LEAST_SWEEPS)
+    lines = size_names.axis_names(order)[:2]
     return [
         Tensor(chosen, types.INT32, (*lines, f"{call.node.name}/kept")),
         Tensor(progress[1], types.INT32, (*lines, None)),

@@ -192,7 +192,7 @@ class Runner:
         fetch: Collection[int],
     ) -> list[Concrete]:
         if (body := plan.bodies.get(graph)) is None:
-            # A stage may run one graph of its own, which counts as its node's last.
+            # A stage may run one graph of its own, which counts as the last of the first node to run it.
             graphs = [*position.block.nodes[position.index].subgraphs, graph]
             name = position.block.path, position.index, graphs.index(graph)
             body = plan.bodies.setdefault(graph, Plan(graph, graph.outputs, {}, name))

@@ -40,6 +40,11 @@ def axis_names(tensor: Tensor) -> Names:
     return unknown if isinstance(tensor.data, Weights) else _names_of(unknown)
 
 
+def as_data(tensor: Tensor, names: Names) -> Tensor:
+    """A tensor that is to be an input of a graph even if it is a constant, so that others can take its place."""
+    return Tensor(tensor.data.array() if isinstance(tensor.data, Weights) else tensor.data, tensor.type, names)
+
+
 def as_declared(value: Value, held: Concrete) -> Concrete:
     """An input of a loop's body, with the names that the body gives its sizes, unless it comes with its own."""
     if not isinstance(held, Tensor) or held.axis_names is not None or value.declared is None:

@@ -243,6 +243,14 @@ def test_a_result_may_decide_a_shape(context, limit):
     compare(context, parsed("int64 n", "float[?] y", nodes), [{"n": i64(n)} for n in (3, 5)])
 
 
+@pytest.mark.parametrize("scanned", [0, 1, 4])
+def test_a_body_must_fit_its_node(host, scanned):
+    proto = scanning()
+    proto.graph.node[0].attribute[0].i = scanned
+    with pytest.raises(ModelError, match=r"Scan.*(do not fit its body|has 2 items, but must have)"):
+        InferenceSession(proto, context=host).run(None, fed(2))
+
+
 def test_a_fault_in_the_body_is_reported_only_if_it_runs(host):
     session = compare(host, looping("item = Identity(h) next = Reshape(x, first)"), [])
     assert_same(session.run(["y"], fed(0, 2)), [floats(3)])

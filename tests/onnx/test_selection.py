@@ -1,11 +1,9 @@
 """NonZero, Compress, Unique and NonMaxSuppression, whose results' sizes depend on data."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 from onnx_frontend import InferenceSession, InvalidArgument
-from tests.devices import context_like
 from tests.onnx.models import (
     Case,
     Const,
@@ -52,7 +50,7 @@ def non_zeros(x):
     Case("Compress", [floats(3), np.bool_([])]),
     Case("Compress", lambda n: [floats(2, n, 3) > 0, floats(n) > 0], {"axis": 1}, sizes=[70, 33, 64], graphs=2),
     Case("Compress", [integers(-9, 9, 5, 9, dtype=np.int16), floats(40) > 0]),
-    Case("Compress", [f32([1, 2]).astype(ml_dtypes.bfloat16), np.bool_([0, 1])], opset=29, expected=lambda x, k: x[k]),
+    Case("Compress", [floats(3, dtype=np.float16), np.bool_([0, 1, 1])]),
     Case("Unique", [integers(0, 5, 3, 4)], {"sorted": 0}, outputs=4),
     Case("Unique", lambda n: [integers(-9, 90, n, dtype=np.int8)], outputs=4, sizes=[300, 1, 40]),
     Case("Unique", [i64([2**32, 0, -1, 2**32, 2**33])], outputs=2),
@@ -157,13 +155,13 @@ def scattered(count, images=2, classes=3, field=4):
 
 def on_a_grid(count):
     """Whole coordinates and few scores, so that overlaps equal the threshold and scores tie."""
-    return [f32(integers(0, 7, 1, count, 4)), f32(integers(0, 3, 1, 2, count))]
+    return [f32(integers(0, 7, 2, count, 4)), f32(integers(0, 3, 2, 3, count))]
 
 
 def chain(count):
     """Each box overlaps only the next, and scores fall along the row in one class, and rise in the other."""
     left = f32(np.arange(count))
-    return [np.stack([0 * left, left, 0 * left + 1, left + 2], 1)[None], np.stack([-left, left])[None]]
+    return [np.stack([0 * left, left, 0 * left + 1, left + 2], 1)[None].repeat(2, 0), np.stack([[-left, left]] * 2)]
 
 
 def limits(most, overlap, *least):
@@ -178,24 +176,33 @@ def test_suppression_keeps_what_a_greedy_pass_does(context):
         [*scattered(33), *limits(40, 1, -9)],
         [*scattered(9), *limits(3, 0.5, 9)],
         [*scattered(9), *limits(-1, 0.5, 0)],
-        [*scattered(1, 1, 1), *limits(1, 0.5, -9)],
-        *([*on_a_grid(200), *limits(200, overlap, 0)] for overlap in (0.5, 0.3, 0.6, 1 / 3)),
+        *([*on_a_grid(400), *limits(400, overlap, 0)] for overlap in (0.5, 0.3, 0.6, 1 / 3)),
         [*chain(600), *limits(600, 0.3, -1000)],
     ]
     runs = [dict(zip("abcde", each, strict=True)) for each in inputs]
     assert compare(context, model([node("NonMaxSuppression", "a b c d e", "y")], runs, "y"), runs).host_nodes == []
 
 
-def test_suppression_goes_block_by_block_within_its_memory(gpu, monkeypatch):
+def test_suppression_goes_block_by_block_within_its_memory(host, monkeypatch):
     monkeypatch.setattr("onnx_frontend.ops.suppression._MAX_PAIRS", 6 * 64**2)
     case = Case("NonMaxSuppression", [*scattered(400, field=2), Const(ALL), Const(f32([0.1]))], graphs=3)
-    check(context_like("small GPU"), case)
+    check(host, case)
+
+
+def test_a_detectors_many_nodes_share_the_graph_of_a_round(host):
+    feeds = {f"{name}{k}": x for k in range(5) for name, x in zip("bs", scattered(20 + k, 1, 1, 1), strict=True)}
+    nodes = [node("NonMaxSuppression", f"b{k} s{k} most limit{k}", f"y{k}") for k in range(5)]
+    constants = {"most": i64(9)} | {f"limit{k}": f32(k / 10) for k in range(5)}
+    with graphs_built() as built:
+        compare(host, model(nodes, [feeds], "y0 y1 y2 y3 y4", constants), [feeds])
+    assert len(built) == 3
 
 
 @cases(
     Case("NonMaxSuppression", [*scattered(30, field=1), *limits(99, 0.1)], {"center_point_box": 1}),
     Case("NonMaxSuppression", [*map(Const, [*scattered(30, field=1), *limits(4, 0.1, 0)])]),
     Case("NonMaxSuppression", [*scattered(30, field=1), i64(4)]),
+    Case("NonMaxSuppression", [*scattered(1, 1, 1), *limits(1, 0.5, -9)]),
     Case("NonMaxSuppression", scattered(3)),
     Case("NonMaxSuppression", [*scattered(0), ALL]),
     Case("NonMaxSuppression", [*scattered(4, classes=0), ALL]),

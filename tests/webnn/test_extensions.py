@@ -139,6 +139,8 @@ MISTAKES = {
     "sizes[0] is 0.5": lambda b, x: b.ext.sizes([0.5]),
     "the next state has shape [5, 2]": lambda b, x: b.ext.repeat(x, 2, lambda state, _: b.transpose(state)),
     "but must have 2 items": lambda b, x: b.ext.loop([x, x], 2, lambda states, _: states[:1]),
+    "loops do not nest": lambda b, x: b.ext.repeat(x, 2, lambda outer, _: b.ext.repeat(outer, 2, lambda s, _: -s)[-1]),
+    "cannot be checked": lambda b, x: b.ext.repeat(x, 2, lambda state, _: b.ext.check(state > 0, "positive") or state),
     "history[0] is 'no'": lambda b, x: b.ext.loop([x], 2, lambda states, _: states, history=["no"]),
     "k is 3, but axis 0 has size 2": lambda b, x: b.ext.top_k(x, 3, 0),
     "p is 0, but must be positive": lambda b, x: b.ext.lp_pool(lines(b, x), [Sliding(2, 2)], p=0),
