@@ -59,7 +59,7 @@ def test_a_broken_translation_is_found_inside_a_fused_kernel(cli, model, gpu, mo
         out = cli("check model.onnx --dim n=4", status=1).out
         assert "The first node that diverges is 'gate' (Sigmoid)." in out
         assert "onnxruntime and ONNX's evaluator agree" in out
-        assert f"mlgraph {again}" in out
+        assert f"mlgraph {again}".replace("/", os.sep) in out
         assert blamed(cli(f"{again} --json", status=1).json) == ["gate"]
     assert [node.name for node in onnx.load("model-divergence/model.onnx").graph.node] == ["gate"]
     onnx.checker.check_model("model-divergence/model.onnx", full_check=True)
