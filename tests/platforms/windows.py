@@ -17,7 +17,7 @@ from tests.platforms import debian
 CHECKOUT = Path(__file__).parents[2]
 # The first release whose Wine can run wgpu.
 SUITE = "trixie"
-PACKAGES = ("wine", "wine64", "mesa-vulkan-drivers", "libvulkan1", "dash")
+PACKAGES = ("wine", "wine64", "mesa-vulkan-drivers", "libvulkan1", "dash", "libc-bin")
 PYTHON = "3.11"
 # Dawn's package for Node, which carries the redistributable FXC and DXC.
 COMPILERS = "webgpu@0.6.2"

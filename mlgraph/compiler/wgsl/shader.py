@@ -218,7 +218,9 @@ class Shader:
         return f"bitcast<i32>({self.index(dim)})" if isinstance(dim, Expr) else f"i32({DataType.INT32.wrapped(dim)})"
 
     def condition(self, *truths: Truth) -> str:
-        return " && ".join(map(self._truth, truths))
+        """`&&` would make a branch of each truth, and SwiftShader's time to compile grows exponentially with those."""
+        tests = list(map(self._truth, truths))
+        return tests[0] if len(tests) == 1 else " & ".join(f"({test})" for test in tests)
 
     def _truth(self, truth: Truth) -> str:
         if not isinstance(truth, Condition):
