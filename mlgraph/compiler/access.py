@@ -63,11 +63,12 @@ class Accesses:
             return None
         found: list[Place] = []
         position = index[node.axis]
-        for part in node.inputs:
+        for number, part in enumerate(node.inputs, 1):
             size, within = part.shape[node.axis], self.places(part, build.replace(index, node.axis, position))
             if within is None or len(within) > 1 or within[0].conditions:
                 return None
-            found.append(within[0]._replace(conditions=conditions, is_here=part is node.inputs[-1] or position < size))
+            is_here = number == len(node.inputs) or position < size
+            found.append(within[0]._replace(conditions=conditions, is_here=is_here))
             position = position - size
         return found
 

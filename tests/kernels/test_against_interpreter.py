@@ -239,7 +239,9 @@ def convolutions_of_views(b, x):
     left, right = b.split(wide, [8, 16], axis=1)
     inner = convolved(b.pad(right, [0, 0, 1, 2], [0, 0, 1, 0]), 16, 3)
     enlarged = b.resample2d(convolved(wide[:, :, ::2], 16, 1), scales=[2, 1])
-    return convolved(b.concat([right, inner, left, enlarged], 1), 12, 1), convolved(b.concat([inner, left], 1), 12, 3)
+    return convolved(b.concat([right, inner, left, enlarged], 1), 12, 1), convolved(
+        b.concat([inner, left, inner], 1), 12, 3
+    )
 
 
 @case(x=[9, 40], y=[9, 40])
