@@ -137,3 +137,11 @@ def test_a_convolution_to_few_channels_agrees_with_its_definition(gpu, dtype, ou
         taps = padded[:, :, i * dilations[0] :: strides[0], j * dilations[1] :: strides[1]]
         expected += np.einsum("nchw,oc->nohw", taps[:, :, : actual.shape[2], : actual.shape[3]], w[:, :, i, j])
     np.testing.assert_allclose(actual, expected, rtol=1e-3 if dtype == "float16" else 1e-5, atol=1e-4)
+
+
+def test_a_window_whose_terms_are_stored_reads_them_there(gpu, host):
+    def sums_and_terms(b, x):
+        terms = b.sin(b.ext.unfold(x, [mlgraph.Sliding(37, 12, before=18)]))
+        return b.reduce_sum(terms, axes=[3]), terms
+
+    check(host, context_like("small GPU"), (sums_and_terms, "float32", {"x": [2, 3, 12]}))

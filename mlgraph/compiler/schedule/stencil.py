@@ -44,14 +44,16 @@ class Window(NamedTuple):
     dense_taps: int | None
 
     @classmethod
-    def of(cls, node: Reduce, at: Index, space: Shape, accesses: Accesses) -> Window:
+    def of(cls, node: Reduce, at: Index, group: Group, accesses: Accesses) -> Window:
         patches = windows.patches_of(node)
         assert patches is not None
         extents = tuple(int(patches.shape[axis]) for axis in node.axes)
-        axes, taps = views.axes(space), [dims.variable(f"tap{k}", 0, n - 1) for k, n in enumerate(extents)]
+        axes, taps = views.axes(group.space), [dims.variable(f"tap{k}", 0, n - 1) for k, n in enumerate(extents)]
         index = views.interleave(at, taps, node.axes)
         slides = dict(windows.overlaps(patches.view.at(index), axes, taps))
-        offset = access[0] if (access := accesses.main(patches, index)) else 0
+        # A kernel that is short of bindings finds its terms stored.
+        access = accesses.main(patches if patches in group.members else node.inputs[0], index)
+        offset = access[0] if access else 0
         strides, tap_strides = _strides(offset, axes), _strides(offset, taps)
         dense_taps = next((axis for axis, stride in tap_strides.items() if stride == 1), None)
         return cls(node, at, extents, slides, min(strides, key=strides.__getitem__, default=None), dense_taps)
@@ -70,7 +72,7 @@ class Problem(NamedTuple):
             return None
         if not any(map(windows.patches_of, group.members)):
             return None
-        found = tuple(Window.of(node, at, group.space, accesses) for node, at in _reductions(group))
+        found = tuple(Window.of(node, at, group, accesses) for node, at in _reductions(group))
         return cls(group.space, found, max(32 // min(dtype.bits for dtype in outputs), 1)) if found else None
 
 
