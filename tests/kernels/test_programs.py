@@ -201,3 +201,10 @@ def test_branches_that_turn_out_to_be_stored_are_spread_over_kernels(b):
     total = functools.reduce(b.add, branches)
     program = compiled(total * b.reverse(functools.reduce(b.mul, branches)), Target())
     assert max(len(dispatch.buffers) for dispatch in program.dispatches) <= Target().storage_buffers
+
+
+def test_a_padded_image_keeps_its_layout(b):
+    x = b.conv2d(floats(b, 8, 32, 64, 64), weights(b, 32, 32, 1, 1))
+    padded = b.sigmoid(b.pad(x, [0, 0, 1, 1], [0, 0, 1, 1]))
+    pooled = b.max_pool2d(padded, window_dimensions=[3, 3])
+    assert kinds(compiled(b.transpose(pooled, permutation=[0, 2, 3, 1])))[-2:] == ["elementwise", "stencil"]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import itertools
 from collections.abc import Container, Hashable, Iterator
 
@@ -344,6 +345,7 @@ class _Fusion:
         groups: list[Group] = []
         bodies: dict[Node, list[Group]] = collections.defaultdict(list)
         inherited: dict[Group, View] = {}
+        approximate: dict[Group, View] = {}
 
         def hand_on_layout(node: Node) -> None:
             """An elementwise kernel keeps its input's layout, so that both sides are read and written in order."""
@@ -352,6 +354,8 @@ class _Fusion:
                 is_simple = use.zone is _Zone.EPILOGUE and use.weight * layout.weight <= _MAX_INDEX_WEIGHT
                 if use.view and is_simple and not (order := use.view.through(layout)).keeps_order:
                     inherited.setdefault(use.group, order)
+                elif use.broadcast and is_simple and (nearest := _order_of_reads(*use.broadcast, layout)):
+                    approximate.setdefault(use.group, nearest)
 
         multiplied = {x for node in self._graph.nodes if isinstance(node, Contract) for x in _sources(node)}
         for node in self._graph.nodes:
@@ -373,7 +377,7 @@ class _Fusion:
                 stored[node] = Stored(source.holder, node.dtype, identity)
             else:
                 if group.layout is None and not isinstance(node, _ROW_MAJOR):
-                    group.layout = inherited.get(group)
+                    group.layout = inherited.get(group) or approximate.get(group)
                 layout = group.layout or identity
                 own = Stored(node, self._storage_type(group, node), layout)
                 stored[node] = stored[node.inputs[0]] if isinstance(node, nodes.Write) else own
@@ -447,6 +451,21 @@ def _input_uses(node: Node, use: _Use) -> Iterator[tuple[Node, _Use]]:
         yield from ((positions, use) for positions in node.inputs[1:])
     elif not isinstance(node, nodes.Step):
         yield from ((source, use) for source in node.inputs)
+
+
+def _order_of_reads(*steps: View) -> View | None:
+    """Through views that pad, slice or enlarge a stored tensor: the transposition in whose order it is read.
+
+    None if that changes nothing, or if the tensor is broadcast along an axis.
+    """
+    view = functools.reduce(View.through, steps)
+    depths = {atom: depth for depth, index in enumerate(view.index) for atom in dims.variables(index)}
+    moving = {axis: depths.get(atom) for atom, axis in views.binding(view.shape, range(len(view.shape))).items()}
+    if None in moving.values():
+        return None
+    order = tuple(sorted(range(len(view.shape)), key=lambda axis: moving.get(axis) or 0))
+    layout = View.transpose(view.shape, order).inverted()
+    return None if layout.keeps_order else layout
 
 
 def _row_layout(node: Reduce, use: _Use) -> View | None:
