@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -19,6 +18,8 @@ from onnx_frontend.values import Typed
 # What one graph may hold of a loop: the nodes of all its iterations, and the elements that it scans or stacks.
 _MAX_NODES = 1 << 17
 MAX_ELEMENTS = 1 << 26
+# A loop holds its states twice, and copies them at each step. For larger ones a run an iteration costs less.
+_MAX_STATE_ELEMENTS = 1 << 24
 # What the frontend or the builder raises for a body that a graph cannot hold. If it is at fault, the host will say so.
 UNSUITED = (Fail, TypeError)
 
@@ -56,6 +57,8 @@ class DeviceLoop:
         self._call, self._body, self._initial, self._counted, self._items = call, body, initial, counted, items
         self._carried = body.carried
         call.require(types.DOUBLE not in call.input_types, "float64 is only on the host")
+        elements = sum(initial[k].operand.size for k in self._carried)
+        call.require(call.guards.decide(elements <= _MAX_STATE_ELEMENTS), "the states are large")
 
         def on_trial(states: list[MLOperand], step: MLOperand) -> list[MLOperand]:
             self._trial = self._iteration(states[:-1], step)
@@ -74,8 +77,8 @@ class DeviceLoop:
     @property
     def most_steps(self) -> Dim:
         """How many steps one graph may take."""
-        by_nodes = max(_MAX_NODES // (1 + sum(1 for _ in self._body.graph.all_nodes())), 1)
-        elements = sum(math.prod(x.operand.shape) for x in self._trial.items)
+        by_nodes = max(_MAX_NODES // self._body.node_count, 1)
+        elements = sum(x.operand.size for x in self._trial.items)
         return mlgraph.minimum(by_nodes, mlgraph.maximum(MAX_ELEMENTS // mlgraph.maximum(elements, 1), 1))
 
     def run(self, steps: Dim) -> Outcome:

@@ -36,8 +36,9 @@ from onnx_frontend.values import Concrete, Tensor, Tensors, Typed
 
 # A loop that reads nothing back waits for the device this often, or an endless one would queue work without bound.
 _ITERATIONS_IN_FLIGHT = 64
-# Each chunk of a Loop costs a round trip, and its iterations after an exit are wasted. So chunks grow with the count.
-_LEAST_CHUNK, _LARGEST_CHUNK = 4, 512
+# A round trip takes about as long as this many small nodes of a body.
+_NODES_A_ROUND_TRIP = 200
+_FIRST_CHUNK = 4
 
 # The last states, and each scan output with its iterations along the first axis.
 _Results: TypeAlias = tuple[Sequence[Concrete], list[Tensor]]
@@ -115,12 +116,12 @@ def _in_chunks(
     state = [x for x in initial if isinstance(x, Tensor)]
     if chunk is None or len(state) < len(initial):
         return None
-    fetch, carried = [0, *range(1 + body.states, len(chunk.outputs))], body.carried
+    fetch, carried, nodes = [0, *range(1 + body.states, len(chunk.outputs))], body.carried, body.node_count
     longest = max(MAX_ELEMENTS // max(sum(math.prod(x.data.shape[1:]) for x in sequences), 1), 1)
     parts: list[list[Tensor]] = [[] for _ in body.scan_outputs]
     done, goes_on = 0, 1
     while goes_on and done < most:
-        wanted = min(max(done // 2, _LEAST_CHUNK), _LARGEST_CHUNK) if body.is_loop else longest
+        wanted = _chunk_length(done, nodes) if body.is_loop else longest
         steps = int(min(wanted, most - done))
         inputs = [
             Tensor(np.array(done, np.int64), types.INT64),
@@ -136,6 +137,15 @@ def _in_chunks(
             collected.append(_rows(_on_host(call, stack), 0, taken, None))
         done += taken
     return state, [_joined(output, each) for output, each in zip(body.scan_outputs, parts, strict=True)]
+
+
+def _chunk_length(done: int, nodes: int) -> int:
+    """Each chunk costs a round trip, and its iterations after an exit are wasted. The square root balances the two.
+
+    Nodes may be far from small, so it is also at most half of what is done. A chunk of 1 would need other shaders.
+    """
+    balanced = math.isqrt(2 * (done + _FIRST_CHUNK) * _NODES_A_ROUND_TRIP // nodes)
+    return max(min(balanced, max(done // 2, _FIRST_CHUNK)), 2)
 
 
 def _rows(x: Tensor, start: int, end: int, name: str | None) -> Tensor:

@@ -29,6 +29,10 @@ class Body(NamedTuple):
         """The states that may change. Converters pass weights and sizes to a body as states that it hands back."""
         return [k for k, (given, chain) in enumerate(self._chains()) if chain[-1] is not given]
 
+    @property
+    def node_count(self) -> int:
+        return max(sum(1 for _ in self.graph.all_nodes()), 1)
+
     def without_lists(self) -> tuple[Body, list[int]]:
         """The body less the sequences that it only appends to, and their positions among the states.
 

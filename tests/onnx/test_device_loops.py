@@ -91,7 +91,7 @@ def test_an_exit_at_any_place_in_a_chunk_and_no_check_fails_after_it(context):
 @pytest.mark.parametrize("steps", [BODIES["a state that is stacked too"], BODIES["a state that is handed back"]])
 def test_a_long_loop_with_an_exit_takes_few_round_trips(gpu, runs, steps):
     compare(gpu, until_the_last_row(steps), [ending_after(1500)])
-    assert len(runs) < 20
+    assert len(runs) < 25
 
 
 def test_a_check_fails_before_the_exit_or_in_the_branch_that_is_taken(context):
@@ -226,6 +226,12 @@ ON_HOST = {
 @pytest.mark.parametrize("steps", ON_HOST.values(), ids=ON_HOST)
 def test_the_host_drives_what_a_graph_cannot_hold(context, steps):
     compare(context, looping(steps), [fed(3), fed(2, 3)])
+
+
+def test_large_states_are_left_to_the_host(host, runs, monkeypatch):
+    monkeypatch.setattr("onnx_frontend.ops.device_loops._MAX_STATE_ELEMENTS", 4)
+    compare(host, looping(BODIES["another scan output"]), [fed(7, width=4), fed(7, width=5)])
+    assert len(runs) == 1 + 7
 
 
 def test_a_value_from_outside_may_decide_a_shape_or_a_branch_in_the_body(context, runs):
