@@ -21,7 +21,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mlgraph import spill
+from mlgraph import files, settings, spill
 from mlgraph.ir import listing
 from mlgraph.ir.codec import decode, encode
 from mlgraph.ir.dtypes import Array
@@ -54,19 +54,7 @@ class Usage(NamedTuple):
 
 def folder() -> Path | None:
     """Where entries are kept, or None if they are not. MLGRAPH_CACHE names another folder, or is `off`."""
-    setting = os.environ.get("MLGRAPH_CACHE", "").strip()
-    if setting.lower() in ("off", "0", "false", "no") or listing.is_wanted():
-        return None
-    return Path(os.path.abspath(os.path.expanduser(setting))) if setting else _default_folder()
-
-
-def _default_folder() -> Path | None:
-    import platformdirs
-
-    try:
-        return platformdirs.user_cache_path("mlgraph", appauthor=False)
-    except (KeyError, RuntimeError):  # the user has no home
-        return None
+    return None if listing.is_wanted() else settings.folder("MLGRAPH_CACHE", lambda user: user.user_cache_path)
 
 
 def usage() -> Usage:
@@ -167,19 +155,16 @@ def store(key: str | None, condition: str, body: str) -> None:
     if key is None or (root := folder()) is None:
         return
     path = _folder_of(root, key) / f"{key}.{hashlib.sha256(condition.encode()).hexdigest()[:32]}"
-    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
     try:
         if _is_edited("mlgraph"):  # the compiler is imported late
             return
         root.mkdir(0o700, parents=True, exist_ok=True)
         path.parent.mkdir(0o700, exist_ok=True)
-        draft.write_bytes(zlib.compress(f"{key}\n{condition}\n{body}".encode(), 1, _GZIP))
-        os.replace(draft, path)
+        with files.replacing(path) as draft:
+            draft.write_bytes(zlib.compress(f"{key}\n{condition}\n{body}".encode(), 1, _GZIP))
         _trim(path.parent, key)
     except OSError as error:
         _note(f"could not write {path}: {error}")
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def _trim(bucket: Path, key: str) -> None:
@@ -200,7 +185,7 @@ def _folder_of(root: Path, key: str) -> Path:
 def _variants(root: Path, key: str) -> list[Path]:
     bucket = _folder_of(root, key)
     try:
-        return [bucket / name for name in os.listdir(bucket) if name.startswith(key) and not name.endswith(".tmp")]
+        return [bucket / name for name in os.listdir(bucket) if name.startswith(key) and not files.is_draft(name)]
     except OSError:
         return []
 

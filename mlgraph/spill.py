@@ -16,6 +16,8 @@ from typing import IO, Any
 import numpy as np
 import numpy.typing as npt
 
+from mlgraph import settings
+
 __all__ = ["Spill", "evict"]
 
 # Each file holds a descriptor open, so many arrays share one.
@@ -67,11 +69,10 @@ def evict(array: npt.NDArray[Any]) -> None:
 
 def _folders() -> list[str | None]:
     """Where to try, in order. None is the system's temporary folder. MLGRAPH_SPILL names another, or is `off`."""
-    setting = os.environ.get("MLGRAPH_SPILL", "").strip()
-    if setting.lower() in ("off", "0", "false", "no"):
+    if settings.is_off("MLGRAPH_SPILL"):
         return []
-    if setting:
-        return [os.path.expanduser(setting)]
+    if named := settings.named_path("MLGRAPH_SPILL"):
+        return [str(named)]
     return [None, "/var/tmp"] if sys.platform == "linux" else [None]
 
 

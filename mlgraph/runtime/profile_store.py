@@ -11,6 +11,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mlgraph import files, settings
 from mlgraph.device_profiles import FAMILIES, Costs, Profile, default_profile
 from mlgraph.errors import NotSupportedError
 from mlgraph.runtime.webgpu.adapter import Adapter
@@ -48,19 +49,10 @@ def _named_family() -> str:
 
 def path_of(adapter: Adapter) -> Path | None:
     """Where its tuned profile is kept, or None if nowhere. MLGRAPH_TUNING names another folder, or is `off`."""
-    setting = os.environ.get("MLGRAPH_TUNING", "").strip()
-    if setting.lower() in ("off", "0", "false", "no"):
-        return None
+    # Not with the cache, which may be emptied at any time.
+    folder = settings.folder("MLGRAPH_TUNING", lambda user: user.user_data_path / "profiles")
     # wgpu and Dawn share a file, since the driver behind them is the same.
-    name = f"{_digest([adapter.vendor_id, adapter.name, adapter.backend])}.json"
-    if setting:
-        return Path(os.path.abspath(os.path.expanduser(setting)), name)
-    import platformdirs
-
-    try:  # not with the cache, which may be emptied at any time
-        return platformdirs.user_data_path("mlgraph", appauthor=False) / "profiles" / name
-    except (KeyError, RuntimeError):  # the user has no home
-        return None
+    return folder and folder / f"{_digest([adapter.vendor_id, adapter.name, adapter.backend])}.json"
 
 
 def load(adapter: Adapter) -> Profile | None:
@@ -94,15 +86,10 @@ def prepare_folder(path: Path) -> None:
 
 
 def save(adapter: Adapter, profile: Profile, path: Path) -> None:
-    """Other processes, and whatever follows an interruption, see all of the old file or all of the new."""
     fields = {name: x._asdict() if isinstance(x, Costs) else x for name, x in profile._asdict().items()}
     record = {"adapter": adapter.name, "driver": adapter.driver, "defaults": _digest(FAMILIES), "profile": fields}
-    draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
-    try:
+    with files.replacing(path) as draft:
         draft.write_text(json.dumps(record | {"checksum": _digest(record)}) + "\n", encoding="ascii")
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
     _note_of(path).unlink(missing_ok=True)
 
 

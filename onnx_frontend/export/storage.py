@@ -11,6 +11,7 @@ from typing import BinaryIO
 import onnx
 
 from mlgraph import Weights
+from mlgraph.files import replacing
 
 # Protobuf's limit, less room for the framing of each tensor's data.
 _MAX_MODEL_BYTES = 2**31 - 2**24
@@ -28,9 +29,9 @@ def store(
     if path is not None and is_large and external is False:
         raise ValueError("export_model: the model is over 2 GB, so it cannot be saved with external_data=False")
     with contextlib.ExitStack() as files:
-        model_file = None if path is None else files.enter_context(_replacing(Path(path)))
+        model_file = None if path is None else files.enter_context(_opened(Path(path)))
         location = None if path is None or not (external or is_large) else Path(f"{os.fspath(path)}.data")
-        data_file = None if location is None else files.enter_context(_replacing(location))
+        data_file = None if location is None else files.enter_context(_opened(location))
         for tensor, data in pairs:
             if location is None or data_file is None or data.size < _MIN_EXTERNAL_BYTES:
                 tensor.raw_data = data.tobytes()
@@ -45,12 +46,6 @@ def store(
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    with replacing(path) as draft, draft.open("wb") as file:
+        yield file

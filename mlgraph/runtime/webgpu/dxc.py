@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from mlgraph import settings
 from mlgraph.errors import NotSupportedError
 
 FILE = "dxcompiler.dll"
@@ -24,12 +25,10 @@ _VERSION = re.compile(re.escape("VS_VERSION_INFO".encode("utf-16-le")) + rb"\0{2
 
 def find() -> Path | None:
     """The first copy that is new enough. MLGRAPH_DXC names the file or its folder, or is `off`."""
-    setting = os.environ.get("MLGRAPH_DXC", "").strip().strip('"')
-    if setting.lower() in ("off", "0", "false", "no"):
+    if settings.is_off("MLGRAPH_DXC"):
         return None
-    if not setting:
+    if (named := settings.named_path("MLGRAPH_DXC")) is None:
         return next((path for folder in _folders() if not _fault(path := folder / FILE)), None)
-    named = Path(os.path.abspath(os.path.expanduser(setting)))
     if fault := _fault(named := named / FILE if named.is_dir() else named):
         raise NotSupportedError(f"MLGRAPH_DXC names {named}, which {fault}")
     return named

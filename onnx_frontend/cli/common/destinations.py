@@ -1,13 +1,12 @@
-"""Writes a file so that it appears only once it is whole."""
+"""Checks and writes the files that the user names."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from mlgraph import files
 from onnx_frontend.cli.common.status import UsageError
 
 
@@ -30,11 +29,9 @@ def write_text(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a temporary path for a new file or folder, which replaces `path` if the block ends without an error."""
-    target = path.resolve()
+    """`files.replacing`, through any link, with a failure as the user's to mend."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".mlgraph-", dir=target.parent) as folder:
-            yield (draft := Path(folder, target.name))
-            os.replace(draft, target)
+        with files.replacing(path.resolve()) as draft:
+            yield draft
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror or error}") from None
