@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mlgraph.backend import KernelReport
+from mlgraph.text import printable
 
 _OPERATORS_WIDTH = 72
 
@@ -82,11 +83,6 @@ def operator_types(operators: Sequence[str]) -> str:
     """Such as "MatMul, Add x2": the operators without their labels."""
     counts = collections.Counter(operator.partition(" ")[0] for operator in operators)
     return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
-
-
-def printable(text: str) -> str:
-    """A user's label with its line breaks and escape sequences spelt out, so that a terminal shows them."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _abridged(operators: Sequence[str]) -> str:

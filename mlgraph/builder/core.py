@@ -29,6 +29,7 @@ from mlgraph.ops.declare import OPERATORS, UNDEFINED, BuilderCall, Operator
 from mlgraph.provenance import Provenance
 from mlgraph.spelling import EitherSpelling
 from mlgraph.tensor import MLTensor, as_array, as_bytes, data_of
+from mlgraph.text import printable
 
 # A size may nest this many divisions, minima and maxima. The algebra recurses through them.
 _DEEPEST_SIZE = 40
@@ -184,9 +185,7 @@ class BuilderCore(EitherSpelling):
         self._context._check_alive()
         if not isinstance(label, str):
             raise TypeError(f"{name}: label is {label!r}, but must be a string")
-        # Control characters, those that reverse text among them, could disguise a message.
-        shown = label if label.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in label)
-        return BuilderCall(name, shown, self._guards, self._extended)
+        return BuilderCall(name, printable(label), self._guards, self._extended)
 
     def _node(self, call: BuilderCall, argument: str, operand: object) -> Node:
         if not isinstance(operand, MLOperand):

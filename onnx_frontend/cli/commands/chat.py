@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mlgraph.profiling import printable
+from mlgraph.text import printable
 from onnx_frontend.cli.common import shell, terminal
 from onnx_frontend.cli.common.options import Device
 from onnx_frontend.cli.common.status import Status, UsageError

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, track
 from rich.text import Text
 
-from mlgraph.profiling import printable
+from mlgraph.text import printable
 
 Item = TypeVar("Item")
 

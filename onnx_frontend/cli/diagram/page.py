@@ -11,6 +11,7 @@ from importlib import resources
 from typing import Any
 
 from mlgraph import KernelReport, profiling
+from mlgraph.text import printable
 from onnx_frontend.cli.diagram.boxes import Box, boxes
 from onnx_frontend.cli.diagram.layout import BOX_WIDTH, lay_out
 from onnx_frontend.model import Graph, Node, Value
@@ -87,12 +88,12 @@ def _labels(box: Box, kernels: Sequence[KernelReport]) -> list[str]:
 
 
 def _head(text: str) -> str:
-    text = profiling.printable(text)
+    text = printable(text)
     return text if len(text) <= _LINE_LENGTH else f"{text[: _LINE_LENGTH - 1]}…"
 
 
 def _tail(text: str) -> str:
-    text = profiling.printable(text)
+    text = printable(text)
     return text if len(text) <= _LINE_LENGTH else f"…{text[1 - _LINE_LENGTH :]}"
 
 
