@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from mlgraph.arrays import as_array, as_bytes
 from mlgraph.backend import Backend, KernelReport, Memory
 from mlgraph.devices import accelerated_backend
 from mlgraph.errors import InvalidStateError
@@ -25,7 +26,7 @@ from mlgraph.ir.weights import Weights
 from mlgraph.ops.declare import BuilderCall
 from mlgraph.ops.limits import support_limits
 from mlgraph.spelling import EitherSpelling, either_spelling
-from mlgraph.tensor import MLTensor, Status, as_array, as_bytes, data_of, raise_failed_check
+from mlgraph.tensor import MLTensor, Status, data_of, raise_failed_check
 from mlgraph.textures import TextureCopier
 from mlgraph.variants import Source, Variants
 
@@ -118,8 +119,10 @@ class MLContext(EitherSpelling):
         """A tensor of zeros. `readable` and `writable` allow `read_tensor` and `write_tensor`."""
         with self._backend.lock:
             call = BuilderCall("create_tensor", "", Guards(), extended=False)
-            flags = call.flag("readable", readable), call.flag("writable", writable)
-            return self._new_tensor(*self._descriptor("create_tensor", data_type, shape), *flags)
+            readable, writable = call.flag("readable", readable), call.flag("writable", writable)
+            dtype, sizes = self._descriptor("create_tensor", data_type, shape)
+            memory = self._backend.allocate(dtype.byte_length(math.prod(sizes)))
+            return self._adopt(MLTensor(self, dtype, sizes, memory, readable=readable, writable=writable))
 
     def create_constant_tensor(self, input_data: Any, *, data_type: str, shape: Sequence[int]) -> MLTensor:
         """A copy of `input_data` for `builder.constant`. Graphs that use it share one copy on the device."""
@@ -375,10 +378,6 @@ class MLContext(EitherSpelling):
         dtype, sizes = call.data_type("data_type", data_type), call.integers("shape", shape)
         call.check_size("the tensor", dtype, sizes)
         return dtype, sizes
-
-    def _new_tensor(self, dtype: DataType, shape: tuple[int, ...], readable: bool, writable: bool) -> MLTensor:
-        memory = self._backend.allocate(dtype.byte_length(math.prod(shape)))
-        return self._adopt(MLTensor(self, dtype, shape, memory, readable=readable, writable=writable))
 
     def _result(self, graph: MLGraph, name: str, dtype: DataType, shape: tuple[int, ...]) -> MLTensor:
         memory = graph._live().pool.take(name, dtype.byte_length(math.prod(shape)))

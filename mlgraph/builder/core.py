@@ -11,7 +11,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from mlgraph.arrays import is_array, to_numpy
+from mlgraph.arrays import as_array, as_bytes, is_array, to_numpy
 from mlgraph.context import MLContext
 from mlgraph.errors import InvalidStateError, OperationError
 from mlgraph.graph import STATUS, Descriptor, MLGraph, Signature
@@ -28,7 +28,7 @@ from mlgraph.operand import MLOperand
 from mlgraph.ops.declare import OPERATORS, UNDEFINED, BuilderCall, Operator
 from mlgraph.provenance import Provenance
 from mlgraph.spelling import EitherSpelling
-from mlgraph.tensor import MLTensor, as_array, as_bytes, data_of
+from mlgraph.tensor import MLTensor, data_of
 from mlgraph.text import printable
 
 # A size may nest this many divisions, minima and maxima. The algebra recurses through them.
