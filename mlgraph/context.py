@@ -23,7 +23,7 @@ from mlgraph.ir.dtypes import Array, DataType, from_bytes, to_bytes
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.weights import Weights
-from mlgraph.ops.declare import BuilderCall
+from mlgraph.ops.call import BuilderCall
 from mlgraph.ops.limits import support_limits
 from mlgraph.spelling import EitherSpelling, either_spelling
 from mlgraph.tensor import MLTensor, Status, data_of, raise_failed_check

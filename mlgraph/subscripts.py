@@ -13,7 +13,7 @@ from mlgraph.ir import dims
 from mlgraph.ir.dims import Dim, Expr, Truth
 from mlgraph.ir.dtypes import Array
 from mlgraph.ir.guards import Guards
-from mlgraph.ops.declare import BuilderCall
+from mlgraph.ops.call import BuilderCall
 
 # An MLOperand. Its class imports this module.
 Operand: TypeAlias = Any

@@ -25,7 +25,8 @@ from mlgraph.ir.nodes import Input, Node, originating
 from mlgraph.ir.symbolic import SymbolicEvaluator, names_read
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
-from mlgraph.ops.declare import OPERATORS, UNDEFINED, BuilderCall, Operator
+from mlgraph.ops.call import UNDEFINED, BuilderCall
+from mlgraph.ops.declare import OPERATORS, Operator
 from mlgraph.provenance import Provenance
 from mlgraph.spelling import EitherSpelling
 from mlgraph.tensor import MLTensor, data_of
@@ -158,7 +159,7 @@ class BuilderCore(EitherSpelling):
 
     def _used(self, call: BuilderCall, graph: Graph, outputs: Iterable[MLOperand]) -> set[Node]:
         """The graph's nodes and the inputs that the outputs were made from, once the graph is seen to be sound."""
-        call.require(loops_are_closed(graph), "a value made inside a repeat is used outside it, or repeats nest")
+        call.require(loops_are_closed(graph), "a value made inside a loop is used outside it, or loops nest")
         for name, update in self._states.items():
             is_shared = update in graph.effects and len(graph.users[self._inputs[name]]) > 1
             call.require(not is_shared, f"the state {name!r} is used other than by its update")

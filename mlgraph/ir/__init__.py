@@ -1,1 +1,1 @@
-"""The intermediate representation: a dozen primitives over symbolic shapes, and their meaning in numpy."""
+"""The intermediate representation: primitives over symbolic shapes, and their meaning in numpy."""

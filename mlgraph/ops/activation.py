@@ -5,17 +5,17 @@ from __future__ import annotations
 from mlgraph.ir import build, reductions
 from mlgraph.ir.build import apply
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import FLOATS, BuilderCall, Takes, operator
-from mlgraph.ops.elementwise import TAKES_FLOATS, TAKES_SIGNED, clamped, scaled, unary
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import FLOATS, TAKES_FLOATS, TAKES_NUMBERS, TAKES_SIGNED, Takes, operator
+from mlgraph.ops.elementwise import clamped, scaled, unary
 
-_NUMBERS = Takes()
 _LINES = Takes(FLOATS, min_rank=1)
 
 relu = unary("relu", TAKES_SIGNED)
 gelu, sigmoid, softplus, tanh = map(unary, ("gelu", "sigmoid", "softplus", "tanh"))
 
 
-@operator(_NUMBERS, input=_NUMBERS)
+@operator(TAKES_NUMBERS, input=TAKES_NUMBERS)
 def clamp(call: BuilderCall, input: Node, min_value: float | None, max_value: float | None) -> Node:
     dtype = input.dtype
     low = dtype.lowest if min_value is None else call.number("min_value", min_value, dtype)

@@ -18,7 +18,14 @@ from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
 from mlgraph.ops import matrix
-from mlgraph.ops.declare import BOOLEAN, FLOATS, MAX_COUNT, BuilderCall, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import (
+    BOOLEAN,
+    FLOATS,
+    MAX_COUNT,
+    Takes,
+    operator,
+)
 from mlgraph.ops.elementwise import biased, scaled
 
 AttentionResult: TypeAlias = Literal["output", "weights", "logits"]

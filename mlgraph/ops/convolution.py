@@ -10,7 +10,14 @@ from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
 from mlgraph.ir.windows import Sliding
-from mlgraph.ops.declare import BYTES, MAX_COUNT, BuilderCall, Size, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import (
+    BYTES,
+    MAX_COUNT,
+    Size,
+    Takes,
+    operator,
+)
 from mlgraph.ops.elementwise import biased
 from mlgraph.ops.images import (
     FLOAT_VOLUMES,

@@ -5,12 +5,16 @@ from __future__ import annotations
 from mlgraph.ir import build
 from mlgraph.ir.functions import FUNCTIONS, GRADUAL
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import ANY, FLOATS, INTEGERS, SIGNED, BuilderCall, Operator, Takes, operator
-
-TAKES_FLOATS = Takes(FLOATS)
-TAKES_SIGNED = Takes(SIGNED, extended=INTEGERS)
-_NUMBERS = Takes()
-_ANY = Takes(ANY)
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import (
+    TAKES_ANY,
+    TAKES_FLOATS,
+    TAKES_NUMBERS,
+    TAKES_SIGNED,
+    Operator,
+    Takes,
+    operator,
+)
 
 
 def unary(function: str, takes: Takes = TAKES_FLOATS) -> Operator:
@@ -24,7 +28,7 @@ def unary(function: str, takes: Takes = TAKES_FLOATS) -> Operator:
 
 
 def _binary(function: str) -> Operator:
-    @operator(_NUMBERS, name=function, a=_NUMBERS, b=_NUMBERS)
+    @operator(TAKES_NUMBERS, name=function, a=TAKES_NUMBERS, b=TAKES_NUMBERS)
     def declared(call: BuilderCall, a: Node, b: Node) -> Node:
         call.same_type(a=a, b=b)
         return build.apply(function, *call.broadcast(a=a, b=b))
@@ -43,17 +47,17 @@ def reciprocal(call: BuilderCall, input: Node) -> Node:
     return build.apply("div", 1, input)
 
 
-@operator(_ANY, input=_ANY)
+@operator(TAKES_ANY, input=TAKES_ANY)
 def identity(call: BuilderCall, input: Node) -> Node:
     return input
 
 
-@operator(_ANY, input=_ANY)
+@operator(TAKES_ANY, input=TAKES_ANY)
 def cast(call: BuilderCall, input: Node, data_type: str) -> Node:
     return build.cast(input, call.data_type("data_type", data_type))
 
 
-@operator(_NUMBERS, extension=True, operands=_NUMBERS)
+@operator(TAKES_NUMBERS, extension=True, operands=TAKES_NUMBERS)
 def apply(call: BuilderCall, function: str, operands: list[Node]) -> Node:
     declared = FUNCTIONS[call.choice("function", function, [name for name in FUNCTIONS if name not in GRADUAL])]
     call.require(len(operands) == declared.arity, f"{function} takes {declared.arity} operands, not {len(operands)}")
@@ -65,7 +69,7 @@ def apply(call: BuilderCall, function: str, operands: list[Node]) -> Node:
     return build.apply(function, *call.broadcast(**named))
 
 
-@operator(_NUMBERS, extension=True, input=_NUMBERS)
+@operator(TAKES_NUMBERS, extension=True, input=TAKES_NUMBERS)
 def bitcast(call: BuilderCall, input: Node, data_type: str) -> Node:
     dtype = call.data_type("data_type", data_type)
     fits = dtype.bits == input.dtype.bits and (dtype.bits >= 32 or not (dtype.is_float or input.dtype.is_float))

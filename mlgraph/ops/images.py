@@ -11,7 +11,8 @@ from mlgraph.ir import build
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.nodes import Node
 from mlgraph.ir.windows import Sliding, WindowRounding
-from mlgraph.ops.declare import FLOATS, MAX_COUNT, BuilderCall, Size, Takes
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import FLOATS, MAX_COUNT, Size, Takes
 
 InputLayout: TypeAlias = Literal["nchw", "nhwc"]
 

@@ -9,11 +9,10 @@ from mlgraph.ir import build, dims
 from mlgraph.ir.dims import Dim, Expr, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Combiner, Input, Node
-from mlgraph.ops.declare import ANY, BuilderCall, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import TAKES_ANY, TAKES_NUMBERS, Takes, operator
 from mlgraph.ops.indexing import as_positions
 
-_ANY = Takes(ANY)
-_NUMBERS = Takes()
 _LINES = Takes(min_rank=1)
 _INDICES = Takes(frozenset({DataType.INT32, DataType.INT64}))
 
@@ -29,7 +28,7 @@ def iota(call: BuilderCall, shape: Shape, value: Dim, data_type: str) -> Node:
     return build.iota(shape, lambda *_: expression, dtype)
 
 
-@operator(_NUMBERS, extension=True)
+@operator(TAKES_NUMBERS, extension=True)
 def sizes(call: BuilderCall, sizes: Sequence[Dim], data_type: str) -> Node:
     dtype = call.data_type("data_type", data_type)
     listed = [call.expression(f"sizes[{k}]", size) for k, size in enumerate(call.items("sizes", sizes))]
@@ -37,7 +36,7 @@ def sizes(call: BuilderCall, sizes: Sequence[Dim], data_type: str) -> Node:
     return build.concat(parts, 0) if parts else build.fill(0, dtype, [0])
 
 
-@operator(_ANY, extension=True, input=_ANY)
+@operator(TAKES_ANY, extension=True, input=TAKES_ANY)
 def reindex(call: BuilderCall, input: Node, shape: Shape, index: Sequence[Dim | Node], padding: float | None) -> Node:
     call.check_size("the output", input.dtype, shape)
     fill = None if padding is None else call.number("padding", padding, input.dtype)
@@ -46,14 +45,14 @@ def reindex(call: BuilderCall, input: Node, shape: Shape, index: Sequence[Dim | 
     return build.reindex(input, shape, lambda *_: checked, fill)
 
 
-@operator(_ANY, extension=True, input=_ANY)
+@operator(TAKES_ANY, extension=True, input=TAKES_ANY)
 def gather(call: BuilderCall, input: Node, shape: Shape, index: Sequence[Dim | Node]) -> Node:
     call.check_size("the output", input.dtype, shape)
     checked = _index(call, input, shape, index)
     return build.gather(input, shape, lambda *_: checked)
 
 
-@operator(_NUMBERS, extension=True, input=_NUMBERS, updates=_NUMBERS)
+@operator(TAKES_NUMBERS, extension=True, input=TAKES_NUMBERS, updates=TAKES_NUMBERS)
 def scatter(
     call: BuilderCall, input: Node, updates: Node, index: Sequence[Dim | Node], combiner: Combiner | None
 ) -> Node:

@@ -6,17 +6,17 @@ from mlgraph.ir import build, dims
 from mlgraph.ir.dims import Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import ANY, INTEGERS, BuilderCall, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import ANY, INTEGERS, TAKES_ANY, TAKES_NUMBERS, Takes, operator
 
 _INDEX_TYPES = frozenset({DataType.INT32, DataType.UINT32, DataType.INT64})
 _INDICES = Takes(_INDEX_TYPES, extended=INTEGERS)
 _INDEX_LINES = Takes(_INDEX_TYPES, min_rank=1, extended=INTEGERS)
-_ANY = Takes(ANY)
 _SOURCES = Takes(ANY, min_rank=1)
 _TARGETS = Takes(min_rank=1)
 
 
-@operator(_ANY, input=_SOURCES, indices=_INDICES)
+@operator(TAKES_ANY, input=_SOURCES, indices=_INDICES)
 def gather(call: BuilderCall, input: Node, indices: Node, axis: int) -> Node:
     axis = call.axis("axis", axis, input.rank)
     shape = build.replace(input.shape, axis, *indices.shape)
@@ -36,7 +36,7 @@ def scatter_elements(call: BuilderCall, input: Node, indices: Node, updates: Nod
     return build.scatter(input, call.shaped("updates", updates, indices.shape), locate)
 
 
-@operator(_ANY, input=_SOURCES, indices=_INDEX_LINES)
+@operator(TAKES_ANY, input=_SOURCES, indices=_INDEX_LINES)
 def gather_nd(call: BuilderCall, input: Node, indices: Node) -> Node:
     shape, coordinates = _slices(call, input, indices)
     indexed, rest = input.shape[: len(coordinates)], input.shape[len(coordinates) :]
@@ -51,7 +51,7 @@ def gather_nd(call: BuilderCall, input: Node, indices: Node) -> Node:
     return build.gather(slices, shape, lambda *index: (offsets, *index[indices.rank - 1 :]))
 
 
-@operator(_TARGETS, input=_TARGETS, indices=_INDEX_LINES, updates=Takes())
+@operator(_TARGETS, input=_TARGETS, indices=_INDEX_LINES, updates=TAKES_NUMBERS)
 def scatter_nd(call: BuilderCall, input: Node, indices: Node, updates: Node) -> Node:
     call.same_type(input=input, updates=updates)
     shape, coordinates = _slices(call, input, indices)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ops.declare import ANY, MAX_BYTES, OPERATORS, Takes
+from mlgraph.ops.declare import MAX_BYTES, OPERATORS, TAKES_ANY, Takes
 from mlgraph.spelling import camel
 
 
 def support_limits() -> dict[str, Any]:
-    tensor = Takes(ANY)
     limits: dict[str, Any] = {"preferredInputLayout": "nhwc", "maxTensorByteLength": MAX_BYTES}
-    limits |= {kind: _tensor_limits(tensor) for kind in ("input", "constant", "output")}
+    limits |= {kind: _tensor_limits(TAKES_ANY) for kind in ("input", "constant", "output")}
     for name, operator in OPERATORS.items():
         operands = {**operator.operands, **operator.outputs}
         limits[camel(name)] = {camel(argument): _tensor_limits(takes) for argument, takes in operands.items()}

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from mlgraph.ir import build
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import BOOLEAN, FLOATS, BuilderCall, Operator, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import (
+    BOOLEAN,
+    TAKES_FLOATS,
+    TAKES_NUMBERS,
+    Operator,
+    Takes,
+    operator,
+)
 
-_NUMBERS = Takes()
 _TRUTHS = Takes(BOOLEAN)
 
 
 def _comparison(name: str, function: str, *, swapped: bool = False) -> Operator:
-    @operator(_TRUTHS, name=name, a=_NUMBERS, b=_NUMBERS)
+    @operator(_TRUTHS, name=name, a=TAKES_NUMBERS, b=TAKES_NUMBERS)
     def declared(call: BuilderCall, a: Node, b: Node) -> Node:
         call.same_type(a=a, b=b)
         a, b = call.broadcast(a=a, b=b)
@@ -29,7 +36,7 @@ def _connective(name: str, function: str) -> Operator:
 
 
 def _float_test(function: str) -> Operator:
-    @operator(_TRUTHS, name=function, a=Takes(FLOATS))
+    @operator(_TRUTHS, name=function, a=TAKES_FLOATS)
     def declared(call: BuilderCall, a: Node) -> Node:
         return build.apply(function, a)
 
@@ -54,7 +61,7 @@ def logical_not(call: BuilderCall, a: Node) -> Node:
     return build.apply("equal", a, 0)
 
 
-@operator(_NUMBERS, condition=_TRUTHS, true_value=_NUMBERS, false_value=_NUMBERS)
+@operator(TAKES_NUMBERS, condition=_TRUTHS, true_value=TAKES_NUMBERS, false_value=TAKES_NUMBERS)
 def where(call: BuilderCall, condition: Node, true_value: Node, false_value: Node) -> Node:
     call.same_type(true_value=true_value, false_value=false_value)
     return build.where(*call.broadcast(condition=condition, true_value=true_value, false_value=false_value))

@@ -5,7 +5,14 @@ from __future__ import annotations
 from mlgraph.ir import build
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import BYTES, FLOATS, INTEGERS, BuilderCall, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import (
+    BYTES,
+    FLOATS,
+    INTEGERS,
+    Takes,
+    operator,
+)
 from mlgraph.ops.elementwise import biased, scaled
 
 _MATRICES = Takes(FLOATS, min_rank=2, extended=INTEGERS)

@@ -8,11 +8,11 @@ from typing import get_args
 from mlgraph.ir import build, reductions
 from mlgraph.ir.build import apply
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import FLOATS, BuilderCall, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import FLOATS, TAKES_FLOATS, Takes, operator
 from mlgraph.ops.elementwise import biased
 from mlgraph.ops.images import IMAGES, VECTORS, InputLayout
 
-_FLOATS = Takes(FLOATS)
 _LINES = Takes(FLOATS, min_rank=1)
 
 
@@ -46,7 +46,7 @@ def instance_normalization(
     return _affine(call, standard, scale, bias, [layout.index("c")])
 
 
-@operator(_FLOATS, input=_FLOATS, scale=_FLOATS, bias=_FLOATS)
+@operator(TAKES_FLOATS, input=TAKES_FLOATS, scale=TAKES_FLOATS, bias=TAKES_FLOATS)
 def layer_normalization(
     call: BuilderCall, input: Node, scale: Node | None, bias: Node | None, axes: Sequence[int] | None, epsilon: float
 ) -> Node:
@@ -55,7 +55,7 @@ def layer_normalization(
     return _affine(call, standard, scale, bias, features)
 
 
-@operator(_LINES, extension=True, input=_LINES, scale=_FLOATS)
+@operator(_LINES, extension=True, input=_LINES, scale=TAKES_FLOATS)
 def rms_norm(call: BuilderCall, input: Node, scale: Node | None, axes: Sequence[int] | None, epsilon: float) -> Node:
     features = [input.rank - 1] if axes is None else call.axes("axes", axes, input.rank)
     normalized = reductions.rms_normalize(input, features, call.coefficient("epsilon", epsilon, input.dtype.wide))

@@ -12,7 +12,8 @@ from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Combiner, Node
 from mlgraph.ir.windows import Sliding
-from mlgraph.ops.declare import BuilderCall, Operator, Size, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import Operator, Size, Takes, operator
 from mlgraph.ops.images import (
     FLOAT_VOLUMES,
     IMAGES,

@@ -9,29 +9,36 @@ from mlgraph.ir.build import apply, cast
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import BYTES, FLOATS, NIBBLES, BuilderCall, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import (
+    BYTES,
+    FLOATS,
+    NIBBLES,
+    TAKES_FLOATS,
+    Takes,
+    operator,
+)
 from mlgraph.ops.elementwise import biased, clamped
 
-_FLOATS = Takes(FLOATS)
 _LEVELS = Takes(NIBBLES | BYTES | {DataType.INT32, DataType.UINT32})
 # Levels up to this, and their differences, are exact in float32.
 _MAX_EXACT_LEVEL = 2**23
 
 
-@operator(_LEVELS, input=_FLOATS, scale=_FLOATS, zero_point=_LEVELS)
+@operator(_LEVELS, input=TAKES_FLOATS, scale=TAKES_FLOATS, zero_point=_LEVELS)
 def quantize_linear(call: BuilderCall, input: Node, scale: Node, zero_point: Node) -> Node:
     call.same_type(input=input, scale=scale)
     dtype = zero_point.dtype
     return _quantized(input, *_blockwise(call, input, scale, zero_point), dtype, (dtype.lowest, dtype.highest))
 
 
-@operator(_FLOATS, input=_LEVELS, scale=_FLOATS, zero_point=_LEVELS)
+@operator(TAKES_FLOATS, input=_LEVELS, scale=TAKES_FLOATS, zero_point=_LEVELS)
 def dequantize_linear(call: BuilderCall, input: Node, scale: Node, zero_point: Node) -> Node:
     call.same_type(input=input, zero_point=zero_point)
     return _dequantized(input, *_blockwise(call, input, scale, zero_point))
 
 
-@operator(_LEVELS, extension=True, input=_FLOATS, scale=_FLOATS, zero_point=_LEVELS)
+@operator(_LEVELS, extension=True, input=TAKES_FLOATS, scale=TAKES_FLOATS, zero_point=_LEVELS)
 def quantize(
     call: BuilderCall,
     input: Node,
@@ -53,7 +60,7 @@ def quantize(
     return _quantized(input, scale, zero_point, dtype, (low, high))
 
 
-@operator(_FLOATS, extension=True, input=_LEVELS, scale=_FLOATS, zero_point=Takes(_LEVELS.dtypes | FLOATS))
+@operator(TAKES_FLOATS, extension=True, input=_LEVELS, scale=TAKES_FLOATS, zero_point=Takes(_LEVELS.dtypes | FLOATS))
 def dequantize(call: BuilderCall, input: Node, scale: Node, zero_point: Node | None) -> Node:
     scale = call.aligned("scale", scale, input.shape)
     return _dequantized(input, scale, zero_point and call.aligned("zero_point", zero_point, input.shape))

@@ -11,8 +11,16 @@ from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
 from mlgraph.ops import cells
+from mlgraph.ops.call import BuilderCall
 from mlgraph.ops.cells import Cell, Direction, Function, Layer
-from mlgraph.ops.declare import FLOATS, MAX_COUNT, BuilderCall, Operator, Size, Takes, operator
+from mlgraph.ops.declare import (
+    FLOATS,
+    MAX_COUNT,
+    Operator,
+    Size,
+    Takes,
+    operator,
+)
 
 Activation: TypeAlias = Literal["relu", "sigmoid", "tanh"]
 GruLayout: TypeAlias = Literal["zrn", "rzn"]

@@ -10,14 +10,24 @@ from mlgraph.ir.build import apply
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Combiner, Node
-from mlgraph.ops.declare import BYTES, FLOATS, INTEGERS, NUMBERS, BuilderCall, Operator, Size, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import (
+    BYTES,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    TAKES_FLOATS,
+    TAKES_NUMBERS,
+    Operator,
+    Size,
+    Takes,
+    operator,
+)
 from mlgraph.ops.shape import reversed_along
 
 IndexType: TypeAlias = Literal["int32", "int64"]
 _Combine: TypeAlias = Callable[[Node, Sequence[int]], Node]
 
-_FLOATS = Takes(FLOATS)
-_NUMBERS = Takes()
 _LINES = Takes(min_rank=1)
 _SUMMABLE = Takes(NUMBERS - BYTES, extended=BYTES)
 _SUMMABLE_LINES = Takes(NUMBERS - BYTES, min_rank=1, extended=BYTES)
@@ -64,12 +74,12 @@ def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
 
 
 reduce_l1 = _reduction("reduce_l1", _SUMMABLE, lambda x, axes: _sum(apply("abs", x), axes))
-reduce_l2 = _reduction("reduce_l2", _FLOATS, lambda x, axes: apply("sqrt", _sum_square(x, axes)))
-reduce_log_sum = _reduction("reduce_log_sum", _FLOATS, lambda x, axes: apply("log", _sum(x, axes)))
-reduce_log_sum_exp = _reduction("reduce_log_sum_exp", _FLOATS, _log_sum_exp)
-reduce_max = _reduction("reduce_max", _NUMBERS, lambda x, axes: build.reduce("max", x, axes))
+reduce_l2 = _reduction("reduce_l2", TAKES_FLOATS, lambda x, axes: apply("sqrt", _sum_square(x, axes)))
+reduce_log_sum = _reduction("reduce_log_sum", TAKES_FLOATS, lambda x, axes: apply("log", _sum(x, axes)))
+reduce_log_sum_exp = _reduction("reduce_log_sum_exp", TAKES_FLOATS, _log_sum_exp)
+reduce_max = _reduction("reduce_max", TAKES_NUMBERS, lambda x, axes: build.reduce("max", x, axes))
 reduce_mean = _reduction("reduce_mean", Takes(FLOATS, extended=INTEGERS), _mean)
-reduce_min = _reduction("reduce_min", _NUMBERS, lambda x, axes: build.reduce("min", x, axes))
+reduce_min = _reduction("reduce_min", TAKES_NUMBERS, lambda x, axes: build.reduce("min", x, axes))
 reduce_product = _reduction("reduce_product", _SUMMABLE, lambda x, axes: build.reduce("mul", x, axes))
 reduce_sum = _reduction("reduce_sum", _SUMMABLE, _sum)
 reduce_sum_square = _reduction("reduce_sum_square", _SUMMABLE, _sum_square)
@@ -102,7 +112,7 @@ def cumulative_sum(call: BuilderCall, input: Node, axis: int, exclusive: bool, r
     return reversed_along(build.scan("add", lines, axis), flipped)
 
 
-@operator(_NUMBERS, extension=True, input=_NUMBERS)
+@operator(TAKES_NUMBERS, extension=True, input=TAKES_NUMBERS)
 def reduce(call: BuilderCall, input: Node, combiner: Combiner, axes: Sequence[int], keep_dimensions: bool) -> Node:
     combiner = call.combiner(combiner)
     keep = call.flag("keep_dimensions", keep_dimensions)

@@ -13,7 +13,14 @@ from mlgraph.ir.build import apply
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import BYTES, FLOATS, BuilderCall, Size, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import (
+    BYTES,
+    FLOATS,
+    Size,
+    Takes,
+    operator,
+)
 
 InterpolationMode: TypeAlias = Literal["nearest-neighbor", "linear"]
 

@@ -10,16 +10,23 @@ from typing import Literal, TypeAlias, get_args
 from mlgraph.ir import build, dims
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Node
-from mlgraph.ops.declare import ANY, MAX_TENSORS, BuilderCall, Size, Takes, operator
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import (
+    ANY,
+    MAX_TENSORS,
+    TAKES_ANY,
+    Size,
+    Takes,
+    operator,
+)
 
 PaddingMode: TypeAlias = Literal["constant", "edge", "reflection"]
 
-_ANY = Takes(ANY)
 _LINES = Takes(ANY, min_rank=1)
 _MATRICES = Takes(min_rank=2)
 
 
-@operator(_ANY, input=_ANY)
+@operator(TAKES_ANY, input=TAKES_ANY)
 def reshape(call: BuilderCall, input: Node, new_shape: Sequence[Size]) -> Node:
     shape = call.dims("new_shape", new_shape, least=call.least_size)
     call.check_size("the output", input.dtype, shape)
@@ -28,20 +35,20 @@ def reshape(call: BuilderCall, input: Node, new_shape: Sequence[Size]) -> Node:
     return build.reshape(input, shape)
 
 
-@operator(_ANY, input=_ANY)
+@operator(TAKES_ANY, input=TAKES_ANY)
 def expand(call: BuilderCall, input: Node, new_shape: Sequence[Size]) -> Node:
     shape = call.dims("new_shape", new_shape, least=call.least_size)
     call.check_size("the output", input.dtype, shape)
     return call.broadcast_to("input", input, shape)
 
 
-@operator(_ANY, input=_ANY)
+@operator(TAKES_ANY, input=TAKES_ANY)
 def transpose(call: BuilderCall, input: Node, permutation: Sequence[int] | None) -> Node:
     order = range(input.rank)[::-1] if permutation is None else call.items("permutation", permutation, input.rank)
     return build.transpose(input, call.axes("permutation", order, input.rank))
 
 
-@operator(_ANY, input=_ANY)
+@operator(TAKES_ANY, input=TAKES_ANY)
 def reverse(call: BuilderCall, input: Node, axes: Sequence[int] | None) -> Node:
     flipped = range(input.rank) if axes is None else call.axes("axes", axes, input.rank)
     return reversed_along(input, flipped)
@@ -53,7 +60,7 @@ def reversed_along(x: Node, axes: Sequence[int]) -> Node:
     )
 
 
-@operator(_ANY, input=_ANY)
+@operator(TAKES_ANY, input=TAKES_ANY)
 def slice_(
     call: BuilderCall, input: Node, starts: Sequence[Size], sizes: Sequence[Size], strides: Sequence[int] | None
 ) -> Node:
@@ -95,14 +102,14 @@ def concat(call: BuilderCall, inputs: list[Node], axis: int) -> Node:
     return build.concat(inputs, axis)
 
 
-@operator(_ANY, input=_ANY)
+@operator(TAKES_ANY, input=TAKES_ANY)
 def tile(call: BuilderCall, input: Node, repetitions: Sequence[Size]) -> Node:
     counts = call.dims("repetitions", repetitions, input.rank, least=call.least_size)
     shape = [size * count for size, count in zip(input.shape, counts, strict=True)]
     return build.reindex(input, shape, lambda *index: (i % input.shape[axis] for axis, i in enumerate(index)))
 
 
-@operator(_ANY, input=_ANY)
+@operator(TAKES_ANY, input=TAKES_ANY)
 def pad(
     call: BuilderCall,
     input: Node,

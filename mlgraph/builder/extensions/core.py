@@ -16,7 +16,7 @@ from mlgraph.ir.nodes import Constant, Node, Reindex
 from mlgraph.ir.symbolic import Dependence, SymbolicEvaluator
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
-from mlgraph.ops.declare import BuilderCall
+from mlgraph.ops.call import BuilderCall
 
 
 class ExtensionCore:

@@ -10,7 +10,8 @@ from mlgraph.ir import build
 from mlgraph.ir.graph import loop_bodies, loops_nest, walk
 from mlgraph.ir.nodes import Node, originating
 from mlgraph.operand import MLOperand
-from mlgraph.ops.declare import MAX_COUNT, BuilderCall, Size
+from mlgraph.ops.call import BuilderCall
+from mlgraph.ops.declare import MAX_COUNT, Size
 from mlgraph.provenance import Body, Provenance
 
 
