@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 from mlgraph import Guards, MLGraphBuilder, MLOperand, Weights, concrete, equal
 from onnx_frontend import types
 from onnx_frontend.calls import NeedsData, NodeCall
-from onnx_frontend.errors import InvalidArgument, ModelError, UnsupportedError
+from onnx_frontend.errors import InvalidArgument, UnsupportedError
 from onnx_frontend.loading.functions import Functions
 from onnx_frontend.loading.reader import Source, load
 from onnx_frontend.model import Node, Value
-from onnx_frontend.session.engine import check_complete, check_names
+from onnx_frontend.session.feeds import check_complete, check_names, check_output_type
 from onnx_frontend.tracing.known import Knowledge, SparingGuards
 from onnx_frontend.tracing.segments import Block, Position
 from onnx_frontend.tracing.translator import Translator
@@ -148,6 +148,5 @@ def _accept(value: Value, operand: MLOperand, guards: Guards) -> Typed:
 def _result(value: Value, x: Symbolic) -> MLOperand:
     if x is None or isinstance(x, Operands):
         _refuse(f"output {value.name!r} is not a tensor")
-    if value.declared is not None and value.declared.element is not x.type:
-        raise ModelError(f"output {value.name!r} is declared {value.declared.element}, but its node gives {x.type}")
+    check_output_type(value, x.type)
     return x.operand

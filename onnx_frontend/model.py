@@ -135,3 +135,8 @@ class Graph:
 def draws_randomly(op_type: str) -> bool:
     """Whether an operator's result is always random, as Dropout's is only in training."""
     return op_type.startswith("Random") or op_type in ("Bernoulli", "Multinomial")
+
+
+def reads_only_shapes(op_type: str) -> bool:
+    """Whether an operator's result is the same whatever its input's elements are."""
+    return op_type in ("Shape", "Size", "EyeLike")

@@ -22,7 +22,9 @@ _FLAGS = frozenset({
     "periodic", "reverse", "rotary_interleaved", "saturate", "select_last_index", "sliding_window_cache", "sorted",
     "storage_order", "training_mode", "unidirectional",
 })  # fmt: skip
-_TYPE_ATTRIBUTES = frozenset({"dtype", "output_datatype", "output_dtype", "precision", "stash_type", "to"})
+# The attributes that name a data type: that of a node's output, or that in which it computes.
+TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+PRECISION_ATTRIBUTES = ("stash_type", "softmax_precision", "precision")
 
 
 def check_node(node: Node) -> None:
@@ -49,8 +51,8 @@ def check_node(node: Node) -> None:
 
 def refused_types(node: Node) -> Iterator[str]:
     """The data types that the node's attributes name, and that are not supported."""
-    for name in () if node.domain else _TYPE_ATTRIBUTES.intersection(node.attributes):
-        if isinstance(code := node.attributes[name], int) and code in types.REFUSED:
+    for name in () if node.domain else TYPE_ATTRIBUTES + PRECISION_ATTRIBUTES:
+        if isinstance(code := node.attributes.get(name), int) and code in types.REFUSED:
             yield f"the data type {types.REFUSED[code]}"
 
 

@@ -11,7 +11,7 @@ from onnx_frontend import types
 from onnx_frontend.calls import NodeCall
 from onnx_frontend.errors import Fail
 from onnx_frontend.ops.loop_bodies import Body, declared_rank
-from onnx_frontend.ops.operands import like, scalar_input
+from onnx_frontend.ops.operands import item_at, like, scalar_input
 from onnx_frontend.tracing.bodies import BodyTranslator, Counter
 from onnx_frontend.values import Typed
 
@@ -140,6 +140,6 @@ class DeviceLoop:
         return None if known is not None and known.all() else condition
 
 
-def item_at(call: NodeCall, sequence: Typed, step: MLOperand) -> Typed:
-    x, element = sequence
-    return Typed(call.builder.ext.gather(x, x.shape[1:], lambda *index: (step, *index)), element)
+def items_at(call: NodeCall, sequences: Sequence[Typed], step: MLOperand) -> list[Typed]:
+    """What a Scan's body gets of its scan inputs."""
+    return [Typed(item_at(call, x, step), element) for x, element in sequences]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from onnx_frontend import types
 from onnx_frontend.calls import ControlCall, NodeCall
 from onnx_frontend.errors import InvalidArgument, ModelError
 from onnx_frontend.model import Graph, Node, Value
-from onnx_frontend.ops.device_loops import MAX_ELEMENTS, UNSUITED, DeviceLoop, item_at
+from onnx_frontend.ops.device_loops import MAX_ELEMENTS, UNSUITED, DeviceLoop, items_at
 from onnx_frontend.ops.loop_bodies import (
     Body,
     body_of,
@@ -92,8 +93,7 @@ def _chunk(
     builder, body, (wanted,) = call.builder, body_of(call).without_lists()[0], call.dims(steps)
     given = typed(call, inputs, call.input_types[2:])
 
-    def items(step: MLOperand) -> list[Typed]:
-        return [item_at(call, x, step) for x in given[body.states :]]
+    items = functools.partial(items_at, call, given[body.states :])
 
     with contextlib.suppress(*UNSUITED):
         repeated = DeviceLoop(call, body, given[: body.states], lambda step: Counter(first + step), items)

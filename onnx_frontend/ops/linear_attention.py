@@ -11,7 +11,19 @@ from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import Inline, NodeCall
 from onnx_frontend.ops.attention import merge_heads, split_heads
 from onnx_frontend.ops.contrib import microsoft
-from onnx_frontend.ops.operands import along, filled, masked, move_axis, narrow, ramp, ranked, replaced, shaped, widened
+from onnx_frontend.ops.operands import (
+    along,
+    filled,
+    item_at,
+    masked,
+    move_axis,
+    narrow,
+    ramp,
+    ranked,
+    replaced,
+    shaped,
+    widened,
+)
 from onnx_frontend.registry import translation
 
 _RULES = ("linear", "gated", "delta", "gated_delta")
@@ -109,10 +121,6 @@ def _transposed(call: NodeCall, x: MLOperand) -> MLOperand:
     return move_axis(call, x, -1, -2)
 
 
-def _item(call: NodeCall, x: MLOperand, position: MLOperand) -> MLOperand:
-    return call.builder.ext.gather(x, x.shape[1:], lambda *index: (position, *index))
-
-
 def _cut(call: NodeCall, tokens: _Tokens, size: int) -> _Tokens:
     """With a first axis that counts runs of `size` tokens. The zeros that fill the last leave a state as it is."""
     count = (tokens.query.shape[-2] + size - 1) // size
@@ -145,7 +153,7 @@ def _one_by_one(call: NodeCall, tokens: _Tokens, state: MLOperand) -> tuple[MLOp
     blank = builder.expand(filled(call, 0, state), [*tokens.query.shape[:-2], 1, state.shape[-1]])
 
     def advance(carried: list[MLOperand], step: MLOperand) -> tuple[MLOperand, MLOperand]:
-        return _step(call, singles.map(lambda x: _item(call, x, step)), carried[1])
+        return _step(call, singles.map(lambda x: item_at(call, x, step)), carried[1])
 
     outputs, state = builder.ext.loop([blank, state], length, advance, history=[True, False])
     return _joined(call, narrow(call, outputs, 0, 1, length), length), state
@@ -171,9 +179,9 @@ def _in_chunks(call: NodeCall, tokens: _Tokens, state: MLOperand) -> tuple[MLOpe
     last_kept = narrow(call, kept, -2, _CHUNK - 1, 1)
 
     def advance(state: MLOperand, step: MLOperand) -> MLOperand:
-        written = _item(call, value, step)
-        written = written if recall is None else written - _item(call, recall, step) @ state
-        return state * _item(call, last_kept, step) + _item(call, last_keys, step) @ written
+        written = item_at(call, value, step)
+        written = written if recall is None else written - item_at(call, recall, step) @ state
+        return state * item_at(call, last_kept, step) + item_at(call, last_keys, step) @ written
 
     states = builder.ext.repeat(state, count, advance)
     before = narrow(call, states, 0, 0, count)

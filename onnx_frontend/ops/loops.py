@@ -14,7 +14,7 @@ from mlgraph import MLOperand
 from onnx_frontend.calls import Inline, NodeCall
 from onnx_frontend.model import Node, Value
 from onnx_frontend.ops import host_loops
-from onnx_frontend.ops.device_loops import MAX_ELEMENTS, UNSUITED, DeviceLoop, item_at
+from onnx_frontend.ops.device_loops import MAX_ELEMENTS, UNSUITED, DeviceLoop, items_at
 from onnx_frontend.ops.loop_bodies import body_of, may_suit_device, omitted, scan_layout, unchecked_body, with_lists
 from onnx_frontend.ops.operands import move_axis, single, typed
 from onnx_frontend.ops.sequences import cut
@@ -73,9 +73,6 @@ def _scan(call: NodeCall, *inputs: MLOperand) -> list[Typed] | Inline:
     def directed(x: MLOperand, backwards: int) -> MLOperand:
         return builder.reverse(x, axes=[0]) if backwards else x
 
-    def items(step: MLOperand) -> list[Typed]:
-        return [item_at(call, x, step) for x in sequences]
-
     with contextlib.suppress(*UNSUITED):
         body, given = body_of(call), typed(call, inputs, call.input_types)
         sources, layouts = given[body.states :], scan_layout(call, "output", len(body.scan_outputs))
@@ -87,7 +84,7 @@ def _scan(call: NodeCall, *inputs: MLOperand) -> list[Typed] | Inline:
         is_small = sum(math.prod(x.shape) for x, _ in sequences) <= MAX_ELEMENTS
         if not all(map(guards.decide, [steps > 0, is_small, *(mlgraph.equal(steps, other) for other in others)])):
             return Inline()
-        repeated = DeviceLoop(call, body, given[: body.states], Counter, items)
+        repeated = DeviceLoop(call, body, given[: body.states], Counter, functools.partial(items_at, call, sequences))
         if guards.decide(steps <= repeated.most_steps):
             states, stacks, _ = repeated.run(steps)
             return states + [

@@ -71,6 +71,11 @@ def window(call: NodeCall, x: MLOperand, axis: int, start: MLOperand, length: Di
     return call.builder.ext.gather(x, replaced(x.shape, axis, length), lambda *i: (*i[:axis], at, *i[axis + 1 :]))
 
 
+def item_at(call: NodeCall, x: MLOperand, position: MLOperand) -> MLOperand:
+    """`x[position]`, for an int32 scalar that is data and is not negative."""
+    return call.builder.ext.gather(x, x.shape[1:], lambda *index: (position, *index))
+
+
 def move_axis(call: NodeCall, x: MLOperand, source: int, destination: int) -> MLOperand:
     order = [axis for axis in range(x.rank) if axis != source % x.rank]
     order.insert(destination % x.rank, source % x.rank)

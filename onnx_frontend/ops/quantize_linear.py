@@ -28,6 +28,7 @@ def to_levels(call: NodeCall, steps: MLOperand, zero: MLOperand | None, element:
     return Typed(levels, element)
 
 
+@translation("DynamicQuantizeLinear")
 def quantize_dynamically(call: NodeCall, x: MLOperand) -> list[MLOperand]:
     """uint8 levels, and the scale and zero point that fit them to the range of `x`."""
     builder = call.builder
@@ -125,8 +126,3 @@ def dequantize_linear(call: NodeCall, x: MLOperand, scale: MLOperand, zero: MLOp
     if zero is not None and source in (types.INT16, types.UINT16):
         zero = call.builder.cast(zero, "float32")  # exact for these, and cheaper than their carrier's difference
     return Typed(call.builder.ext.dequantize(x, _spread(call, "x_scale", scale, x), zero_point=zero), element)
-
-
-@translation("DynamicQuantizeLinear")
-def dynamic_quantize_linear(call: NodeCall, x: MLOperand) -> list[MLOperand]:
-    return quantize_dynamically(call, x)

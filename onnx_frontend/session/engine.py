@@ -132,25 +132,6 @@ def fits_device(shape: Sequence[int], element: ElementType) -> bool:
     return 0 not in shape and element is not types.DOUBLE
 
 
-def check_names(kind: str, names: Collection[str], known: Collection[str]) -> None:
-    if unknown := [name for name in names if name not in known]:
-        raise InvalidArgument(f"the model has no {kind} {', '.join(map(repr, unknown))}; its {kind}s are {list(known)}")
-
-
-def check_complete(given: Collection[str], inputs: Mapping[str, Value]) -> None:
-    if missing := [x for name, x in inputs.items() if name not in given and _is_required(x)]:
-        raise InvalidArgument(f"these inputs are missing: {', '.join(map(_described, missing))}")
-
-
-def _described(value: Value) -> str:
-    declared = value.declared
-    return f"{value.name!r} ({declared}, shape {list(declared.shape or ())})" if declared else repr(value.name)
-
-
-def _is_required(value: Value) -> bool:
-    return value.constant is None and not (value.declared and value.declared.is_optional)
-
-
 def _request(
     graph: Graph,
     plans: Callable[..., Plan],
@@ -162,10 +143,10 @@ def _request(
     inputs, outputs = ({value.name: value for value in values} for values in (graph.inputs, graph.outputs))
     kept = [*on_device, *(output for output, _ in in_place)]
     required = [name for name in (*wanted, *on_device) if name not in graph.computed]
-    check_names("output", [*required, *(output for output, _ in in_place)], outputs)
+    feeds.check_names("output", [*required, *(output for output, _ in in_place)], outputs)
     outputs = {**graph.computed, **outputs}
-    check_names("input", [*fed, *(source for _, source in in_place)], inputs)
-    check_complete(set(fed), inputs)
+    feeds.check_names("input", [*fed, *(source for _, source in in_place)], inputs)
+    feeds.check_complete(set(fed), inputs)
     results = tuple([outputs[name] for name in wanted] or graph.outputs)
     given = {*(inputs[name] for name in fed), *(value for value in graph.inputs if value.constant is None)}
     shared = tuple((outputs[output], inputs[source]) for output, source in in_place)

@@ -1,9 +1,9 @@
-"""The boundary between a user's arrays and the model's values."""
+"""The boundary between a user's names and arrays and the model's values."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -87,8 +87,29 @@ def deliver(value: Value, result: Concrete, convert: Callable[[Value, Tensor], A
     """An output as the user gets it, if it has the type that the model declares."""
     if result is None:
         return None
-    if value.declared is not None and value.declared.element is not result.type:
-        raise ModelError(
-            f"output {value.name!r} is declared {value.declared.element}, but its node gives {result.type}"
-        )
+    check_output_type(value, result.type)
     return [convert(value, item) for item in result.items] if isinstance(result, Tensors) else convert(value, result)
+
+
+def check_output_type(value: Value, element: ElementType) -> None:
+    if value.declared is not None and value.declared.element is not element:
+        raise ModelError(f"output {value.name!r} is declared {value.declared.element}, but its node gives {element}")
+
+
+def check_names(kind: str, names: Collection[str], known: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in known]:
+        raise InvalidArgument(f"the model has no {kind} {', '.join(map(repr, unknown))}; its {kind}s are {list(known)}")
+
+
+def check_complete(given: Collection[str], inputs: Mapping[str, Value]) -> None:
+    if missing := [x for name, x in inputs.items() if name not in given and _is_required(x)]:
+        raise InvalidArgument(f"these inputs are missing: {', '.join(map(_described, missing))}")
+
+
+def _described(value: Value) -> str:
+    declared = value.declared
+    return f"{value.name!r} ({declared}, shape {list(declared.shape or ())})" if declared else repr(value.name)
+
+
+def _is_required(value: Value) -> bool:
+    return value.constant is None and not (value.declared and value.declared.is_optional)

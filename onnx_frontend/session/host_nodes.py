@@ -8,15 +8,12 @@ from collections.abc import Iterator, Sequence
 from onnx_frontend import types
 from onnx_frontend.errors import ModelError, UnsupportedError
 from onnx_frontend.loading import signatures
-from onnx_frontend.model import Graph, Node, Value, draws_randomly
+from onnx_frontend.model import Graph, Node, Value, draws_randomly, reads_only_shapes
 from onnx_frontend.registry import handler_of, schema_of
 from onnx_frontend.stages import in_their_stages
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Tensor
 
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
-_PRECISION_ATTRIBUTES = ("stash_type", "softmax_precision", "precision")
-_READS_ONLY_SHAPES = ("Shape", "Size", "EyeLike")
 _HANDS_ON = ("Identity", "Sequence", "Optional")
 
 
@@ -25,7 +22,7 @@ def host_nodes(graph: Graph) -> list[Node]:
 
 
 def _computes_in_float64(node: Node, elements: Sequence[ElementType | None]) -> bool:
-    if any(node.attributes.get(name) == types.DOUBLE.code for name in _PRECISION_ATTRIBUTES):
+    if any(node.attributes.get(name) == types.DOUBLE.code for name in signatures.PRECISION_ATTRIBUTES):
         return True
     return types.DOUBLE in elements and not (node.subgraphs or node.op_type.startswith(_HANDS_ON))
 
@@ -62,7 +59,7 @@ class _Survey:
     def _is_known(self, node: Node) -> bool:
         is_random = draws_randomly(node.op_type)
         reads_data = not all(value.constant or value in self._known for value in node.reads)
-        return node.op_type in _READS_ONLY_SHAPES or not (reads_data or is_random or node.subgraphs)
+        return reads_only_shapes(node.op_type) or not (reads_data or is_random or node.subgraphs)
 
     def _output_types(self, node: Node, inputs: Sequence[ElementType | None]) -> list[ElementType | None]:
         """As far as they can be told. A faulty node is left for the run to report."""
@@ -73,7 +70,9 @@ class _Survey:
         with contextlib.suppress(ModelError, UnsupportedError, TypeError):
             if (schema := schema_of(node)) is not None:
                 ruled = signatures.output_types(schema, tuple(inputs), len(node.outputs))
-            if code := next((node.attributes[name] for name in _TYPE_ATTRIBUTES if name in node.attributes), None):
+            if code := next(
+                (node.attributes[name] for name in signatures.TYPE_ATTRIBUTES if name in node.attributes), None
+            ):
                 otherwise = types.from_code(code)
             elif node.op_type == "ConstantOfShape":
                 otherwise = value.type if isinstance(value := node.attributes.get("value"), Tensor) else types.FLOAT

@@ -147,7 +147,7 @@ class InferenceSession:
 
     @property
     def host_nodes(self) -> list[str]:
-        """The nodes that compute on the host: float64 ones, and those whose output size depends on data.
+        """The nodes that compute on the host: float64 ones, a Unique with an axis, and `on_host` operators.
 
         The few integer operators that need float64 for some values join the list when they first do.
         """

@@ -9,7 +9,8 @@ import numpy as np
 
 from mlgraph import InvalidStateError, MLTensor
 from onnx_frontend.errors import InvalidArgument
-from onnx_frontend.session.engine import Engine, check_names
+from onnx_frontend.session.engine import Engine
+from onnx_frontend.session.feeds import check_names
 from onnx_frontend.session.metadata import NodeArg
 from onnx_frontend.session.ort_value import OrtValue, as_feeds, as_values, at_pointer, is_host
 from onnx_frontend.session.runner import Watcher

@@ -9,11 +9,9 @@ from typing import Literal
 from attrs import define, field
 
 from mlgraph import KernelReport
-from onnx_frontend.model import Graph, Node, Value
+from onnx_frontend.model import Graph, Node, Value, reads_only_shapes
 
 Role = Literal["input", "output", "kernel", "node", "host", "unsupported"]
-
-_READS_ONLY_SHAPES = ("Shape", "Size")
 
 
 @define(eq=False)
@@ -74,7 +72,7 @@ def _parents(graph: Graph, nodes: Sequence[Node], computed: Collection[Value | N
     parents: dict[Value, list[Value]] = {value: [] for value in graph.inputs if value.constant is None}
     parents |= {x: list(filter(None, node.inputs)) for node in nodes for body in node.subgraphs for x in body.inputs}
     for node in nodes:
-        reads = [] if node.op_type in _READS_ONLY_SHAPES else [value for value in _reads(node) if value in parents]
+        reads = [] if reads_only_shapes(node.op_type) else [value for value in _reads(node) if value in parents]
         parents |= {value: reads for value in node.outputs if value is not None and (reads or value in computed)}
     return parents
 
