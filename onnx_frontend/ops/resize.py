@@ -1,4 +1,4 @@
-"""Resize and Upsample, one axis at a time.
+"""Resize and Upsample.
 
 Coordinates are fractions of integers, so they are exact on an axis of any length, and a tie falls the same way on
 every device. Only tf_crop_and_resize, whose region is data, has them as floats.
@@ -6,8 +6,10 @@ every device. Only tf_crop_and_resize, whose region is data, has them as floats.
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -27,6 +29,8 @@ _TRANSFORMS = (
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 # How many elements a filter reaches on each side.
 RADIUS = {"linear": 1, "cubic": 2}
+# Axes are filtered in one pass while a result reads no more elements than this.
+_MAX_TAPS = 8
 
 
 class _Stretch(NamedTuple):
@@ -50,6 +54,13 @@ class _Line(NamedTuple):
 
     def remainder(self, step: Dim) -> Dim:
         return (self.slope * step + self.offset) % self.divisor
+
+
+class _Filter(NamedTuple):
+    """Along one axis, the positions that each output element reads and their weights. Both are [length, taps]."""
+
+    positions: MLOperand
+    weights: MLOperand
 
 
 class _Method(NamedTuple):
@@ -208,18 +219,30 @@ def _resample(
         return builder.expand(filled(call, 0, x), shape)
     is_rounded = method.mode != "nearest" and not is_float(x)
     x = as_real(call, x) if is_rounded else x
-    inside = []
+    inside, filters = [], dict[int, _Filter]()
     for axis in _in_order(call, stretches):
         stretch = stretches[axis]
+        coordinates: _Line | MLOperand
         if roi is not None:
             position = list(stretches).index(axis)
             start, end = (narrow(call, roi, 0, index, 1) for index in (position, len(stretches) + position))
-            coordinates = _cropped(call, stretch, builder.cast(start, "float32"), builder.cast(end, "float32"))
-            is_inside = (coordinates >= 0) & (coordinates <= filled(call, stretch.size - 1, coordinates))
+            coordinates = crop = _cropped(call, stretch, builder.cast(start, "float32"), builder.cast(end, "float32"))
+            is_inside = (crop >= 0) & (crop <= filled(call, stretch.size - 1, crop))
             inside.append(builder.reshape(is_inside, replaced([1] * x.rank, axis, stretch.length)))
-            x = _along(call, x, axis, stretch, method, coordinates)
-        elif not _is_unchanged(call, stretch, method, is_spatial=axis > 1 or x.rank < 3):
-            x = _along(call, x, axis, stretch, method, _coordinates(call, stretch, method.transform))
+        elif _is_unchanged(call, stretch, method, is_spatial=axis > 1 or x.rank < 3):
+            continue
+        else:
+            coordinates = _coordinates(call, stretch, method.transform)
+        if method.mode == "nearest":
+            rounding = method.rounding or ("ceil" if call.guards.decide(stretch.up < stretch.down) else "floor")
+            x = _nearest(call, x, axis, stretch, rounding, coordinates)
+            continue
+        own = _filter(call, stretch, method, coordinates, widened(call, x).data_type)
+        taps = functools.reduce(operator.mul, (each.weights.shape[1] for each in [*filters.values(), own]))
+        if (taps <= _MAX_TAPS) is not True:
+            x, filters = _filtered(call, x, filters), {}
+        filters[axis] = own
+    x = _filtered(call, x, filters)
     for is_inside in inside:
         x = masked(call, is_inside, x, method.extrapolation)
     return saturated(call, builder.round_even(x)) if is_rounded else x
@@ -263,28 +286,22 @@ def _coordinates(call: NodeCall, stretch: _Stretch, transform: str) -> _Line:
     return _Line(mlgraph.maximum(slope, 0), offset, mlgraph.maximum(divisor, 1))
 
 
-def _along(
-    call: NodeCall, x: MLOperand, axis: int, stretch: _Stretch, method: _Method, coordinates: _Line | MLOperand
-) -> MLOperand:
-    if method.mode == "nearest":
-        rounding = method.rounding or ("ceil" if call.guards.decide(stretch.up < stretch.down) else "floor")
-        return _nearest(call, x, axis, stretch, rounding, coordinates)
-    builder, real = call.builder, widened(call, x).data_type
-    if isinstance(coordinates, _Line):
-        whole = builder.ext.iota([stretch.length], coordinates.floor)
-        fraction = _fractions(call, coordinates, stretch.length, real)
-    else:
-        whole = builder.cast(builder.floor(coordinates), "int32")
-        fraction = builder.cast(coordinates - builder.floor(coordinates), real)
-
+def _filter(call: NodeCall, stretch: _Stretch, method: _Method, coordinates: _Line | MLOperand, real: str) -> _Filter:
+    builder = call.builder
     # Antialiasing widens the filter by down / up, if that is more than 1.
     is_widened = method.antialias and (stretch.up < stretch.down) is not False
     up, down = mlgraph.maximum(mlgraph.minimum(stretch.up, stretch.down), 1), stretch.down
     radius = (RADIUS[method.mode] * down + up - 1) // up if is_widened else RADIUS[method.mode]
-    trailing = [1] * (x.rank - 1 - axis)
-    taps = builder.ext.iota([2 * radius, *trailing], lambda tap, *_: tap + 1 - radius)
-    positions = builder.reshape(whole, [stretch.length, 1, *trailing]) + taps
-    distances = builder.cast(taps, real) - builder.reshape(fraction, [stretch.length, 1, *trailing])
+    shape = [stretch.length, 2 * radius]
+    if isinstance(coordinates, _Line):
+        whole = builder.ext.iota(shape, lambda step, _: coordinates.floor(step))
+        fraction = _fractions(call, coordinates, shape, real)
+    else:
+        given = builder.expand(coordinates[:, None], shape)
+        whole, fraction = builder.cast(builder.floor(given), "int32"), builder.cast(given - builder.floor(given), real)
+
+    taps = builder.ext.iota(shape, lambda _, tap: tap + 1 - radius)
+    positions, distances = whole + taps, builder.cast(taps, real) - fraction
     if is_widened:
         distances *= call.scalar(up, real) / call.scalar(down, real)
     weights = filter_weights(call, method.mode, distances, method.cubic_coefficient)
@@ -292,15 +309,31 @@ def _along(
         weights = masked(call, (positions >= 0) & (positions < filled(call, stretch.size, positions)), weights)
     if method.excludes_outside or is_widened:
         weights /= builder.reduce_sum(weights, axes=[1], keep_dimensions=True)
-    shape = replaced(x.shape, axis, stretch.length, 2 * radius)
-    near = builder.ext.gather(x, shape, lambda *index: (*index[:axis], positions, *index[axis + 2 :]))
-    return builder.reduce_sum(widened(call, near) * weights, axes=[axis + 1])
+    return _Filter(positions, weights)
 
 
-def _fractions(call: NodeCall, line: _Line, length: Dim, real: str) -> MLOperand:
-    """How far each output element lies beyond the input element before it."""
+def _filtered(call: NodeCall, x: MLOperand, filters: Mapping[int, _Filter]) -> MLOperand:
+    """`x` filtered along some axes at once. The terms have an axis of taps for each, after those of the result."""
+    if not filters:
+        return x
+    builder, tap_axes = call.builder, {axis: x.rank + k for k, axis in enumerate(filters)}
+    lengths = [filters[axis].weights.shape[0] if axis in filters else size for axis, size in enumerate(x.shape)]
+    shape = [*lengths, *(each.weights.shape[1] for each in filters.values())]
+
+    def spread(axis: int, table: MLOperand) -> MLOperand:
+        sizes = [size if k in (axis, tap_axes[axis]) else 1 for k, size in enumerate(shape)]
+        return builder.expand(builder.reshape(table, sizes), shape)
+
+    positions = {axis: spread(axis, each.positions) for axis, each in filters.items()}
+    near = builder.ext.gather(x, shape, lambda *index: (positions.get(axis, index[axis]) for axis in range(x.rank)))
+    weights = functools.reduce(operator.mul, (spread(axis, each.weights) for axis, each in filters.items()))
+    return builder.reduce_sum(widened(call, near) * weights, axes=list(tap_axes.values()))
+
+
+def _fractions(call: NodeCall, line: _Line, shape: Sequence[Dim], real: str) -> MLOperand:
+    """How far each output element, along the first axis, lies beyond the input element before it."""
     coarse = line.divisor // 2**31 + 1 if call.guards.decide(line.divisor >= 2**31) else 1
-    remainders = call.builder.ext.iota([length], lambda step: line.remainder(step) // coarse)
+    remainders = call.builder.ext.iota(shape, lambda step, _: line.remainder(step) // coarse)
     return call.builder.cast(remainders, real) / call.scalar(line.divisor // coarse, real)
 
 

@@ -283,7 +283,7 @@ class _Fusion:
             group = use.group
             if isinstance(node, Reduce) and use.view and use.zone is _Zone.EPILOGUE and group.layout is None:
                 # A pool or a depthwise convolution reads best in its own order.
-                group.layout = None if isinstance(group.root, _ROW_MAJOR) else use.view
+                group.layout = None if isinstance(group.root, _ROW_MAJOR) or use.view.keeps_order else use.view
             self._add(node, group, _input_uses(node, evolve(use, depth=use.depth + 1)))
 
     def _join_as_anchor(self, node: Node, use: _Use) -> None:
