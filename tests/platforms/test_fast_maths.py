@@ -3,16 +3,15 @@
 import os
 
 import attrs
+import numpy as np
 import pytest
 
 import mlgraph
 from mlgraph.device_profiles import FAMILIES
-from mlgraph.self_test import values
+from mlgraph.self_test import Check, values
 from mlgraph.shader_compilers import ANY_DRIVER, METAL
 from tests.devices import default_adapter
 from tests.platforms.fast_maths import device
-
-pytestmark = pytest.mark.integration
 
 
 @pytest.fixture
@@ -29,11 +28,13 @@ def apple(gpu):
     return context
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("check", values.FLOAT_CHECKS, ids=lambda check: check.name)
 def test_special_values_hold(apple, check):
     assert not check.run(apple(METAL)).faults
 
 
 def test_shaders_for_other_drivers_would_lose_them(apple):
-    faults = values.FLOAT_CHECKS[0].run(apple(ANY_DRIVER)).faults
-    assert any(fault.startswith("is_infinite: ") and "are wrong" in fault for fault in faults)
+    check = Check("log", lambda b, x: {"log": b.log(x)}, lambda: [np.float32([0, np.inf, -1, np.nan])])
+    assert not check.run(apple(METAL)).faults
+    assert "are wrong" in check.run(apple(ANY_DRIVER)).faults[0]

@@ -30,8 +30,6 @@ from tests.platforms.fast_maths.translation import threads_of, to_cpp
 HERE = Path(__file__).parent
 # From version 18, LLVM carries what it assumes of a float over to its bits.
 CLANG = next(filter(None, map(shutil.which, [f"clang++-{version}" for version in range(30, 17, -1)])), None)
-# The CPU's estimates of reciprocals turn 1 / 0 into NaN, as no GPU's do.
-FAST_MATHS = ("-ffast-math", "-mrecip=none")
 
 _serials = itertools.count(1)
 _folder = functools.cache(tempfile.TemporaryDirectory)
@@ -65,18 +63,18 @@ class _Object:
 class ClangDevice:
     """What the runtime asks of a `Device`. All work is done at once."""
 
-    is_thread_safe = False
+    can_encode_ahead = False
     abilities = SimpleNamespace(features=frozenset())
 
-    def __init__(self, flags):
-        self._flags, self._dispatch = flags, _dispatch()
+    def __init__(self):
+        self._dispatch = _dispatch()
 
     def buffer(self, size, usage):
         data = np.zeros(size + 16, np.uint8)
         return _Object(data=data[-data.ctypes.data % 16 :][:size], size=size, usage=int(usage), serial=next(_serials))
 
     def pipeline(self, source, writes):
-        shader = ctypes.CDLL(_library(to_cpp(source), *self._flags)), threads_of(source), "Barrier(" in source
+        shader = ctypes.CDLL(_library(to_cpp(source), "-ffast-math")), threads_of(source), "Barrier(" in source
         return Pipeline(_Object(argument=shader), None)
 
     def bind_group(self, layout, uniform, parameter_bytes, buffers):
@@ -85,7 +83,7 @@ class ClangDevice:
     def upload(self, buffer, offset, data):
         buffer.data[offset : offset + data.size] = data
 
-    def submit(self, before, commands=(), bind_groups=(), after=()):
+    def submit(self, before, commands=(), bind_groups=(), after=(), meanwhile=None):
         self._copy(before)
         for (library, threads, has_barriers), position, offset, workgroups in commands:
             uniform, arrays = bind_groups[position]
@@ -109,11 +107,11 @@ class ClangDevice:
         pass
 
 
-def backend_like(adapter, compiler=METAL, flags=FAST_MATHS):
+def backend_like(adapter, compiler=METAL):
     """A backend with an adapter's profile and limits, but none of its optional features."""
     abilities = adapter.abilities._replace(features=frozenset(), workgroup_threads=METAL.most_threads)
-    backend = DeviceBackend(adapter, abilities, Keeper(), functools.cache(lambda: ClangDevice(flags)))
-    backend.description = f"{Path(CLANG).name} {' '.join(flags)}"
+    backend = DeviceBackend(adapter, abilities, Keeper(), functools.cache(ClangDevice))
+    backend.description = f"{Path(CLANG).name} -ffast-math"
     backend.target = attrs.evolve(backend.target, shader_compiler=compiler, is_robust=False, max_iterations=1 << 31)
     return backend
 

@@ -147,13 +147,14 @@ fn f32_div(dividend: f32, divisor: f32) -> f32 {
     return select(rough, refined, trusted & (left < f32_abs_bits(residual)));
 }
 
-// One Newton step, as in f32_div.
+// One Newton step, as in f32_div. The built-in may be x times its inverse root, which is NaN at infinity.
 fn f32_sqrt(x: f32) -> f32 {
     let rough = sqrt(x);
     let residual = fma(-rough, rough, x);
     let refined = fma(residual, 0.5 / rough, rough);
     let root = select(rough, refined, f32_abs_bits(fma(-refined, refined, x)) < f32_abs_bits(residual));
-    return f32_unless(root, f32_bits(x) >= (F32_SIGN | F32_LEAST_NORMAL), F32_NAN);
+    let is_negative = f32_bits(x) >= (F32_SIGN | F32_LEAST_NORMAL);
+    return f32_unless(f32_unless(root, f32_is_infinite(x), F32_INFINITY), is_negative, F32_NAN);
 }
 
 // a * b mod m, for a, b < m < 2^24. The quotient is off by less than 16, so 32 bits hold what is left.
