@@ -11,6 +11,8 @@ class ShaderCompiler(NamedTuple):
     name: str = "driver"
     # Whether it takes every float to be finite, even when its bits are tested or it is made from them.
     has_fast_maths: bool = False
+    # Whether a load outside a buffer is harmless, to other loads too.
+    is_robust: bool = True
     # Whether pack2x16float is known to round to nearest, and to keep infinities, NaN and subnormals.
     rounds_halves: bool = False
     # Whether it steps through any loop whose count it knows, and so takes time in proportion to that.
@@ -22,9 +24,10 @@ class ShaderCompiler(NamedTuple):
 
 
 ANY_DRIVER = ShaderCompiler()
-# It skips, with no error, a dispatch whose workgroup does not fit in a core.
-METAL = ShaderCompiler("Metal", has_fast_maths=True, most_threads=256)
-# It marks all arithmetic as fast, for the driver's own compiler.
-DXC = ShaderCompiler("DXC", has_fast_maths=True)
-# Its time grows with the square of a loop's body.
-FXC = ShaderCompiler("FXC", simulates_loops=True, most_unrolled=2)
+# It guards no buffer, and skips with no error a dispatch whose workgroup does not fit in a core.
+METAL = ShaderCompiler("Metal", has_fast_maths=True, is_robust=False, most_threads=256)
+# It merges neighbouring loads, so one just before a buffer's start spoils those just after. Its time grows with the
+# square of a loop's body.
+FXC = ShaderCompiler("FXC", is_robust=False, simulates_loops=True, most_unrolled=2)
+# It marks all arithmetic as fast, for the driver's own compiler, which may merge loads too.
+DXC = ShaderCompiler("DXC", has_fast_maths=True, is_robust=False)

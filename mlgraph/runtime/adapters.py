@@ -126,7 +126,7 @@ def target_of(adapter: Adapter, abilities: Abilities) -> Target:
         max_iterations=60_000 if adapter.is_software else 1 << 31,
         matrix_side=side,
         subgroup_sizes=(subgroup_sizes[0], subgroup_sizes[1]),
-        is_robust=adapter.api.is_robust,
+        is_robust=adapter.api.is_robust and compiler.is_robust,
         shader_compiler=compiler,
     )
 

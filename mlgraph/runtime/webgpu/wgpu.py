@@ -59,8 +59,6 @@ FUNCTIONS = {
 class Wgpu(Implementation):
     name = "wgpu"
     encodes_when_finished = True
-    # The drivers of Vulkan and Direct3D guard storage buffers, and on OpenGL wgpu does. Metal guards nothing.
-    is_robust = sys.platform != "darwin"
 
     def __init__(self) -> None:
         library = ctypes.CDLL(path := _library_path())
@@ -117,7 +115,8 @@ class Wgpu(Implementation):
         """Our loops all end, so wgpu need not add the counters that keep drivers from unrolling them.
 
         Only storage buffers are ever read past their end. wgpu can guard those only by clamping every index into any
-        array, which would cost products a tenth of their speed.
+        array, which would cost products a tenth of their speed. Vulkan's drivers guard them, and on Metal and Direct3D
+        our shaders do.
         """
         checks = CONSTANTS["ShaderRuntimeChecks_BoundsChecks"] if backend.startswith("OpenGL") else 0
         return int(self.c.DeviceCreateShaderModuleTrusted(device, descriptor, checks))
