@@ -56,6 +56,7 @@ class DeviceLoop:
     ) -> None:
         self._call, self._body, self._initial, self._counted, self._items = call, body, initial, counted, items
         self._carried = body.carried
+        call.require(not isinstance(call.trace, BodyTranslator), "loops do not nest")
         call.require(types.DOUBLE not in call.input_types, "float64 is only on the host")
         elements = sum(initial[k].operand.size for k in self._carried)
         call.require(call.guards.decide(elements <= _MAX_STATE_ELEMENTS), "the states are large")

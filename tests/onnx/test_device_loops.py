@@ -6,6 +6,7 @@ import pytest
 
 import mlgraph
 from onnx_frontend import InferenceSession, InvalidArgument, ModelError, import_model, registry, translation
+from onnx_frontend.tracing.bodies import BodyTranslator
 from tests.devices import context_like
 from tests.onnx.models import assert_same, compare, f32, floats, graphs_built, i64, reference
 
@@ -226,6 +227,19 @@ ON_HOST = {
 @pytest.mark.parametrize("steps", ON_HOST.values(), ids=ON_HOST)
 def test_the_host_drives_what_a_graph_cannot_hold(context, steps):
     compare(context, looping(steps), [fed(3), fed(2, 3)])
+
+
+def test_loops_nested_in_branches_are_not_traced_exponentially_often(host):
+    nodes = "y0 = Neg(x)"
+    for k in range(1, 9):
+        branches = f"then_branch = t () => (float[2] y{k - 1}) {{ {nodes} }}, else_branch = e () => (float[2] z{k}) {{"
+        nodes = f"""y{k} = Loop(one, yes, x) <body = b (int64 i{k}, bool on{k}, float[2] h{k}) => (bool more{k},
+            float[2] next{k}) {{ more{k} = Identity(on{k}) next{k} = If(yes) <{branches} z{k} = Abs(x) }}> }}>"""
+    traced, translate = [], BodyTranslator.translate
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BodyTranslator, "translate", lambda *given: traced.append(1) or translate(*given))
+        compare(host, parsed("float[2] x", "float[2] y8", nodes), [{"x": floats(2)}])
+    assert len(traced) <= 2 * 8
 
 
 def test_large_states_are_left_to_the_host(host, runs, monkeypatch):
