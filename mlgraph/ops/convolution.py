@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, TypeAlias, get_args
 
-from mlgraph.ir import build, dims, windows
+from mlgraph.ir import build, convolutions, dims, windows
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Node
@@ -60,7 +60,7 @@ def conv2d(
     source = f"filter, {filter_layout} {list(filter.shape)}, with {groups} groups"
     image = _image(call, input, input_layout, per_group * groups, source)
     axes = spatial_axes(call, image, window, padding, strides, dilations)
-    result = windows.convolve(image, kernel, [axis.sliding(call, axis.fitted().count) for axis in axes], groups)
+    result = convolutions.convolve(image, kernel, [axis.sliding(call, axis.fitted().count) for axis in axes], groups)
     return _output(call, result, bias, input_layout)
 
 
@@ -93,7 +93,7 @@ def conv_transpose2d(
         result = call.undefined(complaint, image.dtype, (image.shape[0], *sizes, per_group * groups))
     else:
         call.require(divides, complaint)
-        result = windows.convolve_transposed(image, kernel, slidings, groups)
+        result = convolutions.convolve_transposed(image, kernel, slidings, groups)
     return _output(call, result, bias, input_layout)
 
 
@@ -106,7 +106,9 @@ def conv(call: BuilderCall, input: Node, filter: Node, slidings: Sequence[Slidin
     call.has_shape("filter", filter, (filter.shape[0], input.shape[1] // groups, *(s.window for s in slidings)))
     image = _with_channels(channels_last(input), filter.shape[1] * groups)
     kernel = build.transpose(filter, [*range(2, filter.rank), 1, 0])
-    return channels_first(windows.convolve(image, kernel, slidings, groups, dtype if dtype.is_float else dtype.wide))
+    return channels_first(
+        convolutions.convolve(image, kernel, slidings, groups, dtype if dtype.is_float else dtype.wide)
+    )
 
 
 @operator(FLOAT_VOLUMES, extension=True, input=FLOAT_VOLUMES, filter=VOLUMES)
@@ -116,7 +118,7 @@ def conv_transpose(call: BuilderCall, input: Node, filter: Node, slidings: Seque
     slidings = checked_slidings(call, input.shape[2:], slidings, is_transposed=True)
     call.has_shape("filter", filter, (input.shape[1], filter.shape[1], *(s.window for s in slidings)))
     image = _with_channels(channels_last(input), filter.shape[0])
-    return channels_first(windows.convolve_transposed(image, channels_last(filter), slidings, groups))
+    return channels_first(convolutions.convolve_transposed(image, channels_last(filter), slidings, groups))
 
 
 @operator(_PATCHES, extension=True, input=VOLUMES)

@@ -7,11 +7,12 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from mlgraph.compiler.groups import Stored
+from mlgraph.compiler.stencils import patches_of
 from mlgraph.compiler.wgsl import fences, levels, scalar
 from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.compiler.wgsl.types import value_type
-from mlgraph.ir import build, dims, nodes, reductions, views, windows
+from mlgraph.ir import build, dims, nodes, reductions, views
 from mlgraph.ir.dims import Dim, Truth
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import GRADUAL
@@ -224,7 +225,7 @@ class Evaluator:
 
         # Four steps are asked for at once, so that a row's neighbouring terms load as a vector. Windows are unaligned.
         remaining, count = iter(steps), len(indices)
-        while some := list(itertools.islice(remaining, 1 if windows.patches_of(node) else 4)):
+        while some := list(itertools.islice(remaining, 1 if patches_of(node) else 4)):
             terms = self.values(
                 node.inputs[0], [views.interleave(i, step, node.axes) for step in some for i in indices]
             )

@@ -6,17 +6,20 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from mlgraph.compiler.passes.attention import recognise_attention, scale_scores
+from mlgraph.compiler.passes.attention import recognise_attention
 from mlgraph.compiler.passes.blocks import keep_blocks
 from mlgraph.compiler.passes.expand import expand
 from mlgraph.compiler.passes.fold import fold
 from mlgraph.compiler.passes.fuse_loops import fuse_loops
+from mlgraph.compiler.passes.gelu import recognise_gelu
+from mlgraph.compiler.passes.merge_products import merge_products
 from mlgraph.compiler.passes.named_sizes import align_sizes, fix_unit_sizes
 from mlgraph.compiler.passes.norm_products import move_norms_into_products
 from mlgraph.compiler.passes.operands import read_operands_in_place
-from mlgraph.compiler.passes.pack import merge_products, pack_weights
+from mlgraph.compiler.passes.pack import pack_weights
 from mlgraph.compiler.passes.samples import sample_channels_last
-from mlgraph.compiler.passes.simplify import recognise_gelu, simplify
+from mlgraph.compiler.passes.scale_scores import scale_scores
+from mlgraph.compiler.passes.simplify import simplify
 from mlgraph.compiler.passes.split import split
 from mlgraph.compiler.passes.subnormals import keep_subnormals
 from mlgraph.compiler.passes.wide_indices import widen_indices

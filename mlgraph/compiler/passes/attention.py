@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 from mlgraph.compiler.passes.key_ranges import key_ranges, only_relabels
@@ -66,29 +65,6 @@ def _in_parts(node: nodes.Attention, parts: int) -> Node:
     shares = build.apply("div", fades, build.reduce("add", build.apply("mul", fades, totals), [axis], keep=True))
     sums = build.reduce("add", build.apply("mul", build.narrow(partial, -1, 0, width), shares), [axis])
     return build.relabel(sums, node.dtype)
-
-
-def scale_scores(graph: Graph) -> Graph:
-    """Ensures that a number that multiplies float16 keys scales their scores instead, so keys load as they are."""
-    scores = all_scores(graph)
-
-    def rule(node: Node, original: Node) -> Node | None:
-        if original not in scores or node.dtype is not DataType.FLOAT16 or not (found := _unscaled(node.inputs[1])):
-            return None
-        product = node.evolve(dtype=node.dtype.wide, inputs=(node.inputs[0], found[0]))
-        return build.relabel(build.apply("mul", product, found[1]), node.dtype)
-
-    return graph.rewrite(rule)
-
-
-def _unscaled(x: Node) -> tuple[Node, float] | None:
-    if isinstance(x, nodes.Reindex) and x.padding is None and (found := _unscaled(x.inputs[0])):
-        return x.evolve(inputs=(found[0],)), found[1]
-    if isinstance(x, Map) and x.function == "mul":
-        for tensor, number in (x.inputs, x.inputs[::-1]):
-            if isinstance(number, nodes.Fill) and 0 < number.scalar.value < math.inf:
-                return tensor, float(number.scalar.value)
-    return None
 
 
 def all_scores(graph: Graph) -> set[Node]:

@@ -28,6 +28,7 @@ from mlgraph.compiler.loops import Body, LoopGroup, fused_bodies
 from mlgraph.compiler.passes.attention import products_behind
 from mlgraph.compiler.passes.traits import Traits
 from mlgraph.compiler.schedule import attention
+from mlgraph.compiler.stencils import patches_of
 from mlgraph.ir import dims, nodes, views
 from mlgraph.ir.dims import MAX_SIZE
 from mlgraph.ir.dtypes import DataType
@@ -36,7 +37,6 @@ from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Attention, Contract, Map, Materialize, Node, Reduce, Reindex
 from mlgraph.ir.reductions import is_product
 from mlgraph.ir.views import View
-from mlgraph.ir.windows import patches_of
 from mlgraph.target import Target
 
 _MAX_DEPTH = 48

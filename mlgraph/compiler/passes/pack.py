@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import collections
-
 from mlgraph.ir import build, nodes
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.nodes import Contract, Node
 
 
-def _is_weight(node: Node) -> bool:
+def is_weight(node: Node) -> bool:
     source = node.inputs[0] if isinstance(node, nodes.Reindex) else node
     is_stored = isinstance(source, nodes.Constant | nodes.Folded)
     return is_stored and node.is_static and (node.count <= 2 * source.count) is True
@@ -19,61 +17,10 @@ def pack_weights(graph: Graph) -> Graph:
     """Ensures that a product's constant right side is row-major, unless something else reads it as it is."""
 
     def rule(node: Node, original: Node) -> Node | None:
-        if not isinstance(node, Contract) or not _is_weight(weight := original.inputs[1]):
+        if not isinstance(node, Contract) or not is_weight(weight := original.inputs[1]):
             return None
         if weight.inputs and any(isinstance(user, nodes.Gather) for user in graph.users[weight.inputs[0]]):
             return None  # an embedding table that is also the output projection
         return node.evolve(inputs=(node.inputs[0], build.materialize(weight)))
 
     return graph.rewrite(rule)
-
-
-def merge_products(graph: Graph) -> Graph:
-    """Ensures that three or more projections of one tensor, such as queries, keys and values, are one product.
-
-    Their biases are one too, so that whatever reads a part finds it finished.
-    """
-    siblings = collections.defaultdict(list)
-    for node in graph.nodes:
-        if isinstance(node, Contract) and node.batch_rank == 0 and node.inputs[1].rank == node.depth_rank + 1:
-            a, b = node.inputs
-            if _is_weight(b) and b.shape[-1] % 4 == 0 and isinstance(b.count, int) and b.count <= 1 << 22:
-                siblings[a, node.depth_rank, node.dtype, b.dtype].append(node)
-    # A few at a time, or a decoder's projections of its encoder would all be alive at once.
-    families = [nodes_[start : start + 4] for nodes_ in siblings.values() for start in range(0, len(nodes_), 4)]
-    family_of = {member: family for family in families if len(family) >= 3 for member in family}
-    biases = {member: _bias(member, graph) for member in family_of}
-    # Each member's last node: the sum with its bias, or else itself.
-    end_of = {member: (bias and graph.users[member][0]) or member for member, bias in biases.items()}
-    member_of = {end: member for member, end in end_of.items()}
-    lefts: dict[Node, Node] = {}
-
-    def rule(node: Node, original: Node) -> Node | None:
-        if original in family_of:
-            lefts[original] = node.inputs[0]
-        if (member := member_of.get(original)) is None:
-            return None
-        family = family_of[member]
-        weights = build.concat([x.inputs[1] for x in family], -1)
-        with nodes.replacing([*family, *(end_of[x] for x in family)]):
-            merged = build.contract(lefts[member], build.materialize(weights), 0, member.depth_rank, node.dtype)
-            if any(biases[x] for x in family):
-                vectors = [biases[x] or build.fill(-0.0, x.dtype, x.shape[-1:]) for x in family]
-                merged = build.apply("add", merged, build.concat(vectors, 0))
-        start = sum(x.shape[-1] for x in family[: family.index(member)])
-        return build.narrow(merged, -1, start, node.shape[-1])
-
-    return graph.rewrite(rule)
-
-
-def _bias(product: Node, graph: Graph) -> Node | None:
-    """The constant vector that is added to each row of the product, if that is all that is done with it."""
-    (user, *others) = graph.users[product]
-    if others or not isinstance(user, nodes.Map) or user.function != "add":
-        return None
-    for addend in user.inputs:
-        vector = addend.inputs[0] if isinstance(addend, nodes.Reindex) else addend
-        is_vector = _is_weight(vector) and vector.count == product.shape[-1]
-        if is_vector and build.broadcast(vector := build.reshape(vector, product.shape[-1:]), product.shape) is addend:
-            return vector
-    return None

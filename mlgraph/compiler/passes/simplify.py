@@ -1,4 +1,4 @@
-"""Local algebra. Every rule here is exact, or replaces a formula by a more accurate function."""
+"""Local algebra. It merges views, and drops or replaces arithmetic with plain numbers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from mlgraph.ir import build, dims, functions, nodes
-from mlgraph.ir.graph import Graph, walk
+from mlgraph.ir.graph import Graph
 from mlgraph.ir.nodes import Fill, Map, Node, Scalar
 
 
@@ -22,7 +22,7 @@ def simplify(graph: Graph) -> Graph:
     return graph.rewrite(rule)
 
 
-def _number(node: Node) -> float | None:
+def number_of(node: Node) -> float | None:
     return node.scalar.value.item() if isinstance(node, Fill) else None
 
 
@@ -31,12 +31,12 @@ def _simplify_map(node: Map) -> Node | None:
         with np.errstate(all="ignore"):
             value = functions.apply(node.function, node.dtype, *(np.array([x.scalar.value]) for x in fills))
         return Fill(node.dtype, node.shape, (), Scalar.of(value[0], node.dtype))
-    x, last = node.inputs[0], _number(node.inputs[-1])
-    if node.function == "where" and (condition := _number(x)) is not None:
+    x, last = node.inputs[0], number_of(node.inputs[-1])
+    if node.function == "where" and (condition := number_of(x)) is not None:
         return node.inputs[1 if condition else 2]
     if node.function in ("mul", "div", "pow") and last == 1:
         return x
-    if node.function == "mul" and _number(x) == 1:
+    if node.function == "mul" and number_of(x) == 1:
         return node.inputs[1]
     if node.function == "pow" and last in (2, 3):
         square = build.apply("mul", x, x)
@@ -48,7 +48,7 @@ def _simplify_map(node: Map) -> Node | None:
 
 def _gather_as_view(node: nodes.Gather) -> Node | None:
     source, *positions = node.inputs
-    numbers = [int(number) for x in positions if (number := _number(x)) is not None]
+    numbers = [int(number) for x in positions if (number := number_of(x)) is not None]
     if len(numbers) < len(positions) or not source.is_static:
         return None
     taken = iter(numbers)
@@ -57,31 +57,3 @@ def _gather_as_view(node: nodes.Gather) -> Node | None:
         for i, size in zip(node.lookup, source.shape, strict=True)
     ]
     return build.reindex(source, node.shape, lambda *_: index)
-
-
-def recognise_gelu(graph: Graph) -> Graph:
-    """x * (1 + erf(x / √2)) * 0.5, in any order of its factors, is gelu(x)."""
-
-    def rule(node: Node, _: Node) -> Node | None:
-        factors = [inner for outer in _operands(node, "mul") for inner in _operands(outer, "mul") or [outer]]
-        if len(factors) != 3 or len(others := [x for x in factors if _number(x) != 0.5]) != 2:
-            return None
-        for x, gate in (others, others[::-1]):
-            terms = [term for term in _operands(gate, "add") if _number(term) != 1]
-            if len(terms) == 1 and (scaled := _operands(terms[0], "erf")) and _is_over_root_two(scaled[0], x):
-                with nodes.replacing(walk([node], {x})):
-                    return build.apply("gelu", x)
-        return None
-
-    return graph.rewrite(rule)
-
-
-def _operands(node: Node, function: str) -> tuple[Node, ...]:
-    return node.inputs if isinstance(node, Map) and node.function == function else ()
-
-
-def _is_over_root_two(node: Node, x: Node) -> bool:
-    for function, factor in (("div", math.sqrt(2)), ("mul", math.sqrt(0.5))):
-        if (operands := _operands(node, function)) and operands[0] is x:
-            return _number(operands[1]) == float(x.dtype.numpy.type(factor))
-    return False

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from mlgraph.compiler.access import Accesses
 from mlgraph.compiler.groups import MAX_UNROLLED, Group
 from mlgraph.compiler.schedule.matmul import ROW_BUCKETS
-from mlgraph.ir import dims, nodes, views, windows
+from mlgraph.compiler.stencils import overlaps, patches_of
+from mlgraph.ir import dims, nodes, views
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
@@ -45,12 +46,12 @@ class Window(NamedTuple):
 
     @classmethod
     def of(cls, node: Reduce, at: Index, group: Group, accesses: Accesses) -> Window:
-        patches = windows.patches_of(node)
+        patches = patches_of(node)
         assert patches is not None
         extents = tuple(int(patches.shape[axis]) for axis in node.axes)
         axes, taps = views.axes(group.space), [dims.variable(f"tap{k}", 0, n - 1) for k, n in enumerate(extents)]
         index = views.interleave(at, taps, node.axes)
-        slides = dict(windows.overlaps(patches.view.at(index), axes, taps))
+        slides = dict(overlaps(patches.view.at(index), axes, taps))
         # A kernel that is short of bindings finds its terms stored.
         access = accesses.main(patches if patches in group.members else node.inputs[0], index)
         offset = access[0] if access else 0
@@ -68,9 +69,9 @@ class Problem(NamedTuple):
     @classmethod
     def of(cls, group: Group, accesses: Accesses, outputs: Sequence[DataType]) -> Problem | None:
         """None unless each result of the group is a function of one result of some reductions over windows."""
-        if group.row_statistics or not (group.anchor is None or windows.patches_of(group.anchor)):
+        if group.row_statistics or not (group.anchor is None or patches_of(group.anchor)):
             return None
-        if not any(map(windows.patches_of, group.members)):
+        if not any(map(patches_of, group.members)):
             return None
         found = tuple(Window.of(node, at, group, accesses) for node, at in _reductions(group))
         return cls(group.space, found, max(32 // min(dtype.bits for dtype in outputs), 1)) if found else None
@@ -154,7 +155,7 @@ def _reductions(group: Group) -> Iterator[tuple[Reduce, Index]]:
         if node in seen or node not in group.members:
             continue
         seen.add(node)
-        if isinstance(node, Reduce) and windows.patches_of(node):
+        if isinstance(node, Reduce) and patches_of(node):
             yield node, index
         elif isinstance(node, nodes.Reindex) and node.padding is None:
             pending.append((node.inputs[0], node.view.at(index)))
