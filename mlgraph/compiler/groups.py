@@ -15,6 +15,11 @@ from mlgraph.target import Target
 
 # A reduction of at most this many elements is written out in line, like a Map.
 MAX_UNROLLED = 32
+# What is computed in line is cut where it grows this deep, or is read in this many ways.
+MAX_DEPTH = 48
+MAX_COPIES = 8
+# Each view of a view multiplies the size of an index expression, so a long chain of them is cut too.
+MAX_INDEX_WEIGHT = 2000
 
 
 @frozen
@@ -82,7 +87,7 @@ class Group:
 
 
 def reduced_length(node: Reduce) -> Dim:
-    return dims.product(node.inputs[0].shape[axis] for axis in node.axes)
+    return dims.product(node.reduced_shape)
 
 
 def is_unrolled(node: Node) -> bool:

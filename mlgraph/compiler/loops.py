@@ -11,19 +11,28 @@ from typing import NamedTuple, TypeAlias
 
 from attrs import define, field
 
-from mlgraph.compiler.groups import Group, is_unrolled
+from mlgraph.compiler.groups import MAX_COPIES, MAX_DEPTH, MAX_INDEX_WEIGHT, Group, is_unrolled
 from mlgraph.ir import build, dims, nodes, views
 from mlgraph.ir.dims import Dim, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.graph import Graph, loop_bodies, walk
-from mlgraph.ir.nodes import Contract, FusedStep, Gather, Handover, Map, Materialize, Node, Reduce, Reindex, Step, Write
+from mlgraph.ir.nodes import (
+    Contract,
+    FusedStep,
+    Gather,
+    Handover,
+    Map,
+    Materialize,
+    Node,
+    Reduce,
+    Reindex,
+    Step,
+    Write,
+    unviewed,
+)
 
 _SUPPORTED = (Step, Write, Map, Reindex, Gather, nodes.Concat, Materialize, Reduce, Contract)
 _MAX_NODES = 400
-# What is computed in line is cut where it grows this deep, is read in this many ways, or has an index this heavy.
-_MAX_DEPTH = 48
-_MAX_PATHS = 8
-_MAX_INDEX_WEIGHT = 2000
 # Stands for every named size where shapes are compared, so that the outcome does not depend on the sizes at hand.
 _TYPICAL_SIZE = 64
 
@@ -148,7 +157,7 @@ class Body:
             if node is self.step:
                 continue
             own: set[_Path] = {(shape_of(node), ())} if isinstance(node, Write) else paths[node]
-            is_needed = node in self.states or isinstance(node, Contract | Reduce) or depths[node] >= _MAX_DEPTH
+            is_needed = node in self.states or isinstance(node, Contract | Reduce) or depths[node] >= MAX_DEPTH
             if (
                 is_needed
                 or (node in wanted and not _is_free(node) and not self._is_look_up(node))
@@ -233,10 +242,6 @@ def fused_bodies(graph: Graph) -> dict[Node, Body]:
     return {node: body for body in bodies(graph) if isinstance(body.step, FusedStep) for node in body.nodes}
 
 
-def unviewed(node: Node) -> Node:
-    return node.inputs[0] if isinstance(node, Reindex) else node
-
-
 def shape_of(node: Node) -> Shape:
     """Of what a step computes, which for a Write is its updates."""
     return node.inputs[1].shape if isinstance(node, Write) else node.shape
@@ -247,7 +252,7 @@ def depth_of(node: Node) -> Shape:
     if isinstance(node, Contract):
         return node.extents[3]
     assert isinstance(node, Reduce)
-    return tuple(node.inputs[0].shape[axis] for axis in node.axes)
+    return node.reduced_shape
 
 
 def tile_shape(phase: Phase, axes: Sequence[Axis], tiles: Sequence[int]) -> Shape:
@@ -289,7 +294,7 @@ def _is_costly(node: Node, paths: Collection[_Path]) -> bool:
         return False
     ways = [[x for x, _ in way] for _, way in paths]
     weight = max(math.prod(x.view.weight for x in way if isinstance(x, Reindex)) for way in ways)
-    if len(ways) > _MAX_PATHS or weight > _MAX_INDEX_WEIGHT:
+    if len(ways) > MAX_COPIES or weight > MAX_INDEX_WEIGHT:
         return True
     repeats = any(isinstance(x, Reindex | Gather) and _typical(x.count - x.inputs[0].count) > 0 for x in ways[0])
     return (len(ways) > 1 or repeats) and not _is_free(node) and not isinstance(node, Gather)

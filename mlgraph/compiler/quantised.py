@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mlgraph.ir import build, dims, nodes, views
+from mlgraph.ir import build, dims, views
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.nodes import BLOCK, Contract, Fill, Node, Reindex, Scalar
+from mlgraph.ir.nodes import BLOCK, Contract, Fill, Node, Reindex, Scalar, is_map
 
 
 class Quantised(NamedTuple):
@@ -30,16 +30,16 @@ def quantised(node: Node) -> Quantised | None:
         if (inner := quantised(node.inputs[0])) is None:
             return None
         return Quantised(*(build.view(x, node.view, Scalar.of(0, x.dtype)) for x in inner))
-    if not _is_map(node, "mul"):
+    if not is_map(node, "mul"):
         return None
     steps, scales = node.inputs
-    floats, zero = steps.inputs if _is_map(steps, "sub") else (steps, build.fill(0, steps.dtype, steps.shape))
-    if not _is_map(floats, "cast") or (levels := floats.inputs[0]).dtype.bits > 8:
+    floats, zero = steps.inputs if is_map(steps, "sub") else (steps, build.fill(0, steps.dtype, steps.shape))
+    if not is_map(floats, "cast") or (levels := floats.inputs[0]).dtype.bits > 8:
         return None
     dtype = levels.dtype
     if isinstance(zero, Fill) and float(zero.scalar.value) in range(int(dtype.lowest), int(dtype.highest) + 1):
         return Quantised(levels, scales, build.fill(int(zero.scalar.value), dtype, levels.shape))
-    is_level = _is_map(zero, "cast") and zero.inputs[0].dtype is dtype
+    is_level = is_map(zero, "cast") and zero.inputs[0].dtype is dtype
     return Quantised(levels, scales, zero.inputs[0]) if is_level else None
 
 
@@ -65,7 +65,3 @@ def weights_in_blocks(node: Contract) -> Quantised | None:
 
     are_shared = all(holds(x, lambda first: first) for x in found[1:])
     return found if are_shared and holds(found.levels, lambda first: first + within) else None
-
-
-def _is_map(node: Node, function: str) -> bool:
-    return isinstance(node, nodes.Map) and node.function == function

@@ -17,8 +17,7 @@ def patches_of(node: Node) -> Reindex | None:
     """The view through which the node reads, if it is a reduction over small windows that overlap."""
     if not isinstance(node, Reduce):
         return None
-    shape = node.inputs[0].shape
-    extents = [shape[axis] for axis in node.axes]
+    shape, extents = node.inputs[0].shape, node.reduced_shape
     if not isinstance(length := dims.product(extents), int) or length > _MAX_TAPS:
         return None
     steps = [index for axis, index in enumerate(views.axes(shape)) if axis not in node.axes]

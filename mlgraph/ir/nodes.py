@@ -217,6 +217,10 @@ class Reduce(Node):
     combiner: Combiner
     axes: tuple[int, ...]
 
+    @property
+    def reduced_shape(self) -> Shape:
+        return tuple(self.inputs[0].shape[axis] for axis in self.axes)
+
 
 @frozen(eq=False, repr=False)
 class Scan(Node):
@@ -356,3 +360,12 @@ class Handover(Materialize):
 @frozen(eq=False, repr=False)
 class Repeat(Node):
     """Closes a loop, whose Writes are its inputs. It is the first one's Carry, once every step has run."""
+
+
+def is_map(node: Node, *functions: str) -> bool:
+    return isinstance(node, Map) and node.function in functions
+
+
+def unviewed(node: Node) -> Node:
+    """What the node is a view of, or else itself."""
+    return node.inputs[0] if isinstance(node, Reindex) else node

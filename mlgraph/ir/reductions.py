@@ -8,7 +8,7 @@ from typing import Literal
 from mlgraph.ir import build, dims, nodes
 from mlgraph.ir.build import apply
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.nodes import Node
+from mlgraph.ir.nodes import Node, is_map
 
 
 def mean(x: Node, axes: Sequence[int], *, keep: bool = False) -> Node:
@@ -53,10 +53,6 @@ def multiplication(node: Node) -> Node | None:
     if not isinstance(node, nodes.Reduce) or node.combiner != "add":
         return None
     (term,) = node.inputs
-    while isinstance(term, nodes.Reindex | nodes.Materialize) or _is_map(term, "abs", "narrow", "cast", "bitcast"):
+    while isinstance(term, nodes.Reindex | nodes.Materialize) or is_map(term, "abs", "narrow", "cast", "bitcast"):
         (term,) = term.inputs
-    return term if _is_map(term, "mul") and not any(isinstance(x, nodes.Fill) for x in term.inputs) else None
-
-
-def _is_map(node: Node, *functions: str) -> bool:
-    return isinstance(node, nodes.Map) and node.function in functions
+    return term if is_map(term, "mul") and not any(isinstance(x, nodes.Fill) for x in term.inputs) else None

@@ -12,7 +12,7 @@ from mlgraph.compiler.wgsl import fences, levels, scalar
 from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.compiler.wgsl.types import value_type
-from mlgraph.ir import build, dims, nodes, reductions, views
+from mlgraph.ir import build, dims, functions, nodes, reductions, views
 from mlgraph.ir.dims import Dim, Truth
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.functions import GRADUAL
@@ -88,7 +88,7 @@ class Evaluator:
             case nodes.Gather():
                 return self.values(node.inputs[0], self.look_up(node.lookup, node.inputs, node.shape, indices))
             case nodes.Reduce():
-                steps = itertools.product(*(range(int(node.inputs[0].shape[axis])) for axis in node.axes))
+                steps = itertools.product(*(range(int(size)) for size in node.reduced_shape))
                 return self.combined(node, indices, steps)
         raise AssertionError(f"{node} cannot be computed in line")
 
@@ -232,6 +232,14 @@ class Evaluator:
             for own in (terms[first : first + count] for first in range(0, len(terms), count)):
                 totals = list(map(combine, totals, own)) if totals else own
         return list(totals)
+
+    def identity(self, combiner: nodes.Combiner, dtype: DataType) -> str:
+        """The value that a running total starts from."""
+        return self._shader.literal(nodes.Scalar.of(functions.identity(combiner, dtype), dtype))
+
+    def accumulate(self, combiner: nodes.Combiner, dtype: DataType, total: str, term: str) -> None:
+        """Combine a term into the variable `total`."""
+        self._shader.line(f"{total} = {scalar.apply(combiner, dtype, dtype, (total, term))};")
 
     def assign(self, names: Sequence[str], values: Sequence[str]) -> None:
         for name, value in zip(names, values, strict=True):

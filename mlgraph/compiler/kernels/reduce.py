@@ -11,11 +11,10 @@ from typing import TypeAlias
 
 from mlgraph.compiler.kernels.writer import Results, Writer
 from mlgraph.compiler.schedule.reduce import Schedule
-from mlgraph.compiler.wgsl import scalar
 from mlgraph.compiler.wgsl.types import value_type
-from mlgraph.ir import dims, functions, reductions, views
+from mlgraph.ir import dims, reductions, views
 from mlgraph.ir.dims import Dim, Truth
-from mlgraph.ir.nodes import Node, Reduce, Scalar
+from mlgraph.ir.nodes import Node, Reduce
 from mlgraph.ir.views import Index
 
 _RADIX = 8
@@ -33,7 +32,7 @@ class _Reduction:
         self._is_across, self._row_lanes, self._column_lanes, self._team, self._teams, self._unrolled = schedule
         first = self._reduces[0]
         self._axes, self._kept = first.axes, first.shape
-        self._reduced = tuple(first.inputs[0].shape[axis] for axis in first.axes)
+        self._reduced = first.reduced_shape
         self._row_chunks = dims.product(self._kept) // self._row_lanes
         self._chunks = dims.product(self._reduced) // self._column_lanes
 
@@ -90,14 +89,14 @@ class _Reduction:
     def _accumulate(self, together: Sequence[Reduce]) -> _Parts:
         shader, partials = self._shader, {}
         for node in together:
-            start = shader.literal(Scalar.of(functions.identity(node.combiner, node.dtype), node.dtype))
+            start = self._writer.evaluator.identity(node.combiner, node.dtype)
             partials[node] = [shader.var(start, "partial") for _ in self._rows]
         for indices, inside in self._visit():
             chunks = {node: self._chunk(node, indices) for node in together}
             with shader.only_if(inside):
                 for node, values in chunks.items():
                     for pair in zip(partials[node], values, strict=True):
-                        shader.line(f"{pair[0]} = {scalar.apply(node.combiner, node.dtype, node.dtype, pair)};")
+                        self._writer.evaluator.accumulate(node.combiner, node.dtype, *pair)
         return {node: [shader.snapshot(name, "total") for name in names] for node, names in partials.items()}
 
     def _chunk(self, node: Reduce, indices: Sequence[Index]) -> list[str]:

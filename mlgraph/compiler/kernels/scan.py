@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from mlgraph.compiler.kernels.writer import Writer
 from mlgraph.compiler.schedule.scan import Schedule
 from mlgraph.compiler.wgsl.types import value_type
-from mlgraph.ir import dims, functions, views
+from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
-from mlgraph.ir.nodes import Scalar, Scan
+from mlgraph.ir.nodes import Scan
 from mlgraph.ir.views import Index
 
 _RADIX = 4
@@ -52,7 +52,7 @@ class _Scan:
             self._line, part, self._chunk = views.unflatten(
                 shader.clamped(workgroup * teams + slot, count, "line"), grid
             )
-            self._identity = shader.literal(Scalar.of(functions.identity(node.combiner, node.dtype), node.dtype))
+            self._identity = writer.evaluator.identity(node.combiner, node.dtype)
             starts = [self._identity] * self._columns
             if node.block:
                 starts = writer.evaluator.values(node.inputs[1], self._indices([part]))

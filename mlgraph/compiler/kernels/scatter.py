@@ -5,7 +5,6 @@ from __future__ import annotations
 from mlgraph.compiler.kernels.elementwise import each_thread
 from mlgraph.compiler.kernels.writer import Writer
 from mlgraph.compiler.schedule.elementwise import Schedule
-from mlgraph.compiler.wgsl import scalar
 from mlgraph.ir import dims, views
 from mlgraph.ir.nodes import SegmentReduce
 
@@ -51,6 +50,6 @@ def segment_reduce(writer: Writer, schedule: Schedule) -> None:
                 position = dims.variable(item, 0, items.shape[-2] - 1)
                 values = evaluator.values(items, [(*line, position, column) for column in columns])
                 for pair in zip(totals, values, strict=True):
-                    shader.line(f"{pair[0]} = {scalar.apply(node.combiner, node.dtype, node.dtype, pair)};")
+                    evaluator.accumulate(node.combiner, node.dtype, *pair)
         evaluator.given[node] = [shader.snapshot(total, "result") for total in totals]
         writer.store(chunk * lanes, writer.results(indices))

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from mlgraph.compiler.kernels.elementwise import each_thread
 from mlgraph.compiler.kernels.writer import Writer
 from mlgraph.compiler.schedule.stencil import Schedule, Window
-from mlgraph.ir import dims, functions, views
+from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
-from mlgraph.ir.nodes import Scalar
 from mlgraph.ir.views import Index, View
 
 
@@ -44,7 +43,7 @@ def _totals(writer: Writer, window: Window, blocks: Sequence[int], indices: Sequ
     shader, evaluator, node = writer.shader, writer.evaluator, window.node
     if tuple(blocks) == window.extents:
         return evaluator.combined(node, indices, itertools.product(*map(range, blocks)))
-    start = shader.literal(Scalar.of(functions.identity(node.combiner, node.dtype), node.dtype))
+    start = evaluator.identity(node.combiner, node.dtype)
     partials = [shader.var(start, "partial") for _ in indices]
 
     def visit(*taps: Sequence[Dim]) -> None:

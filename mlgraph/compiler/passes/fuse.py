@@ -15,6 +15,9 @@ from collections.abc import Container, Hashable, Iterator
 from attrs import evolve, frozen
 
 from mlgraph.compiler.groups import (
+    MAX_COPIES,
+    MAX_DEPTH,
+    MAX_INDEX_WEIGHT,
     MAX_UNROLLED,
     Group,
     Stored,
@@ -39,11 +42,7 @@ from mlgraph.ir.reductions import is_product
 from mlgraph.ir.views import View
 from mlgraph.target import Target
 
-_MAX_DEPTH = 48
 _MAX_MEMBERS = 160
-_MAX_COPIES = 8
-# Each view of a view multiplies the size of an index expression, so a long chain of them is cut.
-_MAX_INDEX_WEIGHT = 2000
 _MAX_REDUCTIONS = 4
 _MAX_ATTEMPTS = 3
 # Small float16 constants that came from arithmetic, such as a batch norm's scale, are kept unrounded, unless a
@@ -154,8 +153,8 @@ class _Fusion:
         if any(use.zone is _Zone.LOOP for use in uses):
             return False
         if isinstance(node, nodes.Concat) and all(isinstance(_behind_views(part), Materialize) for part in node.inputs):
-            return len(uses) <= _MAX_COPIES  # its parts are in memory, ready to be read where they are
-        is_light = node in self._traits.light and len(uses) <= _MAX_COPIES
+            return len(uses) <= MAX_COPIES  # its parts are in memory, ready to be read where they are
+        is_light = node in self._traits.light and len(uses) <= MAX_COPIES
         # Once for each result is not too often for a scale or a position that is broadcast to them.
         elsewhere = (use for use in uses if use.broadcast is None or use.zone is not _Zone.EPILOGUE)
         if is_light and (node in self._traits.constant or not any(map(self._is_repeated, elsewhere))):
@@ -193,7 +192,7 @@ class _Fusion:
                 if outputs or group.root in self._cautious or certain > free:
                     return False
                 self._hopeful.add(group)
-        return _depth(uses) < _MAX_DEPTH
+        return _depth(uses) < MAX_DEPTH
 
     def _free_bindings(self, group: Group, more_outputs: int = 0) -> int:
         return self._target.storage_buffers - self._shards(group.root) * (len(group.outputs) + more_outputs)
@@ -351,7 +350,7 @@ class _Fusion:
             """An elementwise kernel keeps its input's layout, so that both sides are read and written in order."""
             layout = stored[node].layout
             for use in () if isinstance(node, _GIVEN) else self._uses[node].values():
-                is_simple = use.zone is _Zone.EPILOGUE and use.weight * layout.weight <= _MAX_INDEX_WEIGHT
+                is_simple = use.zone is _Zone.EPILOGUE and use.weight * layout.weight <= MAX_INDEX_WEIGHT
                 if use.view and is_simple and not (order := use.view.through(layout)).keeps_order:
                     inherited.setdefault(use.group, order)
                 elif use.broadcast and is_simple and (nearest := _order_of_reads(*use.broadcast, layout)):
@@ -410,8 +409,8 @@ def _depth(uses: list[_Use]) -> int:
 
 
 def _may_view(node: Reindex, uses: list[_Use]) -> bool:
-    is_simple = all(use.weight == 1 or use.weight * node.view.weight <= _MAX_INDEX_WEIGHT for use in uses)
-    return is_simple and _depth(uses) < 2 * _MAX_DEPTH
+    is_simple = all(use.weight == 1 or use.weight * node.view.weight <= MAX_INDEX_WEIGHT for use in uses)
+    return is_simple and _depth(uses) < 2 * MAX_DEPTH
 
 
 def _behind_views(node: Node) -> Node:

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mlgraph.compiler.groups import shard_count
-from mlgraph.compiler.loops import Body, bodies, unviewed
+from mlgraph.compiler.loops import Body, bodies
 from mlgraph.compiler.passes.wide_indices import widen_indices
 from mlgraph.compiler.schedule import loop
 from mlgraph.ir import build, nodes
 from mlgraph.ir.dims import MAX_SIZE
 from mlgraph.ir.graph import Graph, walk
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Contract, FusedStep, Handover, Node, Reindex, Step
+from mlgraph.ir.nodes import Contract, FusedStep, Handover, Node, Reindex, Step, unviewed
 from mlgraph.target import Target
 
 # What both the loop's kernel and an earlier one may compute, since no later pass changes it.

@@ -7,7 +7,7 @@ import math
 from mlgraph.compiler.passes.simplify import number_of
 from mlgraph.ir import build, nodes
 from mlgraph.ir.graph import Graph, walk
-from mlgraph.ir.nodes import Map, Node
+from mlgraph.ir.nodes import Node
 
 
 def recognise_gelu(graph: Graph) -> Graph:
@@ -27,7 +27,7 @@ def recognise_gelu(graph: Graph) -> Graph:
 
 
 def _operands(node: Node, function: str) -> tuple[Node, ...]:
-    return node.inputs if isinstance(node, Map) and node.function == function else ()
+    return node.inputs if nodes.is_map(node, function) else ()
 
 
 def _is_over_root_two(node: Node, x: Node) -> bool:

@@ -10,7 +10,7 @@ import collections
 from mlgraph.compiler.passes.pack import is_weight
 from mlgraph.ir import build, nodes
 from mlgraph.ir.graph import Graph
-from mlgraph.ir.nodes import Contract, Node
+from mlgraph.ir.nodes import Contract, Node, unviewed
 
 
 def merge_products(graph: Graph) -> Graph:
@@ -53,7 +53,7 @@ def _bias(product: Node, graph: Graph) -> Node | None:
     if others or not isinstance(user, nodes.Map) or user.function != "add":
         return None
     for addend in user.inputs:
-        vector = addend.inputs[0] if isinstance(addend, nodes.Reindex) else addend
+        vector = unviewed(addend)
         is_vector = is_weight(vector) and vector.count == product.shape[-1]
         if is_vector and build.broadcast(vector := build.reshape(vector, product.shape[-1:]), product.shape) is addend:
             return vector

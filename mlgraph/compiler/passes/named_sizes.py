@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from mlgraph.compiler.groups import is_unrolled
 from mlgraph.compiler.passes.simplify import simplify
 from mlgraph.ir import dims, nodes, views
-from mlgraph.ir.dims import Atom, Condition, Dim, Expr, Truth
+from mlgraph.ir.dims import Atom, Condition, Dim, Expr
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
@@ -17,11 +17,6 @@ from mlgraph.ir.views import View
 
 # The elements from which vectors gain more than another variant costs.
 _LARGE = 1 << 22
-_TESTS: dict[str, Callable[[Dim], Truth]] = {
-    ">=": dims.nonnegative,
-    "==": lambda value: dims.equal(value, 0),
-    "!=": lambda value: dims.negation(dims.equal(value, 0)),
-}
 
 
 def fix_unit_sizes(graph: Graph, guards: Guards) -> Graph:
@@ -66,7 +61,7 @@ def _substituted(graph: Graph, values: Mapping[str, Dim]) -> Graph:
             case Expr():
                 return fixed(value)
             case Condition():
-                return _TESTS[value.relation](fixed(value.value))
+                return views.compared(fixed(value.value), value.relation)
             case View():
                 shape, source = field(value.shape), field(value.source)
                 index = tuple(0 if size == 1 else i for i, size in zip(field(value.index), source, strict=True))

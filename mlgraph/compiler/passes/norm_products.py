@@ -12,7 +12,7 @@ from mlgraph.compiler.schedule import matmul
 from mlgraph.ir import build, nodes
 from mlgraph.ir.graph import Graph, walk
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import Contract, Fill, Map, Node, Reduce, Reindex
+from mlgraph.ir.nodes import Contract, Fill, Map, Node, Reduce, Reindex, unviewed
 from mlgraph.target import Target
 
 
@@ -46,7 +46,7 @@ def _norm(node: Node) -> _Norm | None:
     if not isinstance(node, Map) or node.function not in ("mul", "div"):
         return None
     for x, other in (node.inputs, node.inputs[::-1])[: 2 if node.function == "mul" else 1]:
-        source = other.inputs[0] if isinstance(other, Reindex) else other
+        source = unviewed(other)
         if (
             source.shape == (*x.shape[:-1], 1)
             and build.broadcast(source, x.shape) is other

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from mlgraph.ir import build, nodes
 from mlgraph.ir.graph import Graph
-from mlgraph.ir.nodes import Contract, Node
+from mlgraph.ir.nodes import Contract, Node, unviewed
 
 
 def is_weight(node: Node) -> bool:
-    source = node.inputs[0] if isinstance(node, nodes.Reindex) else node
+    source = unviewed(node)
     is_stored = isinstance(source, nodes.Constant | nodes.Folded)
     return is_stored and node.is_static and (node.count <= 2 * source.count) is True
 

@@ -93,7 +93,7 @@ def _reduce(combiner: nodes.Combiner, x: Node, axes: list[int], target: Target, 
 
 def _split_reduce(node: Reduce, target: Target, guards: Guards) -> Node:
     (x,) = node.inputs
-    length = dims.product(x.shape[axis] for axis in node.axes)
+    length = dims.product(node.reduced_shape)
     if (chunk := reduce.part_length(node.count, length, target, guards)) is None:
         return node
     _check_countable(node, "elements in one reduction", length, guards)

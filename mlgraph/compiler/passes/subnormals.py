@@ -14,7 +14,7 @@ from mlgraph.ir import build, interpreter, nodes
 from mlgraph.ir.dtypes import Array, DataType
 from mlgraph.ir.functions import GRADUAL
 from mlgraph.ir.graph import Graph
-from mlgraph.ir.nodes import Fill, Map, Node, Reduce
+from mlgraph.ir.nodes import Fill, Map, Node, Reduce, unviewed
 
 _LEAST_NORMAL = 2.0**-126
 # From this size up, a constant's sum with any number is zero or normal.
@@ -133,8 +133,7 @@ def _path_back(node: Node) -> list[Node]:
 
 
 def _is_constant(node: Node) -> bool:
-    source = node.inputs[0] if isinstance(node, nodes.Reindex) else node
-    return isinstance(source, Fill | nodes.Constant | nodes.Folded)
+    return isinstance(unviewed(node), Fill | nodes.Constant | nodes.Folded)
 
 
 def _has_subnormals(values: Array) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mlgraph.compiler.wgsl.shader import Shader
+from mlgraph.compiler.wgsl.shader import HIDDEN_ZERO, Shader
 from mlgraph.ir.dtypes import DataType
 
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
@@ -31,7 +31,7 @@ def steps_from(shader: Shader, field: Field, zero_point: str) -> str:
     mask, exponent = (1 << dtype.bits) - 1 << shift, _EXPONENT_BIAS + power << _MANTISSA_BITS
     origin = shader.opaque(shader.let(f"{(1 << power) + offset}.0f + {zero_point}", "origin"))
     # An instruction holds one constant. With this one hidden in a register, masking and setting are one instruction.
-    bits = shader.let(f"{exponent | offset << shift:#x}u | (p.first >> 31u)", "exponent")
+    bits = shader.let(f"{exponent | offset << shift:#x}u | {HIDDEN_ZERO}", "exponent")
     return shader.let(f"bitcast<f32>(({word} & {mask:#x}u) ^ {bits}) - {origin}", "steps")
 
 
@@ -50,8 +50,8 @@ def as_halves(shader: Shader, words: str, dtype: DataType, scale: str, zero_poin
     words, zero = _unsigned(shader, words, dtype, zero_point)
     # The float16 1024 counts in ones from its lowest bit, and 64 from its fifth.
     mask, powers, step = (0x00F0000F, 0x54006400, 0x100001) if dtype.bits == 4 else (0x00FF00FF, 0x64006400, 0x10001)
-    origin = shader.snapshot(f"bitcast<vec2<f16>>(({powers:#x}u | ({zero} * {step:#x}u)) ^ (p.first >> 31u))", "origin")
-    bits = shader.let(f"{powers:#x}u | (p.first >> 31u)", "exponents")
+    origin = shader.snapshot(f"bitcast<vec2<f16>>(({powers:#x}u | ({zero} * {step:#x}u)) ^ {HIDDEN_ZERO})", "origin")
+    bits = shader.let(f"{powers:#x}u | {HIDDEN_ZERO}", "exponents")
     factor, pairs = shader.snapshot(f"f16({scale})", "factor"), []
     for word in (f"{words}.{component}" for component in "xyzw"):
         if dtype.bits == 4:

@@ -18,6 +18,8 @@ from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.nodes import Scalar
 from mlgraph.shader_compilers import ShaderCompiler
 
+# A u32 that is 0, which no driver can tell: the top bit of the number of a launch's first workgroup.
+HIDDEN_ZERO = "(p.first >> 31u)"
 # On Metal each is an argument of the kernel, and it has places for no more.
 _MAX_WORKGROUP_VARIABLES = 31
 _WORKGROUP_ARRAY = re.compile(r"var<workgroup> (\w+): (array<.*>);\n?")
@@ -171,11 +173,11 @@ class Shader:
 
     def opaque(self, value: str) -> str:
         """The same f32, which the driver cannot tell is the same. It would cancel x in (x + y) - x or x * y / x."""
-        return self.let(f"bitcast<f32>(bitcast<u32>({value}) ^ (p.first >> 31u))", "opaque")
+        return self.let(f"bitcast<f32>(bitcast<u32>({value}) ^ {HIDDEN_ZERO})", "opaque")
 
     def fence(self, value: str) -> str:
         """The same f32, with the arithmetic that made it hidden from the driver. See `fences`."""
-        return self.let(f"bitcast<f32>(bitcast<u32>({value}) | (p.first >> 31u))", "fenced")
+        return self.let(f"bitcast<f32>(bitcast<u32>({value}) | {HIDDEN_ZERO})", "fenced")
 
     def parameter(self, word: Dim) -> str:
         return "p." + self.parameters.setdefault(word, f"n{len(self.parameters)}")

@@ -14,11 +14,10 @@ from mlgraph.compiler.kernels.loop.launch import Launch
 from mlgraph.compiler.kernels.loop.tile import Tile
 from mlgraph.compiler.loops import Phase, Residence, depth_of
 from mlgraph.compiler.schedule.loop.shares import Share, Sums
-from mlgraph.compiler.wgsl import scalar
 from mlgraph.compiler.wgsl.types import value_type
-from mlgraph.ir import functions, views
+from mlgraph.ir import views
 from mlgraph.ir.dims import Dim, Truth
-from mlgraph.ir.nodes import Contract, Map, Node, Reduce, Reindex, Scalar, Write
+from mlgraph.ir.nodes import Contract, Map, Node, Reduce, Reindex, Write
 from mlgraph.ir.views import Index
 
 
@@ -204,7 +203,7 @@ class Sum(Code):
         self._declare(share.parts)
         with self._rounds(self._count, 1) as [(unit, _)]:
             part, elements = self._place(unit)
-            start = shader.literal(Scalar.of(functions.identity(self._combiner, dtype), dtype))
+            start = self._evaluator.identity(self._combiner, dtype)
             totals = [[shader.var(start, "sum") for _ in row] for row in elements]
             for turn in range(held):
                 self._accumulate(totals, unit, turn)
@@ -228,7 +227,7 @@ class Sum(Code):
                 term = left[row * run + k]
                 if right:
                     term = evaluator.apply("mul", dtype, dtype, term, right[0][column * run + k])
-                self._shader.line(f"{total} = {scalar.apply(self._combiner, dtype, dtype, (total, term))};")
+                evaluator.accumulate(self._combiner, dtype, total, term)
 
     def combine(self) -> None:
         """Add up each result's parts, pairwise, into the first."""
