@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mlgraph.compiler.passes.key_ranges import key_ranges, only_relabels
+from mlgraph.compiler.passes.key_ranges import key_ranges, keys_left, only_relabels
 from mlgraph.compiler.schedule import attention
 from mlgraph.ir import build, dims, nodes, reductions
 from mlgraph.ir.dtypes import DataType
@@ -37,8 +37,8 @@ def recognise_attention(graph: Graph, target: Target, guards: Guards) -> Graph:
             return None
         inputs = [build.reshape(logits, node.inputs[0].shape), node.inputs[1]]
         with nodes.replacing([*walk([node.inputs[0]], {logits}), node]):
-            if (ranges := key_ranges(logits)) and attention.is_worth_skipping_keys(problem, guards):
-                inputs += [build.reshape(x, inputs[0].shape[:-1]) for x in ranges]
+            if (is_left := keys_left(logits)) and attention.is_worth_skipping_keys(problem, guards):
+                inputs += [build.reshape(x, inputs[0].shape[:-1]) for x in key_ranges(logits, is_left)]
             parts = 1 if nan_is_zero else attention.parts_of_keys(problem, target, guards)
             whole = nodes.Attention(node.dtype, node.shape, tuple(inputs), nan_is_zero, 1)
             return whole if parts == 1 else _in_parts(whole, parts)

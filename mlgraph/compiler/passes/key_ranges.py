@@ -15,18 +15,25 @@ from mlgraph.ir.nodes import Fill, Map, Node, Reindex
 _LOWEST = {DataType.FLOAT16: -65504.0, DataType.FLOAT32: -1e38}
 
 
-def key_ranges(logits: Node) -> tuple[Node, Node] | None:
-    """For each row of logits, the first key that is left and the end of those. None if no mask is seen."""
-    rows = logits.shape[:-1]
-    while only_relabels(logits):
-        logits = logits.inputs[0]
-    if not isinstance(logits, Map) or (is_left := _keys_left(logits)) is None:
-        return None
+def keys_left(logits: Node) -> Node | None:
+    """Whether a mask leaves each key, ready to broadcast to the logits that it is applied to. None if none is seen."""
+    masked = _before_relabelling(logits)
+    return _keys_left(masked) if isinstance(masked, Map) else None
+
+
+def key_ranges(logits: Node, is_left: Node) -> list[Node]:
+    """For each row of logits, the first of its `keys_left` and the end of those."""
     last, keys = is_left.rank - 1, build.iota(is_left.shape, lambda *index: index[-1])
     first = build.reduce("min", build.where(is_left, keys, DataType.INT32.highest), [last])
     end = build.reduce("max", build.where(is_left, apply("add", keys, 1), 0), [last])
-    first, end = (build.reshape(build.broadcast(x, logits.shape[:-1]), rows) for x in (first, end))
-    return first, end
+    rows = _before_relabelling(logits).shape[:-1]
+    return [build.reshape(build.broadcast(x, rows), logits.shape[:-1]) for x in (first, end)]
+
+
+def _before_relabelling(node: Node) -> Node:
+    while only_relabels(node):
+        node = node.inputs[0]
+    return node
 
 
 def only_relabels(node: Node) -> bool:
