@@ -10,14 +10,13 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from mlgraph.compiler.kernels.writer import Results, Writer
-from mlgraph.compiler.schedule.reduce import Schedule
+from mlgraph.compiler.schedule.reduce import RADIX, Schedule
 from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import dims, reductions, views
 from mlgraph.ir.dims import Dim, Truth
 from mlgraph.ir.nodes import Node, Reduce
 from mlgraph.ir.views import Index
 
-_RADIX = 8
 # For each reduction, a thread's value for each of its rows.
 _Parts: TypeAlias = dict[Reduce, list[str]]
 
@@ -130,7 +129,7 @@ class _Reduction:
         return self._writer.evaluator.apply(node.combiner, node.dtype, node.dtype, *halves)
 
     def _share(self, totals: _Parts, thread: Dim, slot: Dim) -> _Parts:
-        """Combine the team's parts, eight at a time, so that every member has the result."""
+        """Combine the team's parts, a few at a time, so that every member has the result."""
         shader, team, member = self._shader, self._team, self._member
         if team == 1:
             return totals
@@ -155,9 +154,9 @@ class _Reduction:
 
         publish(totals)
         shader.line("workgroupBarrier();")
-        while team > _RADIX:
-            team //= _RADIX
+        while team > RADIX:
+            team //= RADIX
             with shader.only_if(member < team):
-                publish(gathered([member + k * team for k in range(_RADIX)]))
+                publish(gathered([member + k * team for k in range(RADIX)]))
             shader.line("workgroupBarrier();")
         return gathered(range(team))

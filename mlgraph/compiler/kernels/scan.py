@@ -10,14 +10,12 @@ import functools
 from collections.abc import Sequence
 
 from mlgraph.compiler.kernels.writer import Writer
-from mlgraph.compiler.schedule.scan import Schedule
+from mlgraph.compiler.schedule.scan import RADIX, Schedule
 from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Scan
 from mlgraph.ir.views import Index
-
-_RADIX = 4
 
 
 def scan(writer: Writer, schedule: Schedule) -> None:
@@ -95,7 +93,7 @@ class _Scan:
         return shader.fence(total) if dtype.is_float else total
 
     def _share(self, totals: list[str]) -> tuple[list[str], list[str]]:
-        """The total of the team's earlier members, and that of all. Each round reaches four times as far back."""
+        """The total of the team's earlier members, and that of all."""
         shader, team, threads = self._shader, self._team, self._team * self._teams
         stride = self._teams if self._is_across else 1
         shader.declarations.append(
@@ -119,12 +117,12 @@ class _Scan:
         reach = 1
         while reach < team:
             publish()
-            backs = range(min(reach * _RADIX, team) - reach, 0, -reach)
+            backs = range(min(reach * RADIX, team) - reach, 0, -reach)
             totals = [
                 functools.reduce(self._combine, [*(read(column, back) for back in backs), total])
                 for column, total in enumerate(totals)
             ]
-            reach *= _RADIX
+            reach *= RADIX
         publish()
         columns = range(self._columns)
         return [read(column, 1) for column in columns], [read(column, self._member - team + 1) for column in columns]

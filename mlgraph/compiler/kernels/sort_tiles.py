@@ -10,14 +10,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from mlgraph.compiler.kernels.writer import Writer
-from mlgraph.compiler.schedule.sort import Tile
+from mlgraph.compiler.schedule.sort import PROBES, Tile
 from mlgraph.compiler.wgsl.shader import Shader
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Merge, Node
 
-# The threads that search together for each end of a workgroup's share.
-_PROBES = 32
 # What a record costs in one round of merging, in arithmetic operations.
 _RECORD_WORK = 64
 
@@ -90,7 +88,7 @@ def _merge_two_runs(writer: Writer, node: Merge, tile: Tile) -> None:
             inside = f"min({position}, {shader.index(length - 1)})"
             return load_record(writer, node, line, shader.variable(inside, "position", 0, length - 1))
 
-        widest = _PROBES ** ((node.run.bit_length() - 2) // (_PROBES.bit_length() - 1))
+        widest = PROBES ** ((node.run.bit_length() - 2) // (PROBES.bit_length() - 1))
         for name, value in (
             ("run", shader.parameter(node.run)),
             ("before", f"({shader.index(part * tile.size)}) & (2u * run - 1u)"),
@@ -98,18 +96,18 @@ def _merge_two_runs(writer: Writer, node: Merge, tile: Tile) -> None:
             ("middle", f"min(start + run, {shader.index(length)})"),
             ("end", f"min(middle + run, {shader.index(length)})"),
             ("count", f"min({tile.size}u, end - start - before)"),
-            ("side", f"min(thread / {_PROBES}u, 1u)"),
+            ("side", f"min(thread / {PROBES}u, 1u)"),
             ("wanted", "before + side * count"),
         ):
             shader.line(f"let {name} = {value};")
         shader.line(
-            f"if thread == side * {_PROBES}u {{ atomicStore(&splits[side], wanted - min(wanted, end - middle)); }}"
+            f"if thread == side * {PROBES}u {{ atomicStore(&splits[side], wanted - min(wanted, end - middle)); }}"
         )
         shader.line("workgroupBarrier();")
-        with shader.block(f"for (var stride = {shader.parameter(widest)}; stride > 0u; stride /= {_PROBES}u)"):
-            shader.line(f"let taken = atomicLoad(&splits[side]) + (thread % {_PROBES}u + 1u) * stride;")
+        with shader.block(f"for (var stride = {shader.parameter(widest)}; stride > 0u; stride /= {PROBES}u)"):
+            shader.line(f"let taken = atomicLoad(&splits[side]) + (thread % {PROBES}u + 1u) * stride;")
             shader.line("workgroupBarrier();")
-            with shader.block(f"if thread < {2 * _PROBES}u && taken <= min(wanted, middle - start)"):
+            with shader.block(f"if thread < {2 * PROBES}u && taken <= min(wanted, middle - start)"):
                 left, right = load("start + taken - 1u"), load("middle + wanted - taken")
                 shader.line(f"if u64_lesser({left}, {right}) {{ atomicMax(&splits[side], taken); }}")
             shader.line("workgroupBarrier();")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 
 from mlgraph.compiler.passes.pack import is_weight
+from mlgraph.compiler.schedule.matmul import LEAST_MERGED, MOST_MERGED, is_worth_merging
 from mlgraph.ir import build, nodes
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.nodes import Contract, Node, unviewed
@@ -18,11 +19,10 @@ def merge_products(graph: Graph) -> Graph:
     for node in graph.nodes:
         if isinstance(node, Contract) and node.batch_rank == 0 and node.inputs[1].rank == node.depth_rank + 1:
             a, b = node.inputs
-            if is_weight(b) and b.shape[-1] % 4 == 0 and isinstance(b.count, int) and b.count <= 1 << 22:
+            if is_weight(b) and is_worth_merging(b):
                 siblings[a, node.depth_rank, node.dtype, b.dtype].append(node)
-    # A few at a time, or a decoder's projections of its encoder would all be alive at once.
-    families = [nodes_[start : start + 4] for nodes_ in siblings.values() for start in range(0, len(nodes_), 4)]
-    family_of = {member: family for family in families if len(family) >= 3 for member in family}
+    families = [x[start : start + MOST_MERGED] for x in siblings.values() for start in range(0, len(x), MOST_MERGED)]
+    family_of = {member: family for family in families if len(family) >= LEAST_MERGED for member in family}
     biases = {member: _bias(member, graph) for member in family_of}
     # Each member's last node: the sum with its bias, or else itself.
     end_of = {member: (bias and graph.users[member][0]) or member for member, bias in biases.items()}

@@ -8,15 +8,13 @@ from typing import Any
 
 from mlgraph.compiler.groups import is_unrolled
 from mlgraph.compiler.passes.simplify import simplify
+from mlgraph.compiler.schedule.elementwise import ALIGNED_COUNT
 from mlgraph.ir import dims, nodes, views
 from mlgraph.ir.dims import Atom, Condition, Dim, Expr
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Node
 from mlgraph.ir.views import View
-
-# The elements from which vectors gain more than another variant costs.
-_LARGE = 1 << 22
 
 
 def fix_unit_sizes(graph: Graph, guards: Guards) -> Graph:
@@ -35,7 +33,7 @@ def align_sizes(graph: Graph, guards: Guards) -> Graph:
     for node in (*graph.outputs.values(), *reduced):
         last = dims.product(node.shape[-1:])
         name = last.atom.name if isinstance(last, Expr) and last.atom and last.atom.kind == "name" else None
-        if name is not None and guards.decide(node.count >= _LARGE) and guards.equal(last % 4, 0):
+        if name is not None and guards.decide(node.count >= ALIGNED_COUNT) and guards.equal(last % 4, 0):
             aligned[name] = 4 * dims.maximum(last // 4, 1)
     return _substituted(graph, aligned)
 

@@ -10,6 +10,7 @@ from mlgraph.ir.dims import MAX_SIZE, Dim
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Contract, Node
+from mlgraph.shader_compilers import ShaderCompiler
 from mlgraph.target import Target
 
 # The largest head that is worth fusing on matrix units, and without them. A thread holds its share in registers.
@@ -20,6 +21,7 @@ _FEW_QUERIES = 8
 _MANY_KEYS = 1024
 # With few queries: the keys of a step, and the threads that share each.
 _FEW_QUERY_STEP = (64, 4)
+_MAX_TEAMS = 16
 _KEY_PARTS = (8, 16, 32, 64)
 # The vec4s of workgroup memory that every device has.
 _SLICE_MEMORY = 1024
@@ -85,6 +87,14 @@ class Schedule(NamedTuple):
         keys = min(1 << ((_SLICE_MEMORY - weights) // width_quads).bit_length() - 1, self.keys)
         after_weights = max(keys * width_quads, self.queries // 4 * self.share)
         return Slices(quads, quads | 1, keys, max(lines * (quads | 1), weights + after_weights))
+
+    def teams(self, width: int) -> int:
+        """With few queries, how many teams of threads, each as wide as a value, share out a step's keys."""
+        return min(1 << (self.keys * self.share // math.ceil(width / 4)).bit_length() - 1, _MAX_TEAMS)
+
+    def unrolled(self, depth: int, compiler: ShaderCompiler) -> tuple[int, int]:
+        """With tiles, the quads of depth and the keys that one pass of each product's loop has written out."""
+        return math.gcd(math.ceil(depth / 4), 4, math.ceil(compiler.most_unrolled / 4)), min(8, compiler.most_unrolled)
 
     def own_quads(self, width: int) -> int:
         """Of each of a thread's four queries."""

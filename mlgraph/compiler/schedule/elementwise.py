@@ -15,6 +15,8 @@ _SMALL_COUNT = 4096
 _MANY_TERMS = 8
 # From this many elements, the rate at which workgroups start can limit a kernel, so each is given more to do.
 _LARGE_COUNT = 1 << 20
+# The elements from which vectors along a named axis gain more than another variant costs.
+ALIGNED_COUNT = 1 << 22
 # More members than this, written out for every lane of 16 bytes, would be slow to compile.
 _FEW_MEMBERS = 12
 

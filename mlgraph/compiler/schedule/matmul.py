@@ -13,7 +13,7 @@ from mlgraph.device_profiles import Costs
 from mlgraph.ir import dims, views
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import BLOCK, Contract
+from mlgraph.ir.nodes import BLOCK, Contract, Node
 from mlgraph.target import Target
 
 # Sums longer than this are always split, which bounds both a thread's loop and its rounding error.
@@ -28,6 +28,12 @@ _TOKEN_BUCKETS = (16, *ROW_BUCKETS[:4])
 # A schedule for named rows must suit these shares of their bucket. Its own size, a power of two, is the likeliest.
 _SHARES = (1.0, 1.0, 0.75, 0.4)
 _OTHER_BUCKETS = (512,)
+# On matrix units, the rows of a result that a thread finishes together, so that their loads overlap.
+ROWS_AT_ONCE = 2
+# Projections of one tensor become one product if there are at least 3, each of so few weights. At most 4 are merged,
+# or a decoder's projections of its encoder would all be alive at once.
+LEAST_MERGED, MOST_MERGED = 3, 4
+_MERGED_WEIGHTS = 1 << 22
 _LARGE_OPERATIONS = 1 << 31
 
 
@@ -125,6 +131,11 @@ def is_reduction(node: Contract, guards: Guards) -> bool:
     is_small = (depth * columns <= _SMALL_WEIGHTS) is True and weights_in_blocks(node) is not None
     most = _TOKEN_BUCKETS[0] if is_small else _FEW_ROWS
     return node.dtype.bits == 64 or depth == 1 or is_narrow or guards.decide(rows <= most)
+
+
+def is_worth_merging(weights: Node) -> bool:
+    """Whether a product with these weights gains from being one with its siblings, and keeps its vectors aligned."""
+    return weights.shape[-1] % 4 == 0 and isinstance(weights.count, int) and weights.count <= _MERGED_WEIGHTS
 
 
 def may_normalise(node: Contract, target: Target, guards: Guards) -> bool:

@@ -21,6 +21,8 @@ _MAX_THREADS = 256
 _MAX_UNROLLED = 32
 # A product that would leave a core fewer threads than this gives each thread less to do.
 _BUSY_THREADS = 256
+# The parts of a team that one round combines.
+RADIX = 8
 
 
 class Problem(NamedTuple):

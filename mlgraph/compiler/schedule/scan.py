@@ -14,6 +14,8 @@ from mlgraph.target import Target
 _THREADS = 256
 _SOFTWARE_BLOCK = 256
 _LANES = 8
+# Each round of sharing a team's totals reaches this many times as far back.
+RADIX = 4
 
 
 class Schedule(NamedTuple):

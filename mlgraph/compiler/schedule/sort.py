@@ -14,6 +14,8 @@ LONGEST_SEGMENT = 256
 SEGMENT_BLOCK = 64
 # Runs to a merge, and up to how many records for each core that is quickest.
 _WIDE_MERGES = ((16, 256), (4, 2048))
+# The threads that search together for each end of a workgroup's share.
+PROBES = 32
 
 
 class Tile(NamedTuple):

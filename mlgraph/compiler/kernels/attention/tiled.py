@@ -93,7 +93,7 @@ class _Tiles:
     def _logits(self, queries: Sequence[Dim], keys: Sequence[Dim], first_key: Dim) -> list[str]:
         heads, shader, tile = self._heads, self._shader, self._heads.tile
         scores = [shader.var("vec4f()", "scores") for _ in keys]
-        unrolled = math.gcd(heads.depth_quads, 4, math.ceil(shader.compiler.most_unrolled / 4))
+        unrolled, _ = tile.unrolled(heads.depth, shader.compiler)
         with shader.loop("block", heads.depth_quads // unrolled) as block:
             for quad in (block * unrolled + k for k in range(unrolled if heads.depth else 0)):
                 q = [shader.snapshot(self._swizzled("queries", tile.queries, query, quad), "q") for query in queries]
@@ -106,7 +106,7 @@ class _Tiles:
 
     def _add_weighted_values(self, sums: Sequence[Sequence[str]], y: Dim, quads: Sequence[Dim]) -> None:
         heads, shader, tile = self._heads, self._shader, self._heads.tile
-        unrolled = min(8, shader.compiler.most_unrolled)
+        _, unrolled = tile.unrolled(heads.depth, shader.compiler)
         with shader.loop("block", tile.keys // unrolled) as block:
             for k in range(unrolled):
                 key = block * unrolled + k

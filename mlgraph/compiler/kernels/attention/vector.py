@@ -46,7 +46,7 @@ class _FewQueries:
     def __init__(self, heads: Heads) -> None:
         self._heads, self._shader, tile = heads, heads.shader, heads.tile
         self._threads, self._queries = tile.keys * tile.share, range(tile.queries)
-        self._teams = min(1 << (self._threads // heads.width_quads).bit_length() - 1, 16)
+        self._teams = tile.teams(heads.width)
         heads.shader.declarations += [
             f"var<workgroup> vectors: array<vec4f, {tile.queries * self._threads}>;",
             f"var<workgroup> products: array<f32, {tile.queries * self._threads}>;",

@@ -8,13 +8,11 @@ import math
 from mlgraph.compiler.kernels.matmul.grid import Move, Operand, Product
 from mlgraph.compiler.kernels.subgroup_matrices import HALVES, MatrixUnits
 from mlgraph.compiler.kernels.writer import Writer
-from mlgraph.compiler.schedule.matmul import LoadOrder
+from mlgraph.compiler.schedule.matmul import ROWS_AT_ONCE, LoadOrder
 from mlgraph.compiler.wgsl import levels
 from mlgraph.ir import dims
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Contract
-
-_ROWS_AT_ONCE = 2
 
 
 def on_matrix_units(writer: Writer, node: Contract, order: LoadOrder) -> None:
@@ -27,7 +25,7 @@ def on_matrix_units(writer: Writer, node: Contract, order: LoadOrder) -> None:
     runs, quads, strip_lines = tile.columns // lanes, tile.columns // 4, down * side
     lines_at_once = math.gcd(1 << (threads // runs).bit_length() - 1, strip_lines)
     passes = strip_lines // lines_at_once
-    count = math.gcd(passes, _ROWS_AT_ONCE)
+    count = math.gcd(passes, ROWS_AT_ONCE)
     product = Product(writer, "matrix units", order, (count, lanes))
 
     def stride(operand: Operand) -> int:
