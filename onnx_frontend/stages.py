@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from onnx_frontend.model import Graph, Node, Stage, Value
+from onnx_frontend.model import Graph, Node, Stage, Value, alias
 from onnx_frontend.registry import Handler, Kind, handler_of
 
 
@@ -40,9 +40,20 @@ def intermediates(node: Node, *names: str) -> list[Value]:
 
 
 def in_their_stages(nodes: Iterable[Node]) -> list[Node]:
-    """The nodes, with each that runs in stages replaced by those."""
+    """The nodes, with each that runs in stages replaced by those.
+
+    Equal work merges only within a graph. PyTorch writes a NonZero for each use of a mask, so repeats merge here.
+    """
     staged: list[Node] = []
+    results: dict[tuple[object, ...], Value] = {}
     for node in nodes:
-        handler = handler_of(node)
-        staged += handler.function(node, *node.inputs) if handler and handler.kind == "stages" else [node]
+        if (handler := handler_of(node)) is None or handler.kind != "stages":
+            staged.append(node)
+            continue
+        match node.outputs:
+            case [Value() as output] if not node.attributes:
+                if (first := results.setdefault((node.kind, *node.inputs), output)) is not output:
+                    staged.append(alias(first, output))
+                    continue
+        staged += handler.function(node, *node.inputs)
     return staged

@@ -125,6 +125,13 @@ def test_a_count_that_could_be_worked_out_while_tracing_is_still_a_named_size(gp
     assert len(built) == 2
 
 
+def test_a_mask_that_is_used_twice_is_compacted_once(gpu):
+    nodes = [node("NonZero", "x", "first", name="kept"), node("NonZero", "x", "second", name="merged")]
+    runs = [{"x": floats(50) > 0}]
+    session = compare(gpu, model(nodes, runs, "first second"), runs)
+    assert {origin for kernel in session.kernels(runs[0]) for origin in kernel.operators} == {"NonZero kept"}
+
+
 def test_only_the_count_is_read_and_other_counts_need_no_shader(gpu, monkeypatch):
     runs = [{"x": floats(64, 64) - shift} for shift in (0, 1, 2, 3, -9)]
     proto = model([node("Relu", "x", "kept"), node("NonZero", "kept", "y")], runs, "y")
