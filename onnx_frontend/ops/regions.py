@@ -1,7 +1,7 @@
 """Pooling regions of interest.
 
-How many elements a bin covers can depend on the regions. Such a node is translated as two, in a domain of our own:
-the first finds the most that any bin covers, and that becomes a size of the second.
+How many elements a bin covers can depend on the regions. Such a node is translated in two stages: the first finds the
+most that any bin covers, and that becomes a size of the second.
 """
 
 from __future__ import annotations
@@ -11,18 +11,16 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import attrs
-
 from mlgraph import Dim, MLOperand
 from onnx_frontend.calls import Inline, NodeCall
-from onnx_frontend.model import Node, Value
+from onnx_frontend.model import Node
 from onnx_frontend.ops.operands import check_range, filled, masked, narrow, ramp, ranked, shaped, widened
 from onnx_frontend.ops.sampling import corner_count, taps, weighted_corners
 from onnx_frontend.ops.windows import per_axis
 from onnx_frontend.registry import BODIES, translation
+from onnx_frontend.stages import intermediates, stage
 from onnx_frontend.values import Typed
 
-_OWN = "mlgraph.internal"
 # Work is laid out as [regions, channels, bin row, bin column, row in the bin, column in the bin, corner].
 _RANK = 7
 
@@ -35,13 +33,15 @@ class _Span(NamedTuple):
     samples: MLOperand
 
 
-def _halves(node: Node) -> list[Node]:
-    extents = Value(f"{node.name}/extents")
-    measure = attrs.evolve(node, domain=_OWN, outputs=[extents])
-    return [measure, attrs.evolve(node, domain=_OWN, inputs=[*node.inputs, extents])]
+def _stages(node: Node) -> list[Node]:
+    translate, extents = roi_align if node.op_type == "RoiAlign" else max_roi_pool, intermediates(node, "extents")
+    return [
+        stage(node, translate, node.inputs, extents),
+        stage(node, translate, [*node.inputs, *extents], node.outputs),
+    ]
 
 
-BODIES.update(RoiAlign=_halves, MaxRoiPool=_halves)
+BODIES.update(RoiAlign=_stages, MaxRoiPool=_stages)
 
 
 def _greatest(call: NodeCall, extents: Sequence[MLOperand]) -> MLOperand:
@@ -72,13 +72,12 @@ def _like_input(call: NodeCall, y: MLOperand) -> Typed:
 
 
 @translation("RoiAlign")
-@translation("RoiAlign", domain=_OWN)
 def roi_align(
     call: NodeCall, x: MLOperand, rois: MLOperand, batch_indices: MLOperand, extents: MLOperand | None = None
 ) -> Typed | MLOperand | Inline:
     builder, ratio = call.builder, call.attribute("sampling_ratio", 0)
     call.require(ratio >= 0, f"sampling_ratio is {ratio}, but may not be negative")
-    if not ratio and call.node.domain != _OWN:
+    if not ratio and call.node.stage is None:
         return Inline()
     is_average, scale = call.choice("mode", ("avg", "max"), "avg") == "avg", call.attribute("spatial_scale", 1.0)
     transforms = ("half_pixel", "output_half_pixel")
@@ -126,11 +125,10 @@ def _ceiling(call: NodeCall, x: MLOperand, divisor: int) -> MLOperand:
 
 
 @translation("MaxRoiPool")
-@translation("MaxRoiPool", domain=_OWN)
 def max_roi_pool(
     call: NodeCall, x: MLOperand, rois: MLOperand, extents: MLOperand | None = None
 ) -> Typed | MLOperand | Inline:
-    if call.node.domain != _OWN:
+    if call.node.stage is None:
         return Inline()
     builder, bins, scale = (
         call.builder,
