@@ -10,6 +10,7 @@ import pytest
 
 import mlgraph
 from mlgraph import self_test
+from onnx_frontend.cli.commands import COMMANDS
 from onnx_frontend.loading import reader
 
 ROOT = Path(__file__).parents[2]
@@ -21,6 +22,10 @@ def test_version_and_help(cli):
     for command in ("devices", "run", "inspect", "check", "bench"):
         assert command in cli("--help").out
         assert "json" in cli(f"{command} -h").out
+
+
+def test_no_help_has_a_field_left_unfilled():
+    assert not [command for command in COMMANDS if "{" in command.__doc__]
 
 
 def test_only_the_command_imports_its_libraries():

@@ -48,7 +48,7 @@ def chat(
     top_p: Annotated[float | None, _option("P", "Draw from the fewest whose probability reaches P.")] = None,
     seed: Annotated[int | None, _option("N", "Makes the answers repeatable.")] = None,
 ) -> Status:
-    """Talk with a language model. Ctrl-C ends an answer, /reset starts again, and {shell.END_OF_INPUT} leaves.
+    """Talk with a language model. Ctrl-C ends an answer, /reset starts again, and the end of input leaves.
 
     Example: mlgraph chat smollm2 "Why is the sky blue?"
     """
@@ -57,7 +57,7 @@ def chat(
     conversation = Chat(model, file=file, system=system, capacity=capacity, context=device.context())
     is_interactive = not messages and sys.stdin.isatty()
     if is_interactive:
-        terminal.note(f"Type a message. Ctrl-C ends an answer, {_RESET} starts again, and Ctrl-D leaves.")
+        terminal.note(f"Type a message. Ctrl-C ends an answer, {_RESET} starts again, and {shell.END_OF_INPUT} leaves.")
     for message in messages or filter(None, map(str.strip, _typed() if is_interactive else shell.piped_lines())):
         if message == _RESET and not messages:
             conversation.reset()
