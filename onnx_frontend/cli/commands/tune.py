@@ -59,7 +59,7 @@ def tune(
         return functools.partial(InferenceSession(path, context=context, seed=given.seed).run, None, feeds)
 
     def tuned(loader: Callable[[MLContext], Callable[[], object]] | None) -> tuner.Outcome:
-        with terminal.progress_bar() as advance:
+        with terminal.progress() as advance:
             return tuner.tune(context, loader, seconds=seconds, on_progress=advance)
 
     try:

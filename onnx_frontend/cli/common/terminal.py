@@ -6,17 +6,15 @@ import contextlib
 import json
 import logging
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, track
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 from rich.text import Text
 
 from mlgraph.text import printable
-
-Item = TypeVar("Item")
 
 _out, _err = (Console(stderr=stderr, soft_wrap=True, markup=False, emoji=False) for stderr in (False, True))
 
@@ -64,15 +62,7 @@ def working(activity: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def progress(items: Collection[Item], activity: str) -> Iterator[Iterable[Item]]:
-    """Give the items to loop over, and show a progress bar if standard error is a terminal."""
-    tracked: Any = track(items, activity, console=_err, transient=True, disable=not _err.is_terminal)
-    with contextlib.closing(tracked):
-        yield tracked
-
-
-@contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
+def progress() -> Iterator[Callable[[str, float], None]]:
     """Give the function that shows an activity and the share that is done, if standard error is a terminal."""
     columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), "{task.description}"
     # It is drawn seldom, since that takes the interpreter from whatever is being timed.

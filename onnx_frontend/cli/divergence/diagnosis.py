@@ -79,10 +79,11 @@ class Diagnosis:
         return list(self._trial(0, len(self._nodes), self._extractor.live_after(len(self._nodes))).differences)
 
     def first_faulty_node(self) -> Finding | None:
-        with terminal.progress(range(len(self._nodes)), "Checking each node") as positions:
-            for position in positions:
+        with terminal.progress() as advance:
+            for position, node in enumerate(self._nodes):
+                advance("Checking each node", position / len(self._nodes))
                 self._advance(position + 1)
-                trial = self._trial(position, position + 1, list(filter(None, self._nodes[position].output)))
+                trial = self._trial(position, position + 1, list(filter(None, node.output)))
                 if _fails(trial) and not self._is_rounding(trial):
                     return trial
                 self._rounding |= {x.name: min(x.largest, x.tolerance) for x in trial.differences}
