@@ -126,12 +126,14 @@ FAMILIES = {
     )
 }
 
+# The makers' numbers on the PCI bus.
+NVIDIA, AMD, _INTEL, _APPLE = 0x10DE, 0x1002, 0x8086, 0x106B
 # Metal and OpenGL may give no vendor's number, so the name counts too.
 _VENDORS = {
-    "nvidia": (0x10DE, "nvidia|geforce"),
-    "amd": (0x1002, r"\bamd\b|radeon"),
-    "intel": (0x8086, r"\bintel\b"),
-    "apple": (0x106B, r"\bapple\b"),
+    "nvidia": (NVIDIA, "nvidia|geforce"),
+    "amd": (AMD, r"\bamd\b|radeon"),
+    "intel": (_INTEL, r"\bintel\b"),
+    "apple": (_APPLE, r"\bapple\b"),
 }
 # The usual cores of the models whose names say how large they are.
 _CORES_BY_NAME = {

@@ -8,6 +8,8 @@ from mlgraph.device_profiles import FAMILIES, Profile
 from mlgraph.shader_compilers import ANY_DRIVER, ShaderCompiler
 
 MAX_WORKGROUPS = 65_535
+# llvmpipe silently ends all of a thread's loops after 65,535 iterations in total.
+SOFTWARE_ITERATIONS = 60_000
 _SMALL_GPU = FAMILIES["nvidia"]._replace(cores=16)
 
 
@@ -22,8 +24,8 @@ class Target:
     shard_bytes: int = 128 << 20
     workgroup_bytes: int = 16 << 10
     workgroup_threads: int = 256
-    # How often one thread may loop. llvmpipe silently ends all loops after 65,535 iterations in total.
-    max_iterations: int = 60_000
+    # How often one thread may loop.
+    max_iterations: int = SOFTWARE_ITERATIONS
     # The side of the float16 products that its matrix units make, or 0 if it has none.
     matrix_side: int = 0
     # The least and most threads that may share one.

@@ -10,15 +10,15 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from mlgraph import shader_compilers
+from mlgraph.device_profiles import AMD, NVIDIA
 from mlgraph.errors import NotSupportedError
 from mlgraph.runtime import profile_store, webgpu
 from mlgraph.runtime.webgpu.adapter import Abilities, Adapter, adapters_of
-from mlgraph.target import Target
+from mlgraph.target import SOFTWARE_ITERATIONS, Target
 
 _BY_PERFORMANCE = ("DiscreteGPU", "IntegratedGPU", "Unknown", "CPU")
-_NVIDIA, _AMD = 0x10DE, 0x1002
 # The matrix units of other makers have shapes or types that our kernels cannot use.
-_VENDORS_OF_MATRIX_UNITS = (_NVIDIA, _AMD)
+_VENDORS_OF_MATRIX_UNITS = (NVIDIA, AMD)
 
 
 def all_adapters() -> Iterator[Adapter]:
@@ -123,7 +123,7 @@ def target_of(adapter: Adapter, abilities: Abilities) -> Target:
         shard_bytes=1 << min(abilities.buffer_bytes, 1 << 31).bit_length() - 1,
         workgroup_bytes=abilities.workgroup_bytes,
         workgroup_threads=min(abilities.workgroup_threads, compiler.most_threads),
-        max_iterations=60_000 if adapter.is_software else 1 << 31,
+        max_iterations=SOFTWARE_ITERATIONS if adapter.is_software else 1 << 31,
         matrix_side=side,
         subgroup_sizes=(subgroup_sizes[0], subgroup_sizes[1]),
         is_robust=adapter.api.is_robust and compiler.is_robust,
@@ -136,5 +136,5 @@ def shader_compiler(adapter: Adapter) -> shader_compilers.ShaderCompiler:
         return shader_compilers.DXC if adapter.api.dxc else shader_compilers.FXC
     if sys.platform == "darwin":  # where Vulkan, too, is translated to Metal
         return shader_compilers.METAL
-    is_known = (adapter.vendor_id == _NVIDIA and adapter.backend == "Vulkan") or adapter.name.startswith("llvmpipe")
+    is_known = (adapter.vendor_id == NVIDIA and adapter.backend == "Vulkan") or adapter.name.startswith("llvmpipe")
     return shader_compilers.ANY_DRIVER._replace(rounds_halves=is_known)

@@ -1,4 +1,4 @@
-"""Rewrites of a Graph, one a file. Each leaves the results the same, or more precise."""
+"""Rewrites of a Graph. Each leaves the results the same, or more precise."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Every choice that is made for speed, as a value. Kernels write what a schedule says, and choose nothing.
+"""Every choice that is made for a kernel's speed, as a value. Kernels write what a schedule says, and choose nothing.
 
 Each file has one kind of `Schedule`, the `candidates` for a problem on a target, and `choose`, which picks among them.
 Any candidate gives a right result. A choice that depends on named sizes leaves a guard.
