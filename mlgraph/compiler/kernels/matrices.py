@@ -82,30 +82,17 @@ def define_load(
     extents, own_type = matrices.extents, matrices.node.dtype
     words = lanes // per_word(own_type)
     result = quad_type(dtype) if dtype else "u32" if words == 1 else f"vec{words}u"
-    with shader.function(name, PARAMETERS, result):
-        index = arguments(spans, run_axis, lanes)
-        limits = [dims.ceil_div(extent, lanes) if axis == run_axis else extent for axis, extent in enumerate(extents)]
-        for axis in (1, 2):
-            if axis != zero_axis:
-                index[axis] = shader.clamped(index[axis], limits[axis], "inside")
-            elif (index[axis] < limits[axis]) is not True:
-                with shader.only_if(index[axis] >= limits[axis]):
-                    shader.line(f"return {result}();")
-                index[axis] = shader.within(index[axis], limits[axis], "inside")
-        run = _run(index, run_axis, lanes)
-        if dtype is None and matrices.is_packed(writer, run_axis, lanes):
-            places = writer.accesses.places(matrices.node, matrices.index(*run[0])) or []
-            for stored, offset, conditions, is_here in (
-                places if part is None else [places[part]._replace(is_here=True)]
-            ):
-                with shader.only_if(*conditions, is_here):
-                    run_words = [offset // per_word(own_type) + k for k in range(words)]
-                    loaded = writer.buffers[stored.holder].load_words(run_words, are_inside=True)
-                    shader.line(f"return {result}({', '.join(loaded)});")
-                if all(truth is True for truth in (*conditions, is_here)):
-                    return
-            shader.line(f"return {result}();")
-            return
+
+    def copy_words(first: Index) -> None:
+        places = writer.accesses.places(matrices.node, matrices.index(*first)) or []
+        own = places if part is None else [places[part]._replace(is_here=True)]
+        for stored, offset, conditions, _ in map(own.__getitem__, shader.first_of([x.is_here for x in own])):
+            with shader.only_if(*conditions):
+                run_words = [offset // per_word(own_type) + k for k in range(words)]
+                loaded = writer.buffers[stored.holder].load_words(run_words, are_inside=True)
+                shader.line(f"run = {result}({', '.join(loaded)});")
+
+    def compute(run: Sequence[Index]) -> None:
         held = (dtype or own_type).wide
 
         def load(chosen: Sequence[Index]) -> list[str]:
@@ -118,7 +105,25 @@ def define_load(
         )
         if dtype is None:
             values = [f"bitcast<u32>({x})" for x in values] if own_type.bits == 32 else pack(own_type, values)
-        shader.line(f"return {result}({', '.join(values)});")
+        shader.line(f"run = {result}({', '.join(values)});")
+
+    # It has one return. With more, each call would double the time that SwiftShader takes to compile a loop.
+    with shader.function(name, PARAMETERS, result):
+        index = arguments(spans, run_axis, lanes)
+        limits = [dims.ceil_div(extent, lanes) if axis == run_axis else extent for axis, extent in enumerate(extents)]
+        for axis in (1, 2):
+            if axis != zero_axis:
+                index[axis] = shader.clamped(index[axis], limits[axis], "inside")
+        shader.line(f"var run = {result}();")
+        is_inside = zero_axis is None or index[zero_axis] < limits[zero_axis]
+        with shader.only_if(is_inside):
+            if zero_axis is not None and is_inside is not True:
+                index[zero_axis] = shader.within(index[zero_axis], limits[zero_axis], "inside")
+            if dtype is None and matrices.is_packed(writer, run_axis, lanes):
+                copy_words(_run(index, run_axis, lanes)[0])
+            else:
+                compute(_run(index, run_axis, lanes))
+        shader.line("return run;")
 
 
 def define_word_load(
