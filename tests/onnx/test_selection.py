@@ -34,34 +34,40 @@ def non_zeros(x):
 
 @cases(
     Case("NonZero", lambda n: [integers(0, 2, n, 3, dtype=bool)], sizes=[4, 0, 11, 32]),
-    Case("NonZero", [f32(2)]),
     Case("NonZero", [f32([0, -0.0, np.nan, 1e-45, -np.inf, 0])]),
     Case("NonZero", [i64([[0, 2**32], [-1, 0]])]),
     Case("NonZero", [np.float16([0, 6e-8, -0.0, 3])], expected=non_zeros),
+    Case("NonZero", [floats(3, 150, 71) > 1]),
+    Case("Compress", [floats(3, 4), np.bool_([0, 1, 1])], {"axis": -1}),
+    Case("Compress", lambda n: [floats(2, n, 3) > 0, floats(n) > 0], {"axis": 1}, sizes=[70, 33, 64], graphs=2),
+    Case("Unique", [integers(0, 5, 3, 4)], {"sorted": 0}, outputs=4),
+    Case("Unique", lambda n: [integers(-9, 90, n, dtype=np.int8)], outputs=4, sizes=[300, 1, 40]),
+    *(Case("Unique", [np.array(SPECIAL, kind)], outputs=4, expected=distinct) for kind in ("f2", "f4", "f8")),
+)
+def test_selections(context, case):
+    check(context, case)
+
+
+@cases(
+    Case("NonZero", [f32(2)]),
     Case("NonZero", [np.float64([0, 1e-300])], expected=non_zeros),
     Case("NonZero", [np.ones((5, 3, 7), np.uint8)]),
     Case("NonZero", [np.zeros((2, 40), np.int32)]),
-    Case("NonZero", [floats(3, 150, 71) > 1]),
     Case("NonZero", [Const(f32([[0, 1], [1, 1]]))]),
-    Case("Compress", [floats(3, 4), np.bool_([0, 1, 1])], {"axis": -1}),
     Case("Compress", [floats(2, 2), np.bool_([0, 0])]),
     Case("Compress", [floats(2, 3), np.bool_([0, 1, 1, 1])], {"axis": 0}),
     Case("Compress", [floats(3, 0), np.bool_([1, 0, 1])], {"axis": 0}),
     Case("Compress", [floats(3), np.bool_([])]),
-    Case("Compress", lambda n: [floats(2, n, 3) > 0, floats(n) > 0], {"axis": 1}, sizes=[70, 33, 64], graphs=2),
     Case("Compress", [integers(-9, 9, 5, 9, dtype=np.int16), floats(40) > 0]),
     Case("Compress", [floats(3, dtype=np.float16), np.bool_([0, 1, 1])]),
-    Case("Unique", [integers(0, 5, 3, 4)], {"sorted": 0}, outputs=4),
-    Case("Unique", lambda n: [integers(-9, 90, n, dtype=np.int8)], outputs=4, sizes=[300, 1, 40]),
     Case("Unique", [i64([2**32, 0, -1, 2**32, 2**33])], outputs=2),
     Case("Unique", [f32(3)], outputs=4, expected=distinct),
     Case("Unique", [floats(0, 2)], outputs=4, expected=distinct),
     Case("Unique", [floats(9) > 0], outputs=4, expected=distinct),
-    *(Case("Unique", [np.array(SPECIAL, kind)], outputs=4, expected=distinct) for kind in ("f2", "f4", "f8")),
     Case("Unique", [f32(integers(0, 2, 2, 9))], {"axis": 1}, outputs=4),
 )
-def test_selections(context, case):
-    check(context, case)
+def test_edges_of_shapes_and_types(host, case):
+    check(host, case)
 
 
 def test_computed_float16_values_count_as_they_round(context):
