@@ -40,7 +40,7 @@ def schedule_of(group: Group, stored: Mapping[Node, Stored], target: Target, gua
     if group.row_statistics or isinstance(group.anchor, nodes.Reduce):
         return reduce.choose(reduce.Problem.of(group, accesses, outputs), target, guards)
     if isinstance(group.anchor, nodes.Contract):
-        return matmul.load_order(group.anchor, accesses)
+        return matmul.load_order(group.anchor, group.members, accesses)
     if isinstance(group.anchor, nodes.Attention):
         return attention.choose(attention.Problem.of(group.anchor, group.scores), target, guards)
     if isinstance(group.anchor, nodes.Scan):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from mlgraph.compiler.access import Accesses
@@ -13,7 +13,7 @@ from mlgraph.device_profiles import Costs
 from mlgraph.ir import dims, views
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
-from mlgraph.ir.nodes import BLOCK, Contract, Node
+from mlgraph.ir.nodes import BLOCK, Concat, Contract, Node
 from mlgraph.target import Target
 
 # Sums longer than this are always split, which bounds both a thread's loop and its rounding error.
@@ -117,10 +117,11 @@ class Schedule(NamedTuple):
 
 
 class LoadOrder(NamedTuple):
-    """For each operand, whether a load takes neighbours along the depth, or else along its other axis."""
-
+    # For each operand, whether a load takes neighbours along the depth, or else along its other axis.
     left_along_depth: bool
     right_along_depth: bool
+    # Whether the last step loads its tiles again, rather than branch around the loads of a next one.
+    fetches_past_the_end: bool
 
 
 def is_reduction(node: Contract, guards: Guards) -> bool:
@@ -199,7 +200,7 @@ def plain_tile(target: Target) -> Tile:
     return Tile(4, 32, 4, 4, 4, is_staged=False) if target.is_software else Tile(64, 64, 16, 8, 4)
 
 
-def load_order(node: Contract, accesses: Accesses) -> LoadOrder:
+def load_order(node: Contract, members: Iterable[Node], accesses: Accesses) -> LoadOrder:
     """Loads run along the last axis of an operand, unless only its first lies in order in memory."""
     batch, rows, columns, depth = node.extents
 
@@ -210,7 +211,11 @@ def load_order(node: Contract, accesses: Accesses) -> LoadOrder:
         x = node.inputs[operand]
         return accesses.are_neighbours(x, at(0, 0), at(1, 0)) and not accesses.are_neighbours(x, at(0, 0), at(0, 1))
 
-    return LoadOrder(not is_column_major(0, rows, depth), is_column_major(1, depth, columns))
+    # On matrix units, or around a concatenation's own branches, a branch costs more than a spare load.
+    tile = node.tile
+    assert tile is not None
+    spares_branch = bool(tile.matrix_side) or tile.in_blocks or any(isinstance(x, Concat) for x in members)
+    return LoadOrder(not is_column_major(0, rows, depth), is_column_major(1, depth, columns), spares_branch)
 
 
 def _costs(problem: Problem, target: Target) -> tuple[dict[Tile, int], Costs]:

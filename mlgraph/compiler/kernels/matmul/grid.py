@@ -25,7 +25,7 @@ from mlgraph.compiler.wgsl.types import per_word, unpack, value_type
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Bounds, Dim, Truth
 from mlgraph.ir.dtypes import DataType
-from mlgraph.ir.nodes import BLOCK, Concat, Contract, Node
+from mlgraph.ir.nodes import BLOCK, Contract, Node
 
 
 @frozen(eq=False)
@@ -87,11 +87,7 @@ class Product:
         self._batch, tile_row, tile_column = views.unflatten(workgroup, grid)
 
         a, b = Matrices(node.inputs[0], batch, rows, depth), Matrices(node.inputs[1], batch, depth, columns)
-        self._left = a
-        # On matrix units, or around a concatenation's own branches, a branch costs more than a spare load.
-        self._fetches_past_the_end = (
-            tile.matrix_side or tile.in_blocks or any(isinstance(x, Concat) for x in writer.group.members)
-        )
+        self._left, self._order = a, order
         batches, depths = span(self._batch), (0, self.steps * tile.step - 1)
         row_span, column_span = span(tile_row * tile.rows, tile.rows), span(tile_column * tile.columns, tile.columns)
 
@@ -180,7 +176,7 @@ class Product:
                 with shader.only_if(move.exists):
                     stash(move, step)
             shader.line("workgroupBarrier();")
-            if self.steps != 1 and self._fetches_past_the_end:
+            if self.steps != 1 and self._order.fetches_past_the_end:
                 self._fetch(moves, shader.clamped(step + 1, self.steps, "next_step"))
             elif self.steps != 1:
                 with shader.only_if(step + 1 < self.steps):
