@@ -21,7 +21,9 @@ def given(b, *shape, data_type="float32"):
 
 
 def weights(b, *shape, data_type="float32"):
-    return b.constant(np.resize(np.arange(1, 8).astype(data_type), shape))
+    values = np.zeros(shape, data_type)
+    values.flat[0] = 1  # or the compiler would see that they are all equal
+    return b.constant(values)
 
 
 def linear(b, rows, columns, depth, data_type="float32", after=lambda y: y):

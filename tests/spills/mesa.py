@@ -1,5 +1,6 @@
 """Mesa's shader compilers for GPUs that this machine does not have, and what each says of a shader."""
 
+import importlib.util
 import os
 import re
 import subprocess
@@ -60,8 +61,9 @@ class Gpu(NamedTuple):
     read: Callable[[str], Usage]
 
 
-def amd(chip):
-    return Gpu("radeon", "amdgpu", {"AMDGPU_GPU_ID": chip, "RADV_DEBUG": "shaderstats,nocache"}, read_amd)
+def amd(chip, webgpu="wgpu"):
+    settings = {"AMDGPU_GPU_ID": chip, "RADV_DEBUG": "shaderstats,nocache", "MLGRAPH_WEBGPU": webgpu}
+    return Gpu("radeon", "amdgpu", settings, read_amd)
 
 
 def intel(pci_id, units_of_subslice=16):
@@ -80,6 +82,8 @@ GPUS = {
     "m1": Gpu("asahi", "asahi", {"AGX_MESA_DEBUG": "shaderdb"}, read_apple),
     "adreno-740": Gpu("freedreno", "freedreno", {"FD_GPU_ID": "740", "IR3_SHADER_DEBUG": "cs"}, read_adreno),
 }
+if importlib.util.find_spec("wgpudawn"):  # which reaches matrix units
+    GPUS["rdna3-dawn"] = amd("navi31", "dawn")
 
 
 def shim_of(root, name):
