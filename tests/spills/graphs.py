@@ -45,14 +45,23 @@ def attention(b, queries, keys, head, heads=16, shared_by=1, data_type="float32"
     return b.ext.attention(*operands, bias=bias, **options)
 
 
-def quantised(
-    b, rows, columns=4096, depth=2048, stored=ml_dtypes.uint4, block=32, data_type="float32", is_rounded=False
-):
+def dequantised(b, columns, depth, stored=ml_dtypes.uint4, block=32, data_type="float32"):
     codes, zeros = (weights(b, columns, count, data_type=stored) for count in (depth, depth // block))
-    matrix = b.dequantize_linear(codes, weights(b, columns, depth // block, data_type=data_type), zeros)
-    return (b.ext.matmul_low_precision if is_rounded else b.matmul)(
-        given(b, rows, depth, data_type=data_type), matrix.T
+    return b.dequantize_linear(codes, weights(b, columns, depth // block, data_type=data_type), zeros)
+
+
+def quantised(b, rows, data_type, is_rounded=False, **storage):
+    multiply = b.ext.matmul_low_precision if is_rounded else b.matmul
+    return multiply(
+        given(b, rows, 2048, data_type=data_type), dequantised(b, 4096, 2048, data_type=data_type, **storage).T
     )
+
+
+def gated(b, rows, data_type):
+    """The first half of a decoder's feed-forward block, whose norm and gate may join its products."""
+    x = b.ext.rms_norm(given(b, rows, 2048, data_type=data_type), scale=weights(b, 2048, data_type=data_type))
+    gate, up = (x @ dequantised(b, 2048, 2048, data_type=data_type).T for _ in range(2))
+    return gate * b.sigmoid(gate) * up
 
 
 def recurrent(b, cell, gates, hidden, batch=1):
@@ -100,6 +109,8 @@ def _graphs():
             yield f"4 bits {rows} {data_type}", partial(quantised, rows=rows, **typed)
         for rows in (8, 16, 64, 512, "tokens"):
             yield f"4 bits by 8 {rows} {data_type}", partial(quantised, rows=rows, is_rounded=True, **typed)
+        for rows in (1, 3, 512):
+            yield f"4 bits gated {rows} {data_type}", partial(gated, rows=rows, **typed)
         for rows in (1, 512):
             yield f"8 bits {rows} {data_type}", partial(quantised, rows=rows, stored=np.uint8, block=128, **typed)
         for length in (768, 4096):

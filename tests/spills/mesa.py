@@ -107,6 +107,9 @@ def run_python(root, gpu, *arguments):
         "MLGRAPH_ADAPTER": "vulkan",
         "MLGRAPH_WEBGPU": "wgpu",
         "MLGRAPH_TUNING": "off",
+        # Or compilers spend a third of their time on giving memory back and asking for it again.
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+        "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
     }
     loader = [root / LIBRARIES / "ld-linux-x86-64.so.2", "--library-path", root / LIBRARIES]
     # The loader is given the real file, and argv[0] keeps Python in its virtual environment.

@@ -139,13 +139,14 @@ def _in_registers(problem: Problem, target: Target) -> list[Schedule]:
 
 def _on_matrix_units(problem: Problem, target: Target) -> list[Schedule]:
     side, lanes = target.matrix_side, target.subgroup_sizes[1]
+    widest = MAX_HEAD_SIZE if target.profile.registers >= 256 else MAX_HEAD_SIZE // 2
 
     def fits(x: Schedule) -> bool:
         threads = x.queries // x.share * lanes
         nbytes = 16 * x.matrix_vectors(problem.depth, problem.width, side)[1] + 4 * (threads + x.queries) + 16
         # A thread's keys must be whole matrices, and its sums must fit in registers.
         is_even = x.queries <= threads <= 256 and x.keys * x.queries // threads % side == 0
-        return is_even and nbytes <= target.workgroup_bytes and x.share * problem.width <= side * MAX_HEAD_SIZE
+        return is_even and nbytes <= target.workgroup_bytes and x.share * problem.width <= side * widest
 
     if not (side and problem.is_float16 and problem.depth):
         return []

@@ -36,6 +36,8 @@ class Problem(NamedTuple):
     takes_quads: bool = False
     # How many it reads, with every named size of its result taken as 1.
     elements: Dim = 0
+    # Whether it multiplies several matrices at once, as a gate and what it gates.
+    is_joint: bool = False
 
     @classmethod
     def of(cls, group: Group, accesses: Accesses, outputs: Sequence[DataType]) -> Problem:
@@ -56,6 +58,7 @@ class Problem(NamedTuple):
             bits,
             takes_quads,
             dims.alignment(node.count) * reduced_length(node),
+            sum(map(_has_two_operands, group.reductions)) > 1,
         )
 
 
@@ -79,6 +82,7 @@ def candidates(problem: Problem, target: Target) -> list[Schedule]:
     else:
         # A load is at most 16 bytes. Without quads, more than 8 lanes would spread the reads of a vector too far.
         most = 128 // problem.bits if problem.takes_quads and not target.is_software else 8 if problem.bits < 32 else 4
+        most = min(most, target.profile.registers // (8 if problem.is_joint else 4))
         while (
             most > 8
             and isinstance(problem.elements, int)
