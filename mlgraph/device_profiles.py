@@ -100,11 +100,11 @@ class Profile(NamedTuple):
         return self.registers < 256
 
 
-def _modest(family: str, cores: int, registers: int, speed: float, *, has_byte_dots: bool = True) -> Profile:
-    """For a GPU with fewer registers than NVIDIA's, whose core is `speed` times as fast. Sums may take half of them."""
+def _modest(family: str, cores: int, registers: int, speed: float, *, sums: int, has_byte_dots: bool) -> Profile:
+    """For a GPU with fewer registers than NVIDIA's, a core `speed` times as fast, and room for `sums` in a thread."""
 
     def fitting(rates: dict[ProductTile, int]) -> Rates:
-        return tuple((tile, round(rate * speed)) for tile, rate in rates.items() if 2 * tile[3] * tile[4] <= registers)
+        return tuple((tile, round(rate * speed)) for tile, rate in rates.items() if tile[3] * tile[4] <= sums)
 
     products = Costs(fitting(_PRODUCT_RATES | _LEAN_RATES), step_latency=0.7, dispatch=8.0, partial_sum=2e-4)
     blocks = fitting(_BLOCK_RATES) if has_byte_dots else ()
@@ -117,11 +117,13 @@ FAMILIES = {
     profile.family: profile
     for profile in (
         Profile("nvidia"),
-        _modest("amd", 24, 128, 1.4),
-        _modest("intel", 6, 64, 0.7),
-        _modest("intel-arc", 24, 64, 1.0),
-        _modest("apple", 10, 64, 0.7, has_byte_dots=False),
-        _modest("other", 4, 64, 0.5, has_byte_dots=False),
+        _modest("amd", 24, 128, 1.4, sums=64, has_byte_dots=True),
+        _modest("amd-gcn", 32, 64, 0.35, sums=32, has_byte_dots=False),
+        _modest("intel", 6, 64, 0.7, sums=32, has_byte_dots=True),
+        _modest("intel-hd", 3, 64, 0.3, sums=16, has_byte_dots=False),
+        _modest("intel-arc", 24, 64, 1.0, sums=32, has_byte_dots=True),
+        _modest("apple", 10, 64, 0.7, sums=32, has_byte_dots=False),
+        _modest("other", 4, 64, 0.5, sums=32, has_byte_dots=False),
         Profile("software", 4),
     )
 }
@@ -140,21 +142,29 @@ _CORES_BY_NAME = {
     "nvidia": {r"\bgtx?\b|\bmx ?\d|rtx \d\d50": 20, r"rtx \d\d60": 30, r"rtx \d\d70": 48, r"rtx \d\d80": 72},
     "apple": {r"\bpro\b": 16, r"\bmax\b": 32, r"\bultra\b": 64},
 }
-_INTEGRATED_CORES = {"nvidia": 16, "amd": 8}
-# AMD's GPUs before RDNA have half the registers. They live on in processors, whose names may not tell.
-_BEFORE_RDNA = r"vega|\brx [45]\d\d\b|\br[579] |radeon vii|polaris"
+_INTEGRATED_CORES = {"nvidia": 16, "amd": 6, "amd-gcn": 8}
+# The names of GPUs from before RDNA and before Xe. A processor's plain "Radeon Graphics" may be either, so it counts.
+_GCN = r"vega|polaris|\brx [45]\d\d\b|\br[579] |radeon vii|radeon(\(tm\))? graphics|renoir"
+_BEFORE_XE = r"hd graphics(?! 7\d\d\b)|iris\S* (plus|pro|graphics)"
 
 
 def default_profile(vendor_id: int, name: str, kind: str) -> Profile:
     """The profile of an adapter's family. `kind` is DiscreteGPU, IntegratedGPU, CPU or Unknown."""
-    if kind == "CPU":
-        return FAMILIES["software"]
-    name = name.casefold()
-    makers = (family for family, (number, words) in _VENDORS.items() if vendor_id == number or re.search(words, name))
-    family = next(makers, "other")
-    profile = FAMILIES["intel-arc" if family == "intel" and kind == "DiscreteGPU" else family]
-    if family == "amd" and (kind == "IntegratedGPU" or re.search(_BEFORE_RDNA, name)):
-        profile = _modest(family, profile.cores, 64, 0.4, has_byte_dots=False)
+    profile = FAMILIES[family := _family(vendor_id, name := name.casefold(), kind)]
     usual = _INTEGRATED_CORES.get(family, profile.cores) if kind == "IntegratedGPU" else profile.cores
     by_name = (cores for pattern, cores in _CORES_BY_NAME.get(family, {}).items() if re.search(pattern, name))
     return profile._replace(cores=next(by_name, usual))
+
+
+def _family(vendor_id: int, name: str, kind: str) -> str:
+    if kind == "CPU":
+        return "software"
+    makers = (maker for maker, (number, words) in _VENDORS.items() if vendor_id == number or re.search(words, name))
+    match maker := next(makers, "other"):
+        case "amd" if re.search(_GCN, name):
+            return "amd-gcn"
+        case "intel" if kind == "DiscreteGPU":
+            return "intel-arc"
+        case "intel" if re.search(_BEFORE_XE, name):
+            return "intel-hd"
+    return maker

@@ -57,10 +57,12 @@ def speeds_of(target: Target) -> Speeds:
     if target.is_software:
         return _SOFTWARE
     products, usual, unrolled = target.profile.products, Speeds(), target.shader_compiler.most_unrolled
+    # More would make Intel's compiler run 16 at a time, with half the registers each.
+    most_threads = min(target.workgroup_threads, 4 * target.profile.registers)
     return usual._replace(
         instructions=usual.instructions * max(rate for _, rate in products.rates) / _USUAL_RATE,
         dispatch_microseconds=0.75 * products.dispatch,  # the profile's figure includes a short kernel
-        threads=tuple(count for count in usual.threads if count <= target.workgroup_threads),
+        threads=tuple(count for count in usual.threads if count <= most_threads),
         loads=min(usual.loads, 2 * unrolled),
         registers=min(target.profile.registers, 32 * unrolled),
     )
