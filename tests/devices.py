@@ -29,7 +29,7 @@ PROFILES = {
     "large GPU": {"profile": FAMILIES["nvidia"]._replace(cores=128)},
     "lean GPU": {"profile": FAMILIES["intel"]},
     # With shards this small, modest tensors meet the limits that huge ones meet on a real device.
-    "tiny shards": {"shard_bytes": 1 << 14},
+    "tiny shards": {"profile": FAMILIES["software"], "shard_bytes": 1 << 14},
     "tiny shards, GPU": {"profile": FAMILIES["nvidia"]._replace(cores=4), "shard_bytes": 1 << 14},
 }
 
