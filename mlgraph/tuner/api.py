@@ -28,6 +28,7 @@ Model: TypeAlias = Callable[[MLContext], Callable[[], object]]
 _LEAST_SPEED = 0.97
 # Shares of the whole time: for one run of a probe, for timing its candidates, and for a model under one profile.
 _PROBE_SHARE, _RACE_SHARE, _MODEL_SHARE = 1 / 6000, 1 / 200, 1 / 40
+_MODEL, _PRODUCTS = "the model", "products"
 # numpy must work out each probe's result too.
 _MAX_OPERATIONS = 1e10
 
@@ -110,11 +111,9 @@ def tune(
     del run  # a large model may not fit twice
     if model is not None:
         with _context(adapter, after) as new:
-            gains.insert(0, Gain("the model", model_seconds, _steady_seconds(model(new), seconds * _MODEL_SHARE)))
+            gains.insert(0, Gain(_MODEL, model_seconds, _steady_seconds(model(new), seconds * _MODEL_SHARE)))
 
-    speedups = [gain.speedup for gain in gains[: bool(model)]] + [_mean([x.speedup for x in gains[bool(model) :]])]
-    is_faster = max(speedups) >= LEAST_GAIN and min(speedups) >= _LEAST_SPEED
-    if is_kept := is_right and (is_faster or not was_right):
+    if is_kept := is_right and (_is_faster(gains) or not was_right):
         profile_store.save(adapter, after, path)
     return Outcome(before, after, tuple(gains), bench.timed, tuple(bench.rejected), path if is_kept else None)
 
@@ -150,7 +149,7 @@ def _search(
     profile = search.compare(bench, budget.batches("Quantised weights", 0.76, prompts, 2), variants)
     variants = search.attention_variants(bench, profile, attention[0])
     profile = search.compare(bench, budget.batches("Attention", 0.85, attention, 2), variants)
-    kinds = {"products": products, "matrix units": halves, "4-bit prompts": prompts, "attention": attention}
+    kinds = {_PRODUCTS: products, "matrix units": halves, "4-bit prompts": prompts, "attention": attention}
     return profile, kinds | {"other kernels": others}
 
 
@@ -169,6 +168,13 @@ def _gains(
             gains.append(Gain(kind, *map(_mean, zip(*pairs, strict=True))))
     was_right, is_right = (max(column) < math.inf for column in zip(*times.values(), strict=True))
     return gains, was_right, is_right
+
+
+def _is_faster(gains: Sequence[Gain]) -> bool:
+    """No gain elsewhere makes up for a loss on the user's model, or on products, which take most models' time."""
+    speedups = [x.speedup for x in gains if x.work in (_MODEL, _PRODUCTS)]
+    speedups.append(_mean([x.speedup for x in gains if x.work != _MODEL]))
+    return max(speedups) >= LEAST_GAIN and min(speedups) >= _LEAST_SPEED
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -15,6 +15,7 @@ from mlgraph.compiler import Compiler
 from mlgraph.compiler.passes.attention import all_scores, products_behind
 from mlgraph.compiler.quantised import weights_in_blocks
 from mlgraph.compiler.schedule import attention
+from mlgraph.errors import TensorSizeError
 from mlgraph.ir import dims, nodes
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.graph import Graph
@@ -157,7 +158,7 @@ def unsplit(compiler: Compiler, target: Target, guards: Guards) -> Graph:
 
 def tiled_products(graph: Graph) -> Iterator[nodes.Contract]:
     scores = all_scores(graph)
-    return (node for node in graph.nodes if isinstance(node, nodes.Contract) and node not in scores)
+    return (node for node in graph.nodes if isinstance(node, nodes.Contract) and node.tile and node not in scores)
 
 
 def of_model(graphs: Iterable[tuple[Compiler, Mapping[str, int]]], target: Target) -> list[Probe]:
@@ -165,7 +166,10 @@ def of_model(graphs: Iterable[tuple[Compiler, Mapping[str, int]]], target: Targe
     products: collections.Counter[Probe] = collections.Counter()
     attentions: collections.Counter[Probe] = collections.Counter()
     for compiler, sizes in graphs:
-        graph = unsplit(compiler, target, guards := Guards(dict(sizes)))
+        try:
+            graph = unsplit(compiler, target, guards := Guards(dict(sizes)))
+        except TensorSizeError:  # it ran in slices
+            continue
         for node in tiled_products(graph):
             batch, rows, columns, depth = (guards.hint(dims.product(extent)) for extent in node.extents)
             work, is_half = batch * rows * columns * depth, all(x.dtype is DataType.FLOAT16 for x in node.inputs)
@@ -181,6 +185,8 @@ def of_model(graphs: Iterable[tuple[Compiler, Mapping[str, int]]], target: Targe
                 problem = attention.Problem.of(each, next(products_behind(each.inputs[0]), None))
                 heads, queries, keys = map(guards.hint, (problem.heads, problem.queries, problem.keys))
                 work, size = heads * queries * keys * problem.width, (max(problem.depth, problem.width),)
+                # numpy holds every score. Fewer keys leave the number of workgroups as it is.
+                keys = min(keys, max(2 * _MAX_ELEMENTS // max(heads * queries, 1), 128))
                 probe = Probe(dot_product_attention, (heads, queries, keys), size, _data_type(problem.is_float16))
                 attentions[probe] += work
     return _most(products) + _most(attentions)

@@ -70,6 +70,11 @@ def test_with_no_gain_the_old_profile_stays(gpu, monkeypatch, few_probes):
     assert later_profile() == FAMILIES["intel"]
 
 
+@pytest.mark.parametrize(("products", "attention", "is_faster"), [(0.8, 9, False), (1, 1.1, True), (1.01, 1.01, False)])
+def test_what_counts_as_a_gain(products, attention, is_faster):
+    assert api._is_faster([api.Gain("products", products, 1), api.Gain("attention", attention, 1)]) is is_faster
+
+
 def test_a_tile_that_gives_wrong_results_is_left_out_though_it_is_the_fastest(gpu, monkeypatch, few_probes):
     simulate(monkeypatch, faulty=(64, 128, 16, 8, 8))
     outcome = tuner.tune(gpu, seconds=AMPLE)
