@@ -106,7 +106,7 @@ def accelerated_backend(device: Any, wanted: int | str | None, power_preference:
     if device is not None:
         return DeviceBackend.given(device)
     wanted = _from_environment() if wanted is None else wanted
-    adapter = found.choose(found.all_adapters(), wanted, power_preference)
+    adapter = _default_with_index(wanted) or found.choose(found.all_adapters(), wanted, power_preference)
     if adapter is None and wanted is not None:
         listed = "; ".join(f"{x.index}: {x}" for x in found.all_adapters())
         advice = f"There are {listed}" if listed else driver_advice()
@@ -117,6 +117,15 @@ def accelerated_backend(device: Any, wanted: int | str | None, power_preference:
     if adapter.is_software:
         _say_once(f"Shaders run on {adapter}, a software driver that is far slower than a GPU.")
     return DeviceBackend.opening(adapter)
+
+
+def _default_with_index(wanted: int | str | None) -> Adapter | None:
+    """An index means its device as `adapters` shows it, and so through the interface that MLGRAPH_ADAPTER names."""
+    setting = _from_environment()
+    if setting in (None, wanted) or not str(wanted).isdecimal():
+        return None
+    default = found.choose(found.all_adapters(), setting)
+    return default if default and str(default.index) == str(wanted) else None
 
 
 def _from_environment() -> str | None:

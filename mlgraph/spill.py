@@ -63,7 +63,7 @@ def evict(array: npt.NDArray[Any]) -> None:
     if sys.platform == "win32":
         # Unlocking pages that are not locked takes them out of the working set.
         ctypes.windll.kernel32.VirtualUnlock(ctypes.c_void_p(start), ctypes.c_size_t(end - start))
-    else:
+    elif hasattr(mmap, "MADV_DONTNEED"):
         owner.madvise(mmap.MADV_DONTNEED, start - owner.address, end - start)
 
 

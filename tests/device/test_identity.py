@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mlgraph import NotSupportedError
+from mlgraph import NotSupportedError, devices
 from mlgraph.runtime import adapters, webgpu
 from mlgraph.runtime.webgpu import dxc
 from mlgraph.runtime.webgpu.adapter import Adapter
@@ -141,3 +141,11 @@ def test_dxc_is_used_unless_it_hides_a_gpu(install, monkeypatch, with_dxc, with_
     api._adapters_of = lambda backend, dxc=None: with_dxc if dxc else with_fxc
     assert (handles := api._direct3d_adapters(), api.dxc) == ((with_dxc, path) if is_used else (with_fxc, None))
     assert not set(handles) & set(released)
+
+
+def test_an_index_keeps_the_interface_that_the_environment_names(listed, monkeypatch):
+    listed(*(adapter("RTX", NVIDIA, model, x) for x in ("Vulkan", "D3D12") for model in (1, 2)))
+    monkeypatch.setattr(devices.DeviceBackend, "opening", lambda chosen: (chosen.index, chosen.backend))
+    monkeypatch.setenv("MLGRAPH_ADAPTER", "d3d12")
+    chosen = [devices.accelerated_backend(None, wanted, "default") for wanted in (None, 0, 1, "0:vulkan")]
+    assert chosen == [(0, "D3D12"), (0, "D3D12"), (1, "Vulkan"), (0, "Vulkan")]

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from onnx_frontend import InferenceSession, ModelError, UnsupportedError
 from tests.onnx.models import assert_same, f32, floats, graph, i64, model, node, value, wrapped
-from tests.onnx.test_loading import FEEDS, cached, function, leaky, saved_externally, weighted
+from tests.onnx.test_loading import FEEDS, cached, function, leaky, link, saved_externally, weighted
 
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + 64 * b"0" + b"\nsize 90405214\n"
 
@@ -119,8 +119,8 @@ def test_external_data_needs_a_path_and_the_real_file(host, tmp_path):
 def test_external_data_stays_in_the_folder(host, tmp_path, location):
     (tmp_path / "secret").write_bytes(bytes(12))
     (folder := tmp_path / "model").mkdir()
-    (folder / "link").symlink_to(tmp_path / "secret")
-    (folder / "door").symlink_to(tmp_path)
+    link(folder / "link", tmp_path / "secret")
+    link(folder / "door", tmp_path)
     with pytest.raises(ModelError, match="outside the model's folder"):
         InferenceSession(with_entry(saved_externally(folder), "location", location.format(root=tmp_path)), context=host)
 
@@ -133,7 +133,7 @@ def test_the_layout_of_a_cache_opens_no_other_door(host, tmp_path, way):
         with_entry(path, "location", os.path.relpath(data, path.parent))
     else:
         moved = data if way == "by a linked blob" else tmp_path / "hub" / "blobs"
-        moved.symlink_to(moved.rename(secret))
+        link(moved, moved.rename(secret))
     with pytest.raises(ModelError, match="outside the model's folder"):
         InferenceSession(path, context=host)
 
@@ -141,7 +141,7 @@ def test_the_layout_of_a_cache_opens_no_other_door(host, tmp_path, way):
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="this system has no named pipes")
 def test_pipes_and_circular_links_do_not_hang(host, tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    (tmp_path / "circle").symlink_to("circle")
+    link(tmp_path / "circle", "circle")
     with pytest.raises(ModelError, match="a pipe or a device"):
         InferenceSession(tmp_path / "pipe", context=host)
     path = saved_externally(tmp_path)

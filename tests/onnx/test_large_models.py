@@ -120,6 +120,14 @@ def test_weights_leave_memory_once_the_device_has_them_and_the_disk_with_the_mod
     assert not resident_bytes(folder)
 
 
+def test_an_evicted_array_keeps_its_contents_and_its_file_goes_with_it(folder):
+    (data := spill.Spill().empty(TABLE.nbytes))[:] = TABLE.view(np.uint8).ravel()
+    spill.evict(data[5:-5])
+    assert data.tobytes() == TABLE.tobytes() and len(os.listdir(folder)) == (sys.platform == "win32")
+    del data
+    assert not os.listdir(folder)
+
+
 def test_the_cache_s_key_covers_spilled_weights():
     def digest(array):
         (data := spill.Spill().empty(array.nbytes).view(array.dtype).reshape(array.shape))[:] = array

@@ -1,7 +1,10 @@
 """Model files as exporters write them, and as people keep them."""
 
+import contextlib
 import importlib.util
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -39,11 +42,19 @@ def saved_externally(folder):
     return folder / "model.onnx"
 
 
+def link(path, target):
+    """Windows lets only some users make symbolic links, and Wine only pretends to."""
+    with contextlib.suppress(OSError) if sys.platform == "win32" else contextlib.nullcontext():
+        path.symlink_to(target, target_is_directory=os.path.isdir(path.parent / target))
+    if not path.is_symlink():
+        pytest.skip("this system makes no symbolic links")
+
+
 def linked_into_a_store(folder):
     saved_externally(folder)
     (folder / "snapshot").mkdir()
     for name in ("model.onnx", "data"):
-        (folder / "snapshot" / name).symlink_to(folder / name)
+        link(folder / "snapshot" / name, folder / name)
     return folder / "snapshot" / "model.onnx"
 
 
@@ -56,16 +67,16 @@ def cached(folder, shared=("model.onnx", "data")):
         each.mkdir(parents=True)
     for number, name in enumerate(["model.onnx", "data"]):
         blob = repository / "blobs" / f"etag{number}"
-        (snapshot / name).symlink_to(f"../../../blobs/{blob.name}")
+        link(snapshot / name, f"../../../blobs/{blob.name}")
         if name in shared:
-            blob.symlink_to(f"../../blobs/0{number}/hash")
+            link(blob, f"../../blobs/0{number}/hash")
             blob.resolve().parent.mkdir(parents=True)
         (folder / name).rename(blob.resolve())
     return snapshot / "model.onnx"
 
 
 def in_a_linked_folder(folder):
-    (folder / "modèles 模型").symlink_to(cached(folder).parent)
+    link(folder / "modèles 模型", cached(folder).parent)
     return folder / "modèles 模型" / "model.onnx"
 
 
