@@ -7,7 +7,7 @@ import pytest
 
 from onnx_frontend import InferenceSession
 from tests.devices import context_like
-from tests.onnx.models import Case, Const, cases, check, compare, f32, floats, i64, model, node
+from tests.onnx.models import Case, Const, cases, check, f32, floats, i64, model, node
 
 ROIS = f32([[0, 0, 9, 7], [2.3, 1.1, 4.9, 6.2], [-6, -3, 25, 30], [5, 5, 5, 5], [7, 6, 3, 2], [1, 0, 7, 6]])
 BINS = {"output_height": 2, "output_width": 3}
@@ -57,12 +57,6 @@ def test_every_kind_of_grid_sample(host, mode, padding, aligned):
 )
 def test_values(context, case):
     check(context, case)
-
-
-def test_a_large_image_of_many_channels_is_sampled_channels_last(gpu):
-    feeds = {"x": floats(2, 32, 64, 64), "grid": floats(2, 48, 50, 2)}
-    session = compare(context_like("large GPU"), model([node("GridSample", "x grid", "y")], [feeds], "y"), [feeds])
-    assert [kernel.kind for kernel in session.kernels(feeds)] == ["transpose", "transpose"]
 
 
 @cases(

@@ -17,7 +17,6 @@ from mlgraph.compiler.passes.named_sizes import align_sizes, fix_unit_sizes
 from mlgraph.compiler.passes.norm_products import move_norms_into_products
 from mlgraph.compiler.passes.operands import read_operands_in_place
 from mlgraph.compiler.passes.pack import pack_weights
-from mlgraph.compiler.passes.samples import sample_channels_last
 from mlgraph.compiler.passes.scale_scores import scale_scores
 from mlgraph.compiler.passes.simplify import simplify
 from mlgraph.compiler.passes.split import split
@@ -45,8 +44,7 @@ def specialise(graph: Graph, target: Target, guards: Guards, optimize: bool) -> 
     def fitted(each: Callable[..., Graph]) -> Pass:
         return functools.partial(each, target=target, guards=guards)
 
-    rewrites = fitted(move_norms_into_products), fitted(sample_channels_last)
-    patterns = [fitted(recognise_attention), scale_scores, *rewrites] if optimize else []
+    patterns = [fitted(recognise_attention), scale_scores, fitted(move_norms_into_products)] if optimize else []
     loops = [fitted(fuse_loops)] if optimize else []
     units, aligned, widened = (
         functools.partial(x, guards=guards) for x in (fix_unit_sizes, align_sizes, widen_indices)

@@ -20,8 +20,6 @@ _ROWS = 4
 # With fewer elements, caches hide the order. With a shorter side, neighbouring threads cover it anyway.
 _LEAST_COUNT = 1 << 14
 _LEAST_SIDE = 8
-# With fewer elements, an image is sampled in less time than one more dispatch takes.
-_LEAST_SAMPLED = 1 << 18
 # A kernel with more members than this takes one row a thread, to stay quick to compile.
 _MOST_MEMBERS = 24
 
@@ -56,12 +54,6 @@ def choose(group: Group, stored: Mapping[Node, Stored], target: Target, guards: 
     return Tile(width, _THREADS // across, across, 1 if is_long else _ROWS, lanes)
 
 
-def repays_samples(channels: Dim, elements: Dim, reads: Dim, target: Target, guards: Guards) -> bool:
-    """Whether an image of so many `elements` is worth copying channels-last, for so many scattered `reads` of it."""
-    worthwhile = channels >= 2 * _LEAST_SIDE, reads >= 2 * elements, elements >= _LEAST_SAMPLED
-    return not target.is_software and all(map(guards.decide, worthwhile))
-
-
 def _width(group: Group, accesses: Accesses) -> Dim | None:
     """How far apart in the output lie the neighbours of an operand that is not read in order, if there is one."""
     count = dims.product(group.space)
@@ -69,10 +61,8 @@ def _width(group: Group, accesses: Accesses) -> Dim | None:
     def at(offset: Dim) -> views.Index:
         return group.index_in(group.root, views.unflatten(offset, group.space))
 
-    # Gathered elements only seem to be at no distance, since their positions are not known.
-    in_order = (-1, 1) if any(isinstance(x, nodes.Gather) for x in group.members) else (-1, 0, 1)
     for x in _operands(group):
-        if accesses.distance(x, at(0), at(1)) in in_order:
+        if accesses.distance(x, at(0), at(1)) in (-1, 0, 1):
             continue
         read = accesses.main(x, at(dims.variable("offset", 0, count - 1)))
         for width in _divisors(read[0] if read else 0):
