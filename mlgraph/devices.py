@@ -20,8 +20,8 @@ from mlgraph.runtime.webgpu.adapter import Adapter, description
 from mlgraph.shader_compilers import FXC
 
 _DXC_ADVICE = (
-    "FXC is slow to compile shaders. For DXC, put dxcompiler.dll, from a release of Microsoft's DirectXShaderCompiler "
-    "of 2025 or later, on PATH, or name it in MLGRAPH_DXC."
+    "FXC compiles shaders slowly. DXC needs a driver with shader model 6, and dxcompiler.dll on PATH or in "
+    "MLGRAPH_DXC, from a release of Microsoft's DirectXShaderCompiler of 2025 or later."
 )
 _DAWN_ADVICE = (
     "If this GPU has matrix units (NVIDIA's from RTX 20, AMD's from RDNA 3), float16 models run several times as fast "
