@@ -17,7 +17,7 @@ def graph_of(context):
 
 @pytest.mark.parametrize("profile", ["software", "large GPU"])
 def test_each_variant_gives_what_numpy_does(host, profile, monkeypatch):
-    monkeypatch.setattr(named_sizes, "_LARGE", 100)
+    monkeypatch.setattr(named_sizes, "ALIGNED_COUNT", 100)
     graph, expected = graph_of(context := context_like(profile)), graph_of(host)
     for shape in [(1, 40, 36), (2, 40, 4), (2, 40, 37), (3, 2, 1), (2, 40, 36)]:
         x = np.random.default_rng(0).standard_normal(shape).astype("f2")
@@ -26,7 +26,7 @@ def test_each_variant_gives_what_numpy_does(host, profile, monkeypatch):
 
 
 def test_whole_vectors_are_stored_without_a_second_pass(monkeypatch):
-    monkeypatch.setattr(named_sizes, "_LARGE", 100)
+    monkeypatch.setattr(named_sizes, "ALIGNED_COUNT", 100)
     builder = mlgraph.MLGraphBuilder(context := context_like("large GPU"))
     graph = builder.build({"y": builder.softmax(builder.input("x", data_type="float16", shape=[50, "columns"]), 1)})
     assert [len(context.kernels(graph, sizes={"columns": count})) for count in (36, 37)] == [1, 3]
