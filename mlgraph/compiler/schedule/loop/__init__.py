@@ -24,6 +24,8 @@ from mlgraph.target import Target
 _BUCKETS = (8, 64, 512, 1 << 13, 1 << 18)
 # What a thread needs for all but weights and sums.
 _WORKING_REGISTERS = 28
+# The least that the device's memory delivers. A narrower tile of weights wastes the rest.
+_SECTOR_WORDS = 8
 
 
 class Schedule(NamedTuple):
@@ -135,5 +137,11 @@ class _Search:
         weights = max(sum(own.read(Residence.FIXED) for own in sums.values()), 1)
         for phase, own in sums.items():
             part = room._replace(registers=registers * own.read(Residence.FIXED) // weights, words=spare // len(sums))
-            found[phase] = shares.of_sums(own, part, speeds)
+            last = (
+                x
+                for axis, x in zip(self._axes, tiles, strict=True)
+                if axis.places.get(phase.node) == phase.node.rank - 1
+            )
+            used = min(next(last, _SECTOR_WORDS) / _SECTOR_WORDS, 1)
+            found[phase] = shares.of_sums(own, part, speeds._replace(device_words=speeds.device_words * used))
         return map(found.__getitem__, body.phases)

@@ -155,6 +155,9 @@ def _cost(share: Share, sums: Sums, room: Room, speeds: Speeds) -> Cost:
     busy = max(arithmetic / speeds.instructions + reading / 2, reading, fetching)
     is_far = missed or (streamed and not early)
     waiting = speeds.barrier + rounds * max(turns, bool(streamed)) * (speeds.load if is_far else 3 * speeds.function)
+    if missed:
+        loaded = length - held if room.keeps_state else length
+        waiting += rounds * loaded * fixed / math.gcd(columns, 4) * speeds.next_load
     iterations = rounds * (turns + 2) + 1
     if parts > 1:
         busy += 2 * parts * max(sums.results, min(room.threads, _LOCKSTEP)) / speeds.local_words

@@ -14,7 +14,7 @@ class Speeds(NamedTuple):
     # What it does in a cycle: instructions of one thread, and words read from its own memory and from the device's.
     instructions: float = 128
     local_words: float = 32
-    device_words: float = 16
+    device_words: float = 19
     # The latter, while all other cores read too.
     contended_words: float = 5
     # The words of weights that stay in its cache from one step to the next.
@@ -23,6 +23,8 @@ class Speeds(NamedTuple):
     barrier: float = 80
     load: float = 500
     function: float = 26
+    # And for each further load that a thread has in flight with the first.
+    next_load: float = 24
     dispatch_microseconds: float = 3.0
     # A submission may hold a thousand launches, and must end well before a watchdog resets the device.
     launch_microseconds: float = 250
@@ -43,6 +45,7 @@ _SOFTWARE = Speeds(
     barrier=30,
     load=0,
     function=0,
+    next_load=0,
     dispatch_microseconds=20,
     launch_microseconds=2000,
     threads=(8,),
