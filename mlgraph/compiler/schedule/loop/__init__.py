@@ -137,11 +137,7 @@ class _Search:
         weights = max(sum(own.read(Residence.FIXED) for own in sums.values()), 1)
         for phase, own in sums.items():
             part = room._replace(registers=registers * own.read(Residence.FIXED) // weights, words=spare // len(sums))
-            last = (
-                x
-                for axis, x in zip(self._axes, tiles, strict=True)
-                if axis.places.get(phase.node) == phase.node.rank - 1
-            )
-            used = min(next(last, _SECTOR_WORDS) / _SECTOR_WORDS, 1)
+            cuts = {axis.places.get(phase.node): tile for axis, tile in zip(self._axes, tiles, strict=True)}
+            used = min(cuts.get(phase.node.rank - 1, _SECTOR_WORDS) / _SECTOR_WORDS, 1)
             found[phase] = shares.of_sums(own, part, speeds._replace(device_words=speeds.device_words * used))
         return map(found.__getitem__, body.phases)
