@@ -53,8 +53,7 @@ class Bindings:
 
     def _forget(self) -> None:
         self._serials: dict[int, int] | None = None
-        # Owns the bind groups, those of the caller's buffers only while these live.
-        self.groups: dict[Any, Any] = {}
+        self._groups: dict[Any, Any] = {}
         self._made = 0
 
     def reserve(self, sizes: Mapping[str, int], direct: Collection[int], parameter_bytes: int) -> Buffer:
@@ -107,7 +106,7 @@ class Bindings:
         """A bind group keeps its buffers' memory, so it lies behind a weak key for each buffer of the caller's."""
         dispatch = self._program.dispatches[position]
         numbers = [number for number in dispatch.buffers if number in direct]
-        holder: Any = self.groups
+        holder: Any = self._groups
         key: Any = (position, *numbers)
         for number in numbers:
             if (inner := holder.get(key)) is None:

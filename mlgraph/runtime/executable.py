@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
@@ -133,22 +132,23 @@ class DeviceExecutable(Executable):
         for tensor, memory in copied_out:
             after += transfers.copies(self._memory(tensor, direct), memory)
         fetched = [self._memory(program.outputs[x], direct) if isinstance(x, str) else x for x in fetch]
-        return self._submit(before, after, fetched, direct)
+        return self._submit(before, after, fetched)
 
-    def _submit(
-        self, before: list[Copy], after: list[Copy], fetched: Sequence[DeviceMemory], direct: Mapping[int, Buffer]
-    ) -> list[Array]:
+    def _submit(self, before: list[Copy], after: list[Copy], fetched: Sequence[DeviceMemory]) -> list[Array]:
         device, transfers = self._device, self._transfers
         handles, fewest = self._bindings.handles, self._fewest_submissions
         submissions: Sequence[list[Command] | Spliced] = fewest if transfers.is_host_ahead else self._submissions
-        if device.can_encode_ahead and (spliced := self._lookahead.take(fewest[0], handles)):
+        # Only a run that waits for its results has time to spare.
+        looks_ahead = bool(fetched) and device.api.encodes_when_finished
+        if looks_ahead and (spliced := self._lookahead.take(fewest[0], handles)):
             submissions = [spliced, *fewest[1:]]
         *earlier, last = submissions
         for commands in earlier:
             device.submit(before, commands, handles)
             before = []
-        prepare = functools.partial(self._lookahead.prepare, handles, (self._pipelines, self._bindings.groups, direct))
-        wait = transfers.begin_read(fetched, lambda more: device.submit(before, last, handles, after + more, prepare))
+        wait = transfers.begin_read(fetched, lambda copies: device.submit(before, last, handles, after + copies))
+        if looks_ahead:
+            self._lookahead.prepare(handles)
         return wait()
 
     def _is_state(self, name: str, shared: DeviceMemory) -> bool:

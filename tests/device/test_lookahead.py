@@ -1,7 +1,6 @@
 """Runs whose commands were encoded during the run before."""
 
 import gc
-import threading
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ LAYERS = 30
 @pytest.fixture
 def spliced(monkeypatch):
     """Collects the submissions that had been encoded ahead."""
-    if not context_like("software")._backend._device().can_encode_ahead:
+    if not context_like("software")._backend._device().api.encodes_when_finished:
         pytest.skip("this device does not encode ahead")
     found, submit = [], Device.submit
 
@@ -65,12 +64,9 @@ def test_a_run_that_never_comes_keeps_no_tensor_alive(spliced, monkeypatch):
     (graph, _), shift, released = chain(context), tensor(context, x), []
     for _ in range(3):
         context.compute(graph, {"x": x, "shift": shift})
-    ((_, job),) = graph._live().serving({"rows": 5})._lookahead._prepared
-    handle, release = job.result(), Device.release_command_buffer
+    ((_, handle),) = graph._live().serving({"rows": 5})._lookahead._prepared
+    release = Device.release_command_buffer
     monkeypatch.setattr(Device, "release_command_buffer", lambda self, x: release(self, x) or released.append(x))
     del shift
     gc.collect()
-    for thread in threading.enumerate():  # the one that encoded may be the last to let go
-        if thread.name == "mlgraph":
-            thread.join()
     assert released == [handle]

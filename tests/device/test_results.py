@@ -57,7 +57,7 @@ def test_a_graph_does_not_keep_the_tensors_that_it_was_given(gpu):
     graph = graph_of(context, lambda b, x: {"y": x + 1.0}, [COUNT])
     x, y = (context.create_tensor(data_type="float32", shape=[COUNT]) for _ in "xy")
     context.dispatch(graph, {"x": x}, {"y": y})
-    groups = graph._live().serving({})._bindings.groups
+    groups = graph._live().serving({})._bindings._groups
     x.destroy()
     y.destroy()
     assert context.usage["bytes"] < 1000 and not any(groups.values())

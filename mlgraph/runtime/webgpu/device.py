@@ -16,7 +16,7 @@ import numpy as np
 from mlgraph.errors import NotSupportedError
 from mlgraph.ir.dtypes import Array
 from mlgraph.runtime.webgpu import errors, header
-from mlgraph.runtime.webgpu.adapter import Abilities, Adapter, is_thread_safe
+from mlgraph.runtime.webgpu.adapter import Abilities, Adapter
 from mlgraph.runtime.webgpu.errors import DeviceError
 from mlgraph.runtime.webgpu.header import CONSTANTS, Usage
 from mlgraph.runtime.webgpu.resources import Keeper, Resource
@@ -93,7 +93,6 @@ class Device(Resource):
         self._recording = [c.unconverted(f"ComputePassEncoder{name}") for name in _RECORDING]
         self._layouts: dict[tuple[bool, ...], tuple[Resource, Resource]] = {}
         self.abilities = Abilities.of(self.api, handle, c.DeviceGetLimits, c.DeviceHasFeature)
-        self.can_encode_ahead = self.api.encodes_when_finished and is_thread_safe(adapter, self.abilities)
 
     @classmethod
     def open(cls, adapter: Adapter, keeper: Keeper) -> Self:
@@ -215,12 +214,8 @@ class Device(Resource):
         commands: Sequence[Command] | Spliced = (),
         bind_groups: Sequence[Any] = (),
         after: Iterable[Copy] = (),
-        meanwhile: Callable[[], None] | None = None,
     ) -> None:
-        """Copy, dispatch and copy. `bind_groups` has the `argument` of each group to which the commands refer.
-
-        `meanwhile` is called just before the submission itself, during which other threads can run Python.
-        """
+        """Copy, dispatch and copy. `bind_groups` has the `argument` of each group to which the commands refer."""
         parts: list[Callable[[int], None] | int] = []
         if isinstance(commands, Spliced):
             if before or commands.head:
@@ -228,10 +223,10 @@ class Device(Resource):
             parts.append(commands.command_buffer)
             before, commands = (), commands.tail
         # Even an empty tail is recorded, since that finds out whether the device has been lost.
-        self._submit([*parts, functools.partial(self._record, before, commands, bind_groups, after)], meanwhile)
+        self._submit([*parts, functools.partial(self._record, before, commands, bind_groups, after)])
 
     def command_buffer(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> int:
-        """Any thread may make one. It is for a `Spliced`, or else for `release_command_buffer`."""
+        """It is for a `Spliced`, or else for `release_command_buffer`."""
         finished = c_void_p()
         try:
             self._checked(self._encode, finished, functools.partial(self._record, (), commands, bind_groups, ()))
@@ -281,9 +276,7 @@ class Device(Resource):
     def tick_seconds(self) -> float:
         return self.api.tick_seconds(self._queue.handle)
 
-    def _submit(
-        self, parts: Sequence[Callable[[int], None] | int], meanwhile: Callable[[], None] | None = None
-    ) -> None:
+    def _submit(self, parts: Sequence[Callable[[int], None] | int]) -> None:
         """Each part is a command buffer, or records one. wgpu aborts on any error here, so those are checked first."""
         c, finished = self._c, [c_void_p(part if isinstance(part, int) else None) for part in parts]
         try:
@@ -291,8 +284,6 @@ class Device(Resource):
                 if not isinstance(part, int):
                     self._checked(self._encode, handle, part)
             handles = (c_void_p * len(parts))(*finished)
-            if meanwhile is not None:
-                meanwhile()
             self._checked(c.QueueSubmit, self._queue.argument, len(parts), handles)
         finally:
             for handle in filter(None, finished):
