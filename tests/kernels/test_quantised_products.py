@@ -91,7 +91,7 @@ WEIGHTS = [
 def test_packed_dot_products_are_exact_for_8_bit_activations(choosing, nth):
     choosing(nth, splits=1 + nth % 2)
     x = on_the_8_bit_grid(37, 288, "f2" if nth % 3 else "f4")
-    actual, exact, kinds = product(context_like("large GPU"), x, 70 + 2 * (nth % 2), *WEIGHTS[nth])
+    actual, exact, kinds = product(context_like("small GPU"), x, 70 + 2 * (nth % 2), *WEIGHTS[nth])
     assert any("of blocks" in kind for kind in kinds)
     assert error(actual, exact) < (1e-3 if nth % 3 else 1e-6)
 

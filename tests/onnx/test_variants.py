@@ -168,7 +168,8 @@ def test_memory_is_flat_over_two_thousand_shapes(gpu):
         gc.collect()
         return gpu.usage, sys.getallocatedblocks()
 
-    device, blocks = footprint([(1, 1), (2, 2), (42, 50), *shapes[:100]])
+    largest_of_each_variant = [(1, 1), (1, 4), (4, 1), (2, 2), (1, 50), (42, 1), (4, 32), (16, 32), (41, 49), (42, 50)]
+    device, blocks = footprint([*largest_of_each_variant, *shapes[:100]])
     device_after, blocks_after = footprint(shapes[100:])
     assert device_after == device
     assert blocks_after - blocks < 500  # one object kept for each shape would be 2,000

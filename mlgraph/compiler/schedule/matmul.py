@@ -27,7 +27,7 @@ ROW_BUCKETS = (128, 512, 2048, 8192, 32_768, 131_072)
 _TOKEN_BUCKETS = (16, *ROW_BUCKETS[:4])
 # A schedule for named rows must suit these shares of their bucket. Its own size, a power of two, is the likeliest.
 _SHARES = (1.0, 1.0, 0.75, 0.4)
-_OTHER_BUCKETS = (512,)
+_COLUMN_BUCKETS = (128, 1024, 8192)
 # On matrix units, the rows of a result that a thread finishes together, so that their loads overlap.
 ROWS_AT_ONCE = 2
 # Projections of one tensor become one product if there are at least 3, each of so few weights. At most 4 are merged,
@@ -99,8 +99,8 @@ class Problem(NamedTuple):
         return cls(
             guards.bucket(batch, (16,)),
             count,
-            guards.bucket(columns, _OTHER_BUCKETS),
-            guards.bucket(depth, _OTHER_BUCKETS),
+            guards.bucket(columns, (512,) if target.is_software else _COLUMN_BUCKETS),
+            guards.bucket(depth, (512,)),
             tuple(x.dtype for x in node.inputs),
             may_split=isinstance(depth, int),
             is_large=((1 if is_named else 2) * batch * count * columns * depth >= _LARGE_OPERATIONS) is True,
