@@ -30,6 +30,8 @@ from tests.platforms.fast_maths.translation import threads_of, to_cpp
 HERE = Path(__file__).parent
 # From version 18, LLVM carries what it assumes of a float over to its bits.
 CLANG = next(filter(None, map(shutil.which, [f"clang++-{version}" for version in range(30, 17, -1)])), None)
+# A GPU multiplies by a reciprocal as it is. The CPU would refine the quotient, which makes an infinite one NaN.
+FAST_MATHS = ("-ffast-math", "-mrecip=sqrt,vec-sqrt,!div,!vec-div")
 
 _serials = itertools.count(1)
 _folder = functools.cache(tempfile.TemporaryDirectory)
@@ -74,7 +76,7 @@ class ClangDevice:
         return _Object(data=data[-data.ctypes.data % 16 :][:size], size=size, usage=int(usage), serial=next(_serials))
 
     def pipeline(self, source, writes):
-        shader = ctypes.CDLL(_library(to_cpp(source), "-ffast-math")), threads_of(source), "Barrier(" in source
+        shader = ctypes.CDLL(_library(to_cpp(source), *FAST_MATHS)), threads_of(source), "Barrier(" in source
         return Pipeline(_Object(argument=shader), None)
 
     def bind_group(self, layout, uniform, parameter_bytes, buffers):
