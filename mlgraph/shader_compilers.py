@@ -17,6 +17,8 @@ class ShaderCompiler(NamedTuple):
     rounds_halves: bool = False
     # Whether it steps through any loop whose count it knows, and so takes time in proportion to that.
     simulates_loops: bool = False
+    # Whether it may drop one of two tests of signs, when it knows the ranges of their unsigned operands.
+    misjudges_signs: bool = False
     # The most steps of a product's inner loop that are worth writing out.
     most_unrolled: int = 64
     # The threads of a workgroup that is sure to run, however many registers its shader takes.
@@ -28,6 +30,6 @@ ANY_DRIVER = ShaderCompiler()
 METAL = ShaderCompiler("Metal", has_fast_maths=True, is_robust=False, most_threads=256)
 # It merges neighbouring loads, so one just before a buffer's start spoils those just after. Its time grows with the
 # square of a loop's body.
-FXC = ShaderCompiler("FXC", is_robust=False, simulates_loops=True, most_unrolled=2)
+FXC = ShaderCompiler("FXC", is_robust=False, simulates_loops=True, misjudges_signs=True, most_unrolled=2)
 # It marks all arithmetic as fast, for the driver's own compiler, which may merge loads too.
 DXC = ShaderCompiler("DXC", has_fast_maths=True, is_robust=False)

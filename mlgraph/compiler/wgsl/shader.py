@@ -217,7 +217,10 @@ class Shader:
         return added, subtracted
 
     def signed(self, dim: Dim) -> str:
-        return f"bitcast<i32>({self.index(dim)})" if isinstance(dim, Expr) else f"i32({DataType.INT32.wrapped(dim)})"
+        if not isinstance(dim, Expr):
+            return f"i32({DataType.INT32.wrapped(dim)})"
+        hiding = f" ^ {self.parameter(0)}" if self.compiler.misjudges_signs else ""
+        return f"bitcast<i32>({self.index(dim)}{hiding})"
 
     def condition(self, *truths: Truth) -> str:
         """`&&` would make a branch of each truth, and SwiftShader's time to compile grows exponentially with those."""
