@@ -78,8 +78,9 @@ def measure_cores(bench: Bench, profile: Profile) -> tuple[int, float]:
         return bench.seconds_on_zeros(case, alone, {"rows": workgroups * tile[0]})
 
     def is_shared(workgroups: int) -> bool:
-        """Asked twice if so, since a disturbance only ever adds time."""
-        return all(seconds(workgroups) > 1.2 * seconds(1) for _ in range(2))
+        """By the best of two timings of each, since a disturbance only ever adds time."""
+        pairs = [(seconds(1), seconds(workgroups)) for _ in range(2)]
+        return min(many for _, many in pairs) > 1.2 * min(one for one, _ in pairs)
 
     beyond = next((count for count in (2**k for k in range(1, 10)) if is_shared(count)), _MAX_CORES)
     cores = beyond // 2 + bisect.bisect(range(beyond // 2 + 1, beyond), False, key=is_shared)

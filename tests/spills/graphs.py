@@ -138,6 +138,14 @@ def _graphs():
             for k in (5, 50):
                 yield f"top {k} {shape} {data_type}", lambda b, x=rows, k=k: b.ext.top_k(x(b), k, 1)[1]
             yield f"cumulative sum {shape} {data_type}", lambda b, x=rows: b.cumulative_sum(x(b), 1)
+    yield (
+        "transposed convolution",
+        lambda b: b.conv_transpose2d(
+            given(b, 4, 128, 64, 64), weights(b, 128, 64, 4, 4), strides=[2, 2], padding=[1] * 4
+        ),
+    )
+    yield "instance norm", lambda b: b.instance_normalization(given(b, 4, 64, 128, 128))
+    yield "gelu", lambda b: b.gelu(given(b, 2048, 3072, data_type="float16"))
     yield "transpose", lambda b: b.transpose(given(b, 2048, 2048))
     yield "max pool", lambda b: b.max_pool2d(given(b, 8, 64, 112, 112), window_dimensions=[3, 3], strides=[2, 2])
     yield "resample", lambda b: b.resample2d(given(b, 1, 64, 128, 128), mode="linear", scales=[2, 2])
