@@ -12,6 +12,7 @@ import numpy as np
 import mlgraph
 
 MARK = "\n@kernel "
+_LOG_BUFFER = ctypes.create_string_buffer(1 << 16)
 # For the graphs that have named sizes.
 SIZES = {"tokens": 1024, "past": 2000, "images": 8, "side": 56}
 
@@ -159,7 +160,7 @@ def compile_each(pattern):
     backend, host, seen = mlgraph.create_context()._backend, mlgraph.create_context(accelerated=False), set()
     device, libc = backend._device(), ctypes.CDLL(None)
     # Intel's driver lists every instruction, a few bytes at a time.
-    libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stderr"), None, 0, 1 << 16)
+    libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stderr"), _LOG_BUFFER, 0, len(_LOG_BUFFER))
     for name in filter(re.compile(pattern).search, GRAPHS):
         builder = mlgraph.MLGraphBuilder(host)
         graph = builder.build({"y": GRAPHS[name](builder)})
