@@ -13,7 +13,7 @@ from mlgraph.context import MLContext
 from mlgraph.device_profiles import Profile
 from mlgraph.errors import NotSupportedError
 from mlgraph.graph import MLGraph
-from mlgraph.runtime import profile_store
+from mlgraph.runtime import adapters, profile_store
 from mlgraph.runtime.backend import DeviceBackend
 from mlgraph.runtime.webgpu.adapter import Adapter
 from mlgraph.tuner import probes, search
@@ -28,7 +28,7 @@ Model: TypeAlias = Callable[[MLContext], Callable[[], object]]
 _LEAST_SPEED = 0.97
 # Shares of the whole time: for one run of a probe, for timing its candidates, and for a model under one profile.
 _PROBE_SHARE, _RACE_SHARE, _MODEL_SHARE = 1 / 6000, 1 / 200, 1 / 40
-_MODEL, _PRODUCTS = "the model", "products"
+_MODEL, _PRODUCTS, _MATRIX_UNITS = "the model", "products", "matrix units"
 # numpy must work out each probe's result too.
 _MAX_OPERATIONS = 1e10
 
@@ -97,7 +97,7 @@ def tune(
         raise NotSupportedError("no profile can be kept: MLGRAPH_TUNING is off, or this user has no home folder")
     profile_store.prepare_folder(path)
 
-    with _context(adapter, before) as old, MLContext(backend := DeviceBackend.opening(adapter)):
+    with _context(adapter, before) as old, MLContext(backend := _another_device(adapter)):
         run, own = None, []
         if model is not None:
             on_progress("Loading the model", 0)
@@ -149,7 +149,7 @@ def _search(
     profile = search.compare(bench, budget.batches("Quantised weights", 0.76, prompts, 2), variants)
     variants = search.attention_variants(bench, profile, attention[0])
     profile = search.compare(bench, budget.batches("Attention", 0.85, attention, 2), variants)
-    kinds = {_PRODUCTS: products, "matrix units": halves, "4-bit prompts": prompts, "attention": attention}
+    kinds = {_PRODUCTS: products, _MATRIX_UNITS: halves, "4-bit prompts": prompts, "attention": attention}
     return profile, kinds | {"other kernels": others}
 
 
@@ -172,7 +172,7 @@ def _gains(
 
 def _is_faster(gains: Sequence[Gain]) -> bool:
     """No gain elsewhere makes up for a loss on the user's model, or on products, which take most models' time."""
-    speedups = [x.speedup for x in gains if x.work in (_MODEL, _PRODUCTS)]
+    speedups = [x.speedup for x in gains if x.work in (_MODEL, _PRODUCTS, _MATRIX_UNITS)]
     speedups.append(_mean([x.speedup for x in gains if x.work != _MODEL]))
     return max(speedups) >= LEAST_GAIN and min(speedups) >= _LEAST_SPEED
 
@@ -194,9 +194,15 @@ def _graphs_run_on(context: MLContext) -> Iterator[tuple[Compiler, dict[str, int
 
 
 def _context(adapter: Adapter, profile: Profile) -> MLContext:
-    backend = DeviceBackend.opening(adapter)
+    backend = _another_device(adapter)
     backend.target = backend.target.with_profile(profile)
     return MLContext(backend)
+
+
+def _another_device(adapter: Adapter) -> DeviceBackend:
+    """Dawn opens an adapter only once, so it is looked up again. Equal GPUs differ in their index."""
+    alike = (x for x in adapters.all_adapters() if (str(x), x.driver) == (str(adapter), adapter.driver))
+    return DeviceBackend.opening(next((x for x in alike if x.index == adapter.index), adapter))
 
 
 def _adapter_of(context: MLContext) -> Adapter:

@@ -4,9 +4,9 @@ import math
 
 import pytest
 
+import mlgraph
 from mlgraph.device_profiles import FAMILIES
-from mlgraph.runtime.backend import DeviceBackend
-from mlgraph.tuner import probes, search
+from mlgraph.tuner import api, probes, search
 from mlgraph.tuner.bench import Bench
 from mlgraph.tuner.probes import Probe
 
@@ -16,7 +16,7 @@ PRODUCT = Probe(probes.product, (1, 40, 32, 96))
 
 @pytest.fixture
 def bench(gpu):
-    return Bench(DeviceBackend.opening(gpu._backend.adapter))
+    return Bench(api._another_device(gpu._backend.adapter))
 
 
 def test_every_kind_of_probe_gives_what_numpy_does(bench):
@@ -43,6 +43,18 @@ def test_a_faulty_candidate_is_rejected(bench, old, new, fault):
     times = bench.seconds({PRODUCT: [right, wrong, right]})[PRODUCT]
     assert times[0] == times[2] < times[1] == math.inf
     assert (list(bench.rejected), bench.timed) == ([f"matmul 64x32x32 {fault} on a float32 product 1x40x32x96"], 2)
+
+
+def test_a_second_device_opens_on_dawn(monkeypatch):
+    pytest.importorskip("wgpudawn")
+    monkeypatch.setenv("MLGRAPH_WEBGPU", "dawn")
+    first = mlgraph.create_context()
+    if not first.accelerated:
+        pytest.skip("Dawn finds no adapter")
+    first.create_tensor(data_type="int32", shape=[1])
+    second = api._context(first._backend.adapter, INTEL)
+    assert second.adapter == first.adapter
+    assert second.read_tensor(second.create_tensor(data_type="int32", shape=[1], readable=True)) == [0]
 
 
 def test_probes_shrink_to_suit_a_slow_device():
