@@ -65,7 +65,7 @@ class _Object:
 class ClangDevice:
     """What the runtime asks of a `Device`. All work is done at once."""
 
-    can_encode_ahead = False
+    api = SimpleNamespace(encodes_when_finished=False)
     abilities = SimpleNamespace(features=frozenset())
 
     def __init__(self):
