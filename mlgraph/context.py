@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import operator
@@ -291,8 +292,7 @@ class MLContext(EitherSpelling):
         shapes = {}
         for name, (dtype, _) in graph._inputs.items():
             if isinstance(value := inputs[name], MLTensor):
-                is_plain = value._context is self and isinstance(memory := value._data, Memory)
-                feeds[name] = memory if is_plain else self._memory(value, "input {!r}", name)  # type: ignore[assignment]
+                feeds[name] = self._memory(value, "input {!r}", name)
                 if value._dtype is not dtype:
                     raise TypeError(f"input {name!r} must be {dtype}, not {value.data_type}")
                 shapes[name] = value._shape
@@ -300,10 +300,9 @@ class MLContext(EitherSpelling):
                 if type(value) is not np.ndarray or value.dtype != dtype.numpy:
                     value = as_array(value, dtype, f"input {name!r}")
                 feeds[name], shapes[name] = to_bytes(value, dtype), value.shape
-        identities = list(map(id, feeds.values()))
-        are_distinct = len(set(identities)) == len(identities)
+        uses = collections.Counter(map(id, feeds.values())) if graph._states else {}
         for name in graph._states:
-            if not isinstance(feeds[name], Memory) or not (are_distinct or identities.count(id(feeds[name])) == 1):
+            if not isinstance(feeds[name], Memory) or uses[id(feeds[name])] > 1:
                 raise TypeError(f"input {name!r} is updated in place, so it must be an MLTensor of its own")
         return feeds, graph._bind(shapes, sizes or {})
 

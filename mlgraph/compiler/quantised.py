@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from mlgraph.ir import build, dims, views
@@ -53,15 +52,12 @@ def weights_in_blocks(node: Contract) -> Quantised | None:
     shape = (*batch, depth[0] // BLOCK, *columns, BLOCK)
     *outer, block, column, within = views.axes(shape)
 
-    def offset(x: Node, k: Dim) -> Dim | None:
-        """In the stored tensor that `x` views."""
+    def distance(x: Node) -> Dim | None:
+        """From the start of a block to an element within it, in the stored tensor that `x` views."""
         view, source = (x.view, x.inputs[0]) if isinstance(x, Reindex) else (views.View.reshape(x.shape, x.shape), x)
         if source.inputs or (isinstance(x, Reindex) and x.padding is not None):
             return None
-        return 0 if isinstance(x, Fill) else views.flatten(view.at((*outer, block * BLOCK + k, column)), view.source)
+        start, at = (views.flatten(view.at((*outer, block * BLOCK + k, column)), view.source) for k in (0, within))
+        return 0 if isinstance(x, Fill) else at - start
 
-    def holds(x: Node, step: Callable[[Dim], Dim]) -> bool:
-        return (first := offset(x, 0)) is not None and offset(x, within) == step(first)
-
-    are_shared = all(holds(x, lambda first: first) for x in found[1:])
-    return found if are_shared and holds(found.levels, lambda first: first + within) else None
+    return found if list(map(distance, found)) == [within, 0, 0] else None

@@ -138,3 +138,9 @@ def shader_compiler(adapter: Adapter) -> shader_compilers.ShaderCompiler:
         return shader_compilers.METAL
     is_known = (adapter.vendor_id == NVIDIA and adapter.backend == "Vulkan") or adapter.name.startswith("llvmpipe")
     return shader_compilers.ANY_DRIVER._replace(rounds_halves=is_known)
+
+
+def is_thread_safe(adapter: Adapter, abilities: Abilities) -> bool:
+    """OpenGL has one context, and wgpu aborts if a thread waits long for it. Dawn locks only if asked to."""
+    needs_feature = "locking" in adapter.api.features
+    return not adapter.backend.startswith("OpenGL") and (not needs_feature or "locking" in abilities.features)

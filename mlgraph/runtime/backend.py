@@ -19,7 +19,7 @@ from mlgraph.runtime.memory import Allocator, DeviceMemory
 from mlgraph.runtime.pipelines import Pipelines
 from mlgraph.runtime.transfers import Transfers
 from mlgraph.runtime.webgpu import process
-from mlgraph.runtime.webgpu.adapter import Abilities, Adapter, is_thread_safe
+from mlgraph.runtime.webgpu.adapter import Abilities, Adapter
 from mlgraph.runtime.webgpu.device import Buffer, Device
 from mlgraph.runtime.webgpu.errors import DeviceError
 from mlgraph.runtime.webgpu.resources import Keeper
@@ -42,7 +42,7 @@ class DeviceBackend(Backend):
         super().__init__()
         self.adapter = adapter
         self.description, self.target, self._keeper = str(adapter), adapters.target_of(adapter, abilities), keeper
-        soon = _on_a_thread if is_thread_safe(adapter, abilities) else functools.cache
+        soon = _on_a_thread if adapters.is_thread_safe(adapter, abilities) else functools.cache
         self._device: Callable[[], Device] = soon(open_device)
         self._allocator = Allocator(self._device, self.target.shard_bytes)
         self._pipelines = Pipelines(self._device, soon)

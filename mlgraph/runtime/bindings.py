@@ -61,8 +61,8 @@ class Bindings:
         if direct != self._needs[0]:
             own = (x for number, x in enumerate(self._program.buffers) if number not in direct)
             self._needs = direct, dict.fromkeys((x.slot, self._formulas[x.nbytes]) for x in own if x.slot is not None)
-        lengths, working = self._lengths(sizes), self._working
-        if not all(slot in working and working[slot].size >= lengths[position] for slot, position in self._needs[1]):
+        lengths = self._lengths(sizes)
+        if not all(slot in self._working and self._working[slot].size >= lengths[k] for slot, k in self._needs[1]):
             needed: dict[int, int] = {}
             for slot, position in self._needs[1]:
                 needed[slot] = max(lengths[position], needed.get(slot, 0))
@@ -73,7 +73,7 @@ class Bindings:
                 wanted[slot] = max(rounded if slot in self._varying_slots else nbytes, wanted.get(slot, 0))
             # Those that are large enough are found again. The others go before their successors are made.
             kept = [buffer for slot, buffer in self._working.items() if buffer.size == wanted[slot]]
-            self._working = working = {}
+            self._working = {}
             self._working = dict(zip(wanted, self._allocator.working_buffers(list(wanted.values())), strict=True))
             del kept
         if self._uniform is None or self._uniform.size < parameter_bytes:

@@ -106,7 +106,7 @@ class DeviceExecutable(Executable):
         copied_in, copied_out = [], []
         for name, tensor in self._given.items():
             source = inputs[name]
-            if isinstance(source, DeviceMemory) and (source.shared is None or self._is_state(name, source)):
+            if isinstance(source, DeviceMemory) and (self._is_private(source) or name in program.states):
                 given_numbers += tensor.buffers
                 given_shards += source.shards
             else:
@@ -150,10 +150,6 @@ class DeviceExecutable(Executable):
         if looks_ahead:
             self._lookahead.prepare(handles)
         return wait()
-
-    def _is_state(self, name: str, shared: DeviceMemory) -> bool:
-        self._device.check_alive(shared.shards[0])
-        return name in self._program.states
 
     def _is_private(self, memory: DeviceMemory) -> bool:
         if memory.shared is not None:

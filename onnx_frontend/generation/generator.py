@@ -146,8 +146,8 @@ class Generator:
                 return
             tokens.append(token)
             self._state, now = step.state, time.perf_counter()
-            deadline = (deadline or now) + _QUICK_SECONDS
-            batch = _QUICK_BATCH if now < deadline - _QUICK_SECONDS and self._decoder.is_rewindable else 1
+            deadline = deadline + _QUICK_SECONDS if deadline else now
+            batch = _QUICK_BATCH if now < deadline and self._decoder.is_rewindable else 1
             yield token
             if len(tokens) >= end:
                 return

@@ -9,7 +9,6 @@ from mlgraph.compiler.groups import MAX_UNROLLED
 from mlgraph.compiler.kernels.writer import Writer
 from mlgraph.compiler.schedule.elementwise import Schedule
 from mlgraph.compiler.schedule.transpose import Tile
-from mlgraph.compiler.wgsl.buffers import Buffer
 from mlgraph.ir import dims, views
 from mlgraph.ir.dims import Dim
 from mlgraph.ir.nodes import Write
@@ -70,10 +69,10 @@ def write(writer: Writer, schedule: Schedule) -> None:
     updates = node.inputs[1]
     with each_thread(writer, threads, "write", updates.count // lanes, 1) as chunk:
         indices = [views.unflatten(chunk * lanes + lane, updates.shape) for lane in range(lanes)]
-        store_updates(writer, node, writer.output, indices)
+        store_updates(writer, node, indices)
 
 
-def store_updates(writer: Writer, node: Write, buffer: Buffer, indices: Sequence[Index]) -> None:
+def store_updates(writer: Writer, node: Write, indices: Sequence[Index]) -> None:
     """Store neighbouring updates into the target, unless their position is out of range."""
     shader, evaluator, (target, updates, *positions) = writer.shader, writer.evaluator, node.inputs
     sizes = [size for expression, size in zip(node.lookup, target.shape, strict=True) if expression is None]
@@ -81,4 +80,4 @@ def store_updates(writer: Writer, node: Write, buffer: Buffer, indices: Sequence
     inside = [f"bitcast<u32>({value}) < {shader.index(size)}" for value, size in zip(loaded, sizes, strict=True)]
     with shader.block(f"if {' && '.join(inside) or 'true'}"):
         (index,) = evaluator.look_up(node.lookup, node.inputs, updates.shape, indices[:1])
-        buffer.store(views.flatten(index, target.shape), evaluator.values(updates, indices))
+        writer.buffer_of(node).store(views.flatten(index, target.shape), evaluator.values(updates, indices))

@@ -88,9 +88,3 @@ def adapters_of(api: Implementation, *, opengl: bool) -> list[Adapter]:
 def _release(api: Implementation, handle: int) -> None:
     if not process.is_forked():
         api.c.AdapterRelease(handle)
-
-
-def is_thread_safe(adapter: Adapter, abilities: Abilities) -> bool:
-    """OpenGL has one context, and wgpu aborts if a thread waits long for it. Dawn locks only if asked to."""
-    needs_feature = "locking" in adapter.api.features
-    return not adapter.backend.startswith("OpenGL") and (not needs_feature or "locking" in abilities.features)

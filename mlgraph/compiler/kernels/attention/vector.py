@@ -115,7 +115,7 @@ class _FewQueries:
             ):
                 first = (heads.head * quads + shader.within(turn * self._threads + shifted, quads, "own")) * 4
                 indices = [views.unflatten(first + lane, shape) for lane in range(4)]
-                store_updates(writer, write, writer.buffer_of(write), indices)
+                store_updates(writer, write, indices)
         if writer.group.cache_writes:
             shader.line("storageBarrier();")
         shader.line("workgroupBarrier();")

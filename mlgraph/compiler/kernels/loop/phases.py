@@ -147,7 +147,7 @@ class Writes(Code):
             for write, value in values.items():
                 carry = write.inputs[0]
                 if write not in states or not launch.body.alternates(states[write]):
-                    store_updates(launch.writer, write, launch.writer.buffers[carry], [index])
+                    store_updates(launch.writer, write, [index])
                     continue
                 offset = views.flatten((launch.slot(states[write], is_next=True), *index), carry.shape)
                 with launch.at_last_step():
