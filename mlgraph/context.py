@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 import math
 import operator
 import weakref
@@ -17,7 +18,7 @@ from mlgraph.arrays import as_array, as_bytes
 from mlgraph.backend import Backend, KernelReport, Memory
 from mlgraph.devices import accelerated_backend
 from mlgraph.errors import InvalidStateError
-from mlgraph.graph import STATUS, Binding, GraphRecord, MLGraph, Signature
+from mlgraph.graph import STATUS, GraphRecord, MLGraph, Signature, Sized
 from mlgraph.host import HostBackend
 from mlgraph.ir import dims
 from mlgraph.ir.dtypes import Array, DataType, from_bytes, to_bytes
@@ -33,6 +34,7 @@ from mlgraph.variants import Source, Variants
 
 # A chain of runs that never reads anything back settles its checks after this many.
 _MAX_PENDING_STATUSES = 64
+_NOT_ITS_OWN = "input {!r} is updated in place, so it must be an MLTensor of its own"
 
 
 @either_spelling
@@ -225,17 +227,17 @@ class MLContext(EitherSpelling):
             self._check_graph(graph)
             _check_names("input", inputs, graph.inputs)
             _check_names("output", outputs, graph.outputs)
-            tensors = [*inputs.values(), *outputs.values()]
+            tensors = [*graph._bound.values(), *inputs.values(), *outputs.values()]
             if len(set(map(id, tensors))) != len(tensors):
                 raise TypeError("dispatch: a tensor may be given only once, as an input or as an output")
             for kind, named in (("input", inputs), ("output", outputs)):
                 for name, tensor in named.items():
                     self._memory(tensor, kind + " {!r}", name)
-            feeds, bound = self._feeds(graph, inputs, sizes)
-            for name, (dtype, shape) in bound.outputs.items():
+            feeds, sized = self._feeds(graph, inputs, sizes)
+            for name, (dtype, shape) in sized.outputs.items():
                 if (outputs[name]._dtype, outputs[name].shape) != (dtype, shape):
                     raise TypeError(f"output {name!r} must be {dtype}{list(shape)}, not {outputs[name]}")
-            self._run(graph, bound.sizes, feeds, inputs, outputs)
+            self._run(graph, sized.sizes, feeds, inputs, outputs)
 
     def compute(
         self,
@@ -256,10 +258,23 @@ class MLContext(EitherSpelling):
             if (on_device and not graph._outputs.keys() >= set(on_device)) or isinstance(on_device, str):
                 raise TypeError(_on_device_complaint(on_device, graph))
             _check_names("input", inputs, graph._inputs)
-            feeds, (bound, outputs) = self._feeds(graph, inputs, sizes)
+            feeds, (values, outputs) = self._feeds(graph, inputs, sizes)
             results: dict[str, Any] = {name: self._result(graph, name, *outputs[name]) for name in on_device}
-            fetched = self._run(graph, bound, feeds, inputs, results)
+            fetched = self._run(graph, values, feeds, inputs, results)
         return {name: results.get(name) or from_bytes(fetched[name], *output) for name, output in outputs.items()}
+
+    def bind(self, graph: MLGraph, inputs: Mapping[str, MLTensor]) -> MLGraph:
+        """The graph with some of its inputs bound to tensors. Its runs take only the others, and check only those.
+
+        A run reads what the tensors hold by then. The new graph shares the weights of `graph`, and is destroyed
+        with it.
+        """
+        with self._backend.lock:
+            self._check_graph(graph)
+            _check_names("input", inputs, graph._inputs, all_needed=False)
+            for name, tensor in inputs.items():
+                self._input_memory(graph, name, tensor)
+            return graph._with_bound(inputs)
 
     def restore(self, record: GraphRecord) -> MLGraph:
         """The graph that `MLGraph.record` described."""
@@ -273,8 +288,8 @@ class MLContext(EitherSpelling):
             if missing := graph._names - given.keys():
                 raise TypeError(f"kernels: sizes must give the dimensions {sorted(missing)}")
             shapes = {name: dims.concrete(shape, given) for name, (_, shape) in graph.inputs.items()}
-            bound = graph._bind(shapes, given).sizes
-            return graph._live().serving(bound).kernels(bound, timed=False)
+            values = graph._sized(shapes, given).sizes
+            return graph._live().serving(values).kernels(values, timed=False)
 
     def profile(
         self, graph: MLGraph, inputs: Mapping[str, Any] | None = None, *, sizes: Mapping[str, int] | None = None
@@ -282,29 +297,36 @@ class MLContext(EitherSpelling):
         """Run a graph as `compute` does, then time each of its dispatches on the device."""
         with self._backend.lock:
             self.compute(graph, inputs, sizes=sizes)
-            bound = self._feeds(graph, inputs or {}, sizes)[1].sizes
-            return graph._live().serving(bound).kernels(bound, timed=True)
+            values = self._feeds(graph, inputs or {}, sizes)[1].sizes
+            return graph._live().serving(values).kernels(values, timed=True)
 
     def _feeds(
         self, graph: MLGraph, inputs: Mapping[str, Any], sizes: Mapping[str, int] | None
-    ) -> tuple[dict[str, Array | Memory], Binding]:
-        feeds: dict[str, Array | Memory] = {}
+    ) -> tuple[dict[str, Array | Memory], Sized]:
+        feeds: dict[str, Any] = {
+            name: tensor._data or self._input_memory(graph, name, tensor) for name, tensor in graph._bound.items()
+        }
         shapes = {}
         for name, (dtype, _) in graph._inputs.items():
             if isinstance(value := inputs[name], MLTensor):
-                feeds[name] = self._memory(value, "input {!r}", name)
-                if value._dtype is not dtype:
-                    raise TypeError(f"input {name!r} must be {dtype}, not {value.data_type}")
-                shapes[name] = value._shape
+                feeds[name], shapes[name] = self._input_memory(graph, name, value), value._shape
+            elif name in graph._states:
+                raise TypeError(_NOT_ITS_OWN.format(name))
             else:
                 if type(value) is not np.ndarray or value.dtype != dtype.numpy:
                     value = as_array(value, dtype, f"input {name!r}")
                 feeds[name], shapes[name] = to_bytes(value, dtype), value.shape
-        uses = collections.Counter(map(id, feeds.values())) if graph._states else {}
-        for name in graph._states:
-            if not isinstance(feeds[name], Memory) or uses[id(feeds[name])] > 1:
-                raise TypeError(f"input {name!r} is updated in place, so it must be an MLTensor of its own")
-        return feeds, graph._bind(shapes, sizes or {})
+        if graph._states and len(set(map(id, feeds.values()))) < len(feeds):
+            uses = collections.Counter(map(id, feeds.values()))
+            if shared := [name for name in graph._states if uses[id(feeds[name])] > 1]:
+                raise TypeError(_NOT_ITS_OWN.format(shared[0]))
+        return feeds, graph._sized(shapes, sizes or {})
+
+    def _input_memory(self, graph: MLGraph, name: str, tensor: MLTensor) -> Memory:
+        memory, dtype = self._memory(tensor, "input {!r}", name), graph._signature.inputs[name].data_type
+        if tensor._dtype is not dtype:
+            raise TypeError(f"input {name!r} must be {dtype}, not {tensor.data_type}")
+        return memory
 
     def _run(
         self,
@@ -316,7 +338,7 @@ class MLContext(EitherSpelling):
     ) -> dict[str, Array]:
         """Run into `outputs`, and return the bytes of the graph's other outputs."""
         variants, memories = graph._live(), {name: tensor._data for name, tensor in outputs.items()}
-        names = [name for name in graph._outputs if name not in outputs]
+        names, inputs = [name for name in graph._outputs if name not in outputs], {**graph._bound, **inputs}
         checked = [value for value in inputs.values() if isinstance(value, MLTensor) and value._statuses]
         statuses = _pending(checked) if checked else ()
         reads_back = bool(names) or len(statuses) >= _MAX_PENDING_STATUSES
@@ -396,13 +418,13 @@ class MLContext(EitherSpelling):
         return tensor
 
 
-def _check_names(kind: str, given: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
+def _check_names(kind: str, given: Mapping[str, Any], expected: Mapping[str, Any], *, all_needed: bool = True) -> None:
     if not isinstance(given, Mapping):
         raise TypeError(f"the {kind}s must be a dict with the keys {list(expected)}, not {type(given).__name__}")
     if given.keys() != expected.keys():
-        missing = [f"{kind} {name!r} ({expected[name]}) is missing" for name in expected if name not in given]
-        unknown = [f"there is no {kind} {name!r}" for name in given if name not in expected]
-        raise TypeError(f"{'; '.join(missing + unknown)}. The graph's {kind}s are {list(expected)}")
+        missing = [f"{kind} {x!r} ({expected[x]}) is missing" for x in expected if all_needed and x not in given]
+        if faults := missing + [f"there is no {kind} {name!r}" for name in given if name not in expected]:
+            raise TypeError(f"{'; '.join(faults)}. The graph's {kind}s are {list(expected)}")
 
 
 def _on_device_complaint(names: Collection[str], graph: MLGraph) -> str:
@@ -414,8 +436,8 @@ def _on_device_complaint(names: Collection[str], graph: MLGraph) -> str:
 
 def _pending(tensors: Sequence[MLTensor]) -> tuple[Status, ...]:
     """The checks that are still to be read. The tensors of one run, such as a decoder's caches, share one tuple."""
-    distinct = dict.fromkeys(map(operator.attrgetter("_statuses"), tensors))
-    return tuple(dict.fromkeys(status for each in distinct for status in each if not status.has_passed))
+    runs = itertools.groupby(map(operator.attrgetter("_statuses"), tensors))
+    return tuple(dict.fromkeys(status for each, _ in runs for status in each if not status.has_passed))
 
 
 def _settle(statuses: Sequence[Status], outcomes: Sequence[Array], tensors: Sequence[MLTensor]) -> None:

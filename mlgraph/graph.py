@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
@@ -11,6 +12,7 @@ from mlgraph.ir.dims import Condition, Expr, Shape
 from mlgraph.ir.dtypes import DataType
 from mlgraph.ir.guards import Guards
 from mlgraph.spelling import EitherSpelling
+from mlgraph.tensor import MLTensor
 from mlgraph.variants import Source, Variants
 
 # The hidden output that holds the outcome of the graph's checks. Users' names are never empty.
@@ -25,8 +27,8 @@ class Descriptor(NamedTuple):
         return f"{self.data_type}{list(self.shape)}"
 
 
-class Binding(NamedTuple):
-    """The value of each named dimension, and the type and shape of each output."""
+class Sized(NamedTuple):
+    """The value of each named dimension in a run, and the type and shape of each output."""
 
     sizes: dict[str, int]
     outputs: dict[str, tuple[DataType, tuple[int, ...]]]
@@ -70,8 +72,12 @@ class MLGraph(EitherSpelling):
         # For each input, the first that has the same declared shape.
         first: dict[Shape, str] = {}
         self._alike = {name: first.setdefault(shape, name) for name, (_, shape) in self._inputs.items()}
+        # The tensors that `MLContext.bind` has taken out of the inputs, and their distinct shapes.
+        self._bound: dict[str, MLTensor] = {}
+        self._bound_shapes: dict[str, tuple[int, ...]] = {}
+        self._derived: weakref.WeakSet[MLGraph] = weakref.WeakSet()
         # The shapes and sizes of the last run, with the sizes and the outputs that they gave.
-        self._last: tuple[object, Binding] | None = None
+        self._last: tuple[object, Sized] | None = None
 
     @property
     def inputs(self) -> Mapping[str, Descriptor]:
@@ -88,7 +94,9 @@ class MLGraph(EitherSpelling):
 
     def destroy(self) -> None:
         """Release the graph's weights and working memory. Work already dispatched is unaffected."""
-        self._variants = None
+        self._variants, self._bound = None, {}
+        for graph in list(self._derived):
+            graph.destroy()
 
     def __enter__(self) -> Self:
         return self
@@ -104,22 +112,31 @@ class MLGraph(EitherSpelling):
             raise InvalidStateError("the graph is destroyed")
         return variants
 
-    def _bind(self, shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, int]) -> Binding:
+    def _with_bound(self, tensors: Mapping[str, MLTensor]) -> MLGraph:
+        self._derived.add(graph := MLGraph(self._context, self._signature, self._live()))
+        graph._bound = {**self._bound, **tensors}
+        graph._bound_shapes = self._distinct({name: tensor.shape for name, tensor in graph._bound.items()})
+        graph._inputs = {name: x for name, x in self._inputs.items() if name not in tensors}
+        return graph
+
+    def _sized(self, shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, int]) -> Sized:
         """What follows from the inputs' shapes, once they are seen to fit the graph."""
         if (last := self._last) is None or last[0] != (shapes, given):
-            sizes = self._sizes(shapes, given)
+            sizes = self._sizes(self._bound_shapes | self._distinct(shapes), given)
             concrete = {shape: dims.concrete(shape, sizes) for shape in {x.shape for x in self._outputs.values()}}
             outputs = {name: (dtype, concrete[shape]) for name, (dtype, shape) in self._outputs.items()}
-            last = self._last = (shapes, dict(given)), Binding(sizes, outputs)
+            last = self._last = (shapes, dict(given)), Sized(sizes, outputs)
         return last[1]
+
+    def _distinct(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+        """A decoder's dozens of caches are all alike, so one input stands for each pair of declared and given shape."""
+        pairs = {(self._alike[name], shape): name for name, shape in shapes.items()}
+        return {name: shape for (_, shape), name in pairs.items()}
 
     def _sizes(self, shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, int]) -> dict[str, int]:
         sizes = dict(given)
         sources = dict.fromkeys(given, "sizes")
-        # A decoder's dozens of caches are all alike, so each pair of declared and given shapes is checked once.
-        alike = self._alike
-        pairs = dict(zip(zip(alike.values(), map(shapes.__getitem__, alike), strict=True), alike, strict=True))
-        distinct = [(self._inputs[name].shape, shape, name) for (_, shape), name in pairs.items()]
+        distinct = [(self._signature.inputs[name].shape, shape, name) for name, shape in shapes.items()]
         for expected, shape, name in distinct:
             if shape == expected:
                 continue
@@ -143,4 +160,5 @@ class MLGraph(EitherSpelling):
 
     def _expect(self, fits: bool, name: str, shape: tuple[int, ...]) -> None:
         if not fits:
-            raise TypeError(f"input {name!r} must have shape {list(self._inputs[name].shape)}, not {list(shape)}")
+            declared = self._signature.inputs[name].shape
+            raise TypeError(f"input {name!r} must have shape {list(declared)}, not {list(shape)}")

@@ -55,12 +55,12 @@ class DeviceExecutable(Executable):
         self._bindings = Bindings(program, pipelines, held, device, allocator, self._lookahead.discard)
         self._guards = Guards(conditions=dict.fromkeys(program.guards, ""))
         self._launcher = Launcher(program, target)
-        self._given = {**program.inputs, **program.states}
+        self._state_numbers = [number for tensor in program.states.values() for number in tensor.buffers]
         self._tensors = [*program.inputs.values(), *program.outputs.values()]
         self._tensor_bytes = compiled(tensor.nbytes for tensor in self._tensors)
         self._positions = {tensor.buffers: position for position, tensor in enumerate(self._tensors)}
         # An output may be an input or a constant, seen in another shape. No kernel then writes it.
-        self._unwritten = {*held, *(number for tensor in self._given.values() for number in tensor.buffers)}
+        self._unwritten = {*held, *self._state_numbers, *(n for x in program.inputs.values() for n in x.buffers)}
 
         # What the buffers and the uniform are ready for: the sizes, and the numbers that are bound directly.
         self._ready: tuple[Mapping[str, int], Collection[int]] | None = None
@@ -100,21 +100,21 @@ class DeviceExecutable(Executable):
         fetch: Sequence[str | DeviceMemory],
     ) -> list[Array]:
         program, transfers = self._program, self._transfers
+        for given in (*inputs.values(), *outputs.values()):
+            if type(given) is DeviceMemory and given.shared is not None:
+                self._device.check_alive(given.shards[0])
+        shards = [shard for name in program.states for shard in inputs[name].shards]  # type: ignore[union-attr]
+        direct = dict(zip(self._state_numbers, shards, strict=True))
         # The user's own buffers are copied, since two of them may be one, and kernels write up to 15 bytes too many.
-        given_numbers: list[int] = []
-        given_shards: list[Buffer] = []
         copied_in, copied_out = [], []
-        for name, tensor in self._given.items():
-            source = inputs[name]
-            if isinstance(source, DeviceMemory) and (self._is_private(source) or name in program.states):
-                given_numbers += tensor.buffers
-                given_shards += source.shards
+        for name, tensor in program.inputs.items():
+            if isinstance(source := inputs[name], DeviceMemory) and source.shared is None:
+                direct.update(zip(tensor.buffers, source.shards, strict=True))
             else:
                 copied_in.append((tensor, source))
-        direct = dict(zip(given_numbers, given_shards, strict=True))
         for name, memory in outputs.items():
             numbers = program.outputs[name].buffers
-            if self._is_private(memory) and numbers[0] not in direct and numbers[0] not in self._unwritten:
+            if memory.shared is None and numbers[0] not in direct and numbers[0] not in self._unwritten:
                 direct.update(zip(numbers, memory.shards, strict=True))
             else:
                 copied_out.append((program.outputs[name], memory))
@@ -150,11 +150,6 @@ class DeviceExecutable(Executable):
         if looks_ahead:
             self._lookahead.prepare(handles)
         return wait()
-
-    def _is_private(self, memory: DeviceMemory) -> bool:
-        if memory.shared is not None:
-            self._device.check_alive(memory.shards[0])
-        return memory.shared is None
 
     def _memory(self, tensor: Tensor, direct: Mapping[int, Buffer]) -> DeviceMemory:
         numbers = tensor.buffers

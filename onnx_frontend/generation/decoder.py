@@ -10,6 +10,7 @@ import numpy as np
 from mlgraph import MLTensor
 from onnx_frontend.errors import UnsupportedError
 from onnx_frontend.generation.caches import element_type, find_caches
+from onnx_frontend.session.engine import BoundRun
 from onnx_frontend.session.inference_session import InferenceSession
 from onnx_frontend.session.metadata import NodeArg
 from onnx_frontend.types import Array
@@ -34,7 +35,11 @@ class State(NamedTuple):
     """
 
     length: int
+    # The caches that each step replaces.
     caches: Mapping[str, MLTensor | Array]
+    # The runs without logits and with them. Both are bound to the caches that are written in place.
+    reading: BoundRun
+    predicting: BoundRun
 
 
 class Decoder:
@@ -60,35 +65,34 @@ class Decoder:
         # Whether a state holds every shorter one.
         self.is_rewindable = all(cache.writer for cache in self._caches)
 
-        self._pasts = [cache.past for cache in self._caches]
-        self._presents = tuple(cache.present for cache in self._caches)
-        self._outputs = (*self._presents, "logits")
-        self._in_place = {cache.present: cache.past for cache in self._caches if cache.writer}
-        self._feeds = [(name, self._feed(x)) for name, x in inputs.items() if name not in self._pasts]
+        self._pasts = {cache.present: cache.past for cache in self._caches}
+        self._feeds = [(name, self._feed(x)) for name, x in inputs.items() if name not in self._pasts.values()]
 
     def empty_state(self) -> State:
         create = self._session.context.create_tensor
-        caches = {
+        caches: dict[str, Any] = {
             x.past: np.zeros(x.shape, x.data_type) if 0 in x.shape else create(data_type=x.data_type, shape=x.shape)
             for x in self._caches
         }
-        return State(0, caches)
+        in_place = {cache.present: cache.past for cache in self._caches if cache.writer}
+        tensors = {past: caches.pop(past) for past in in_place.values()}
+        outputs = [*self._pasts], [*self._pasts, "logits"]
+        return State(0, caches, *(BoundRun(names, tensors, names, in_place) for names in outputs))
 
     def read(self, state: State, ids: Array) -> State:
         """Take in tokens without asking for logits, so that nothing which only they need is computed."""
-        return self._run(state, ids, self._presents)[0]
+        return self._run(state, ids, state.reading)[0]
 
     def predict(self, state: State, ids: Array | MLTensor) -> tuple[State, MLTensor]:
         """Take in tokens, and give the logits of the next."""
-        return self._run(state, ids, self._outputs)
+        return self._run(state, ids, state.predicting)
 
-    def _run(self, state: State, ids: Array | MLTensor, names: tuple[str, ...]) -> tuple[State, Any]:
+    def _run(self, state: State, ids: Array | MLTensor, run: BoundRun) -> tuple[State, Any]:
         start, end = state.length, state.length + ids.shape[1]
-        feeds = {"input_ids": ids, **state.caches}
-        for name, feed in self._feeds:
-            feeds[name] = feed(start, end)
-        results = self._session.run(names, feeds, on_device=names, in_place=self._in_place)
-        return State(end, dict(zip(self._pasts, results, strict=False))), results[-1]
+        feeds = {"input_ids": ids, **state.caches, **{name: feed(start, end) for name, feed in self._feeds}}
+        results = self._session._run_bound(run, feeds)
+        logits = results.pop("logits", None)
+        return state._replace(length=end, caches={self._pasts[name]: x for name, x in results.items()}), logits
 
     def _feed(self, value: NodeArg) -> Feed:
         """These inputs follow from the count of tokens, so none of them waits for the device."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
-from attrs import define
+from attrs import field, frozen
 
 from mlgraph import CheckError, MLContext, MLGraph, MLGraphBuilder, MLTensor, TensorSizeError
 from onnx_frontend import types
@@ -18,15 +18,19 @@ from onnx_frontend.model import Graph, Value
 from onnx_frontend.session import feeds
 from onnx_frontend.session.host_nodes import host_nodes
 from onnx_frontend.session.options import GraphOptimizationLevel, SessionOptions
-from onnx_frontend.session.replay import Replay, Wrapper, types_of
+from onnx_frontend.session.replay import Replay, Replays, Wrapper
 from onnx_frontend.session.runner import Plan, Runner, Watcher
 from onnx_frontend.tracing.segments import Segment
 from onnx_frontend.tracing.tracer import Settings
 from onnx_frontend.types import ElementType
 from onnx_frontend.values import Tensor
 
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result")
+_UPDATED = object()
 
-@define
+
+@frozen
 class _Request:
     """What follows from the names in a call, once they have been checked."""
 
@@ -34,8 +38,39 @@ class _Request:
     inputs: Sequence[Value]
     # The outputs that come to the host.
     fetch: Collection[Value]
-    # The types of the last feeds and, once they have come twice running, the quick way to repeat their run.
-    last: tuple[list[object] | None, Replay | None] = (None, None)
+    replays: Replays = field(factory=Replays)
+
+
+@frozen(eq=False)
+class BoundRun:
+    """What stays the same in many runs: the arguments of `InferenceSession.run`, with the `tensors` among its feeds.
+
+    Those runs check the tensors once, so a decoder's step costs the host no more for having dozens of caches.
+    """
+
+    output_names: Sequence[str]
+    tensors: Mapping[str, MLTensor]
+    on_device: Collection[str] = ()
+    in_place: Mapping[str, str] = field(factory=dict)
+
+
+def _unwrapped(_name: str, tensor: MLTensor, _element: ElementType) -> MLTensor:
+    return tensor
+
+
+def _in_onnx_terms(method: Callable[_P, _Result]) -> Callable[_P, _Result]:
+    @functools.wraps(method)
+    def translating(*args: _P.args, **kwargs: _P.kwargs) -> _Result:
+        try:
+            return method(*args, **kwargs)
+        except CheckError as error:
+            raise InvalidArgument(str(error)) from None
+        except TensorSizeError as error:
+            raise ModelError(str(error)) from None
+        except MemoryError as error:
+            raise UnsupportedError(f"the run does not fit in memory: {error}") from None
+
+    return translating
 
 
 class Engine:
@@ -49,6 +84,7 @@ class Engine:
         plans = functools.lru_cache(maxsize=16)(functools.partial(_plan, model.graph))
         self._request = functools.lru_cache(maxsize=16)(functools.partial(_request, model.graph, plans))
         self._copier = functools.lru_cache(maxsize=16)(functools.partial(_copier, context))
+        self._bound_replays: weakref.WeakKeyDictionary[BoundRun, Replays] = weakref.WeakKeyDictionary()
         weakref.finalize(self, self._runner.release).atexit = False
 
     def release(self) -> None:
@@ -59,6 +95,7 @@ class Engine:
         met = list(self._runner.host_nodes)
         return [node.name for node in dict.fromkeys([*host_nodes(self.model.graph), *met])]
 
+    @_in_onnx_terms
     def run(
         self,
         output_names: Sequence[str] | None,
@@ -66,33 +103,57 @@ class Engine:
         watch: Watcher,
         on_device: Collection[str] = (),
         in_place: Mapping[str, str] = {},
-        wrap: Wrapper = lambda _, tensor, __: tensor,
     ) -> list[Any]:
         if isinstance(output_names, str):
             raise InvalidArgument(f"output_names must be a list, such as [{output_names!r}], or None for all")
-        names = tuple(output_names or ()), tuple(input_feed), tuple(on_device), tuple(in_place.items())
-        request, feed_types = self._request(*names), types_of(input_feed)
-        last_types, replay = request.last
-        is_repeated = feed_types is not None and feed_types == last_types
-        try:
-            if is_repeated and replay and (outputs := replay.run(input_feed, watch, wrap)) is not None:
-                return outputs
-            segments: list[Segment] = []
+        request = self._request(tuple(output_names or ()), tuple(input_feed), tuple(on_device), tuple(in_place.items()))
+        return self._run_or_replay(request, input_feed, watch, in_place, _unwrapped)[0]
 
-            def note(segment: Segment, given: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
-                segments[:] = [segment]
-                watch(segment, given, sizes)
+    @_in_onnx_terms
+    def run_bound(
+        self, bound: BoundRun, input_feed: Mapping[str, Any], watch: Watcher, wrap: Wrapper = _unwrapped
+    ) -> dict[str, Any]:
+        """The outputs by name, but for the bound tensors that were updated in place. A feed overrides a tensor."""
+        if (replays := self._bound_replays.get(bound)) and (replayed := replays.run(input_feed, watch, wrap)):
+            return replayed[0]
+        given, in_place = {**bound.tensors, **input_feed}, bound.in_place
+        request = self._request(
+            tuple(bound.output_names), tuple(given), tuple(bound.on_device), tuple(in_place.items())
+        )
 
-            outputs = self._run(request, input_feed, note if is_repeated else watch, in_place, wrap)
-            replay = Replay.of(request.plan, segments[0], input_feed, request.fetch, in_place) if segments else None
-            request.last = feed_types, replay
-            return outputs
-        except CheckError as error:
-            raise InvalidArgument(str(error)) from None
-        except TensorSizeError as error:
-            raise ModelError(str(error)) from None
-        except MemoryError as error:
-            raise UnsupportedError(f"the run does not fit in memory: {error}") from None
+        def wrap_new(name: str, tensor: MLTensor, element: ElementType) -> Any:
+            return _UPDATED if tensor is bound.tensors.get(in_place.get(name, "")) else wrap(name, tensor, element)
+
+        results, replay = self._run_or_replay(request, given, watch, in_place, wrap_new)
+        # Binding waits for the second run, since some callers make a new BoundRun for each.
+        if replays is None:
+            self._bound_replays[bound] = Replays()
+        elif replay and (replay := replay.bound_to({x: given[x] for x in given.keys() - input_feed.keys()})):
+            replays.put_first(replay)
+        return {name: x for name, x in zip(bound.output_names, results, strict=True) if x is not _UPDATED}
+
+    def _run_or_replay(
+        self,
+        request: _Request,
+        input_feed: Mapping[str, Any],
+        watch: Watcher,
+        in_place: Mapping[str, str],
+        wrap: Wrapper,
+    ) -> tuple[list[Any], Replay | None]:
+        """The outputs, and the replay that would give them again."""
+        if replayed := request.replays.run(input_feed, watch, wrap):
+            return list(replayed[0].values()), replayed[1]
+        segments: list[Segment] = []
+
+        def note(segment: Segment, given: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+            segments[:] = [segment]
+            watch(segment, given, sizes)
+
+        outputs = self._run(request, input_feed, note, in_place, wrap)
+        replay = Replay.of(request.plan, segments[0], input_feed, request.fetch, in_place) if segments else None
+        if replay:
+            request.replays.put_first(replay)
+        return outputs, replay
 
     def _run(
         self,

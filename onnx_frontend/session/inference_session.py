@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import onnx
 
     from onnx_frontend.loading.reader import Model, Source
-    from onnx_frontend.session.engine import Engine
+    from onnx_frontend.session.engine import BoundRun, Engine
     from onnx_frontend.session.io_binding import IOBinding
     from onnx_frontend.session.metadata import ModelMetadata, NodeArg
     from onnx_frontend.session.ort_value import OrtValue
@@ -198,8 +198,6 @@ class InferenceSession:
         """
         engine = self._live()
         feeds = session.ort_value.as_feeds(input_feed, engine)
-        if run_options is None and self._recording is None:
-            return engine.run(output_names, feeds, self._check_open, on_device, in_place or {})
         with self._watching(run_options) as watch:
             return engine.run(output_names, feeds, watch, on_device, in_place or {})
 
@@ -231,6 +229,11 @@ class InferenceSession:
         with self._watching(run_options) as watch:
             iobinding._run(engine, watch)
 
+    def _run_bound(self, bound: BoundRun, input_feed: Mapping[str, Any]) -> dict[str, Any]:
+        engine = self._live()
+        with self._watching(None) as watch:
+            return engine.run_bound(bound, input_feed, watch)
+
     def run_with_ort_values(
         self,
         output_names: Sequence[str] | None,
@@ -251,8 +254,12 @@ class InferenceSession:
             shape, element_type, device_type, context=self.context
         )
 
+    def _watching(self, run_options: RunOptions | None) -> contextlib.AbstractContextManager[Watcher]:
+        is_plain = run_options is None and self._recording is None
+        return contextlib.nullcontext(self._check_open) if is_plain else self._watching_closely(run_options)
+
     @contextlib.contextmanager
-    def _watching(self, run_options: RunOptions | None) -> Iterator[Watcher]:
+    def _watching_closely(self, run_options: RunOptions | None) -> Iterator[Watcher]:
         _checked("run_options", run_options, RunOptions)
         recording = self._recording
         with recording.run() if recording and recording.is_active else contextlib.nullcontext() as reports:

@@ -11,6 +11,7 @@ from onnx import numpy_helper
 from mlgraph import InvalidStateError
 from onnx_frontend import Fail, InferenceSession, InvalidArgument, UnsupportedError
 from onnx_frontend.generation import ContextFullError, Generator
+from onnx_frontend.session.engine import Engine
 from tests.generation.models import FORMS, VOCABULARY, Reference, decoder
 from tests.models.decoders import assert_decodes_steadily
 
@@ -65,13 +66,13 @@ def test_any_series_of_calls_goes_on_from_the_last_token_given(host, form, seed)
 @pytest.fixture
 def runs(monkeypatch):
     """For each run of a session: how many tokens it took, and whether logits were asked for."""
-    seen, run = [], InferenceSession.run
+    seen, run = [], Engine.run_bound
 
-    def recorded(session, names, feeds, **options):
-        seen.append((feeds["input_ids"].shape[1], "logits" in names))
-        return run(session, names, feeds, **options)
+    def recorded(engine, bound, feeds, watch):
+        seen.append((feeds["input_ids"].shape[1], "logits" in bound.output_names))
+        return run(engine, bound, feeds, watch)
 
-    monkeypatch.setattr(InferenceSession, "run", recorded)
+    monkeypatch.setattr(Engine, "run_bound", recorded)
     return seen
 
 
@@ -103,7 +104,7 @@ def test_what_is_read_again_after_a_rewind(host, runs, form, kept, read):
 @each_form
 @pytest.mark.parametrize("at", range(4))
 def test_an_interrupt_in_any_step_leaves_the_context_good(host, monkeypatch, form, at):
-    (session, reference), steps, run = loaded(form, host), itertools.count(), InferenceSession.run
+    (session, reference), steps, run = loaded(form, host), itertools.count(), Engine.run_bound
 
     def interrupted(*arguments, **options):
         results = run(*arguments, **options)
@@ -111,7 +112,7 @@ def test_an_interrupt_in_any_step_leaves_the_context_good(host, monkeypatch, for
             raise KeyboardInterrupt
         return results
 
-    monkeypatch.setattr(InferenceSession, "run", interrupted)
+    monkeypatch.setattr(Engine, "run_bound", interrupted)
     generator, given = Generator(session, 32, chunk_size=4), []
     with pytest.raises(KeyboardInterrupt):
         given.extend(greedy(generator, PROMPT))

@@ -30,7 +30,7 @@ def test_shapes_may_change_from_one_run_to_the_next(context, accepted):
     session = adder(context)
     for rows in (2, 3, 4, 700, 5):
         add(session, (rows, 3), (rows, 3))
-    assert accepted.count("a") == 2
+    assert accepted.count("a") == 1
     for a, b in [(1, 6), (1, 7), (0, 0), (0, 1), (8, 8), (9, 1), (9, 9)]:
         add(session, (a, 3), (b, 3))
 
@@ -58,7 +58,7 @@ def test_caches_that_are_updated_in_place(context, accepted):
         results = session.run(None, caches | {"new": expected[:, at : at + count], "at": i64([at])}, in_place=in_place)
         assert results == list(caches.values())
         at += count
-    assert accepted.count("keys") == 2
+    assert accepted.count("keys") == 1
     assert_same(list(map(context.read_tensor, caches.values())), [expected, expected])
     with pytest.raises(InvalidArgument, match="an MLTensor of its own"):
         given = dict.fromkeys(caches, caches["keys"]) | {"new": expected[:, :2], "at": i64([0])}
