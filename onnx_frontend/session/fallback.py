@@ -16,6 +16,7 @@ import mlgraph
 from onnx_frontend.errors import Fail, InvalidArgument, ModelError, UnsupportedError
 from onnx_frontend.loading.reader import Source
 from onnx_frontend.model import Value
+from onnx_frontend.session.engine import BoundRun
 from onnx_frontend.session.options import SessionOptions
 from onnx_frontend.session.ort_value import OrtValue
 from onnx_frontend.session.providers import CPU
@@ -50,6 +51,9 @@ class Fallback:
         """Every output is on the host, and nothing is updated in place."""
         with _our_errors():
             return list(self.session.run(output_names, input_feed))
+
+    def run_bound(self, bound: BoundRun, input_feed: Mapping[str, Any], *_: object) -> dict[str, Any]:
+        return dict(zip(bound.output_names, self.run(bound.output_names, input_feed), strict=True))
 
     def release(self) -> None:
         del self.session
