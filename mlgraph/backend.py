@@ -130,6 +130,12 @@ class Backend(abc.ABC):
         copies = self.read(memories)
         return lambda: copies
 
+    def begin_batch(self) -> None:  # noqa: B027
+        """Allow work to wait, until `end_batch` or until something needs its results."""
+
+    def end_batch(self) -> None:  # noqa: B027
+        pass
+
     def wgpu_device(self) -> Any:
         return None
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import itertools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, Literal, Self
 
@@ -18,7 +19,7 @@ from mlgraph.arrays import as_array, as_bytes
 from mlgraph.backend import Backend, KernelReport, Memory
 from mlgraph.devices import accelerated_backend
 from mlgraph.errors import InvalidStateError
-from mlgraph.graph import STATUS, GraphRecord, MLGraph, Signature, Sized
+from mlgraph.graph import STATUS, GraphRecord, MLGraph
 from mlgraph.host import HostBackend
 from mlgraph.ir import dims
 from mlgraph.ir.dtypes import Array, DataType, from_bytes, to_bytes
@@ -27,6 +28,7 @@ from mlgraph.ir.guards import Guards
 from mlgraph.ir.weights import Weights
 from mlgraph.ops.call import BuilderCall
 from mlgraph.ops.limits import support_limits
+from mlgraph.signature import Signature, Sized
 from mlgraph.spelling import EitherSpelling, either_spelling
 from mlgraph.tensor import MLTensor, Status, data_of, raise_failed_check
 from mlgraph.textures import TextureCopier
@@ -34,6 +36,8 @@ from mlgraph.variants import Source, Variants
 
 # A chain of runs that never reads anything back settles its checks after this many.
 _MAX_PENDING_STATUSES = 64
+# A decoder has dozens of bound tensors, so they are gone through without a loop of Python's.
+_DATA, _STATUSES = operator.attrgetter("_data"), operator.attrgetter("_statuses")
 _NOT_ITS_OWN = "input {!r} is updated in place, so it must be an MLTensor of its own"
 
 
@@ -234,7 +238,8 @@ class MLContext(EitherSpelling):
                 for name, tensor in named.items():
                     self._memory(tensor, kind + " {!r}", name)
             feeds, sized = self._feeds(graph, inputs, sizes)
-            for name, (dtype, shape) in sized.outputs.items():
+            for name, shape in sized.outputs.items():
+                dtype = graph._outputs[name].data_type
                 if (outputs[name]._dtype, outputs[name].shape) != (dtype, shape):
                     raise TypeError(f"output {name!r} must be {dtype}{list(shape)}, not {outputs[name]}")
             self._run(graph, sized.sizes, feeds, inputs, outputs)
@@ -258,10 +263,11 @@ class MLContext(EitherSpelling):
             if (on_device and not graph._outputs.keys() >= set(on_device)) or isinstance(on_device, str):
                 raise TypeError(_on_device_complaint(on_device, graph))
             _check_names("input", inputs, graph._inputs)
-            feeds, (values, outputs) = self._feeds(graph, inputs, sizes)
-            results: dict[str, Any] = {name: self._result(graph, name, *outputs[name]) for name in on_device}
+            feeds, (values, shapes) = self._feeds(graph, inputs, sizes)
+            results: dict[str, Any] = {name: self._result(graph, name, shapes[name]) for name in on_device}
             fetched = self._run(graph, values, feeds, inputs, results)
-        return {name: results.get(name) or from_bytes(fetched[name], *output) for name, output in outputs.items()}
+        outputs = graph._outputs.items()
+        return {name: results.get(name) or from_bytes(fetched[name], x.data_type, shapes[name]) for name, x in outputs}
 
     def bind(self, graph: MLGraph, inputs: Mapping[str, MLTensor]) -> MLGraph:
         """The graph with some of its inputs bound to tensors. Its runs take only the others, and check only those.
@@ -276,6 +282,21 @@ class MLContext(EitherSpelling):
                 self._input_memory(graph, name, tensor)
             return graph._with_bound(inputs)
 
+    @contextlib.contextmanager
+    def batch(self) -> Iterator[None]:
+        """Inside this `with` block, small runs and writes wait, and then go to the device together.
+
+        Results are the same, and the host does less. What waits is sent when the block ends or anything is read.
+        """
+        try:
+            with self._backend.lock:
+                self._check_alive()
+                self._backend.begin_batch()
+            yield
+        finally:
+            with self._backend.lock:
+                self._backend.end_batch()
+
     def restore(self, record: GraphRecord) -> MLGraph:
         """The graph that `MLGraph.record` described."""
         return self._new_graph(record.signature, record.source)
@@ -285,7 +306,7 @@ class MLContext(EitherSpelling):
         with self._backend.lock:
             self._check_graph(graph)
             given = dict(sizes or {})
-            if missing := graph._names - given.keys():
+            if missing := set(graph._signature.names) - given.keys():
                 raise TypeError(f"kernels: sizes must give the dimensions {sorted(missing)}")
             shapes = {name: dims.concrete(shape, given) for name, (_, shape) in graph.inputs.items()}
             values = graph._sized(shapes, given).sizes
@@ -303,9 +324,9 @@ class MLContext(EitherSpelling):
     def _feeds(
         self, graph: MLGraph, inputs: Mapping[str, Any], sizes: Mapping[str, int] | None
     ) -> tuple[dict[str, Array | Memory], Sized]:
-        feeds: dict[str, Any] = {
-            name: tensor._data or self._input_memory(graph, name, tensor) for name, tensor in graph._bound.items()
-        }
+        feeds: dict[str, Any] = dict(zip(graph._bound, map(_DATA, graph._bound.values()), strict=True))
+        if not all(feeds.values()):
+            raise TypeError(f"input {next(name for name in feeds if not feeds[name])!r} is destroyed")
         shapes = {}
         for name, (dtype, _) in graph._inputs.items():
             if isinstance(value := inputs[name], MLTensor):
@@ -323,7 +344,7 @@ class MLContext(EitherSpelling):
         return feeds, graph._sized(shapes, sizes or {})
 
     def _input_memory(self, graph: MLGraph, name: str, tensor: MLTensor) -> Memory:
-        memory, dtype = self._memory(tensor, "input {!r}", name), graph._signature.inputs[name].data_type
+        memory, dtype = self._memory(tensor, "input {!r}", name), graph._inputs[name].data_type
         if tensor._dtype is not dtype:
             raise TypeError(f"input {name!r} must be {dtype}, not {tensor.data_type}")
         return memory
@@ -338,8 +359,9 @@ class MLContext(EitherSpelling):
     ) -> dict[str, Array]:
         """Run into `outputs`, and return the bytes of the graph's other outputs."""
         variants, memories = graph._live(), {name: tensor._data for name, tensor in outputs.items()}
-        names, inputs = [name for name in graph._outputs if name not in outputs], {**graph._bound, **inputs}
-        checked = [value for value in inputs.values() if isinstance(value, MLTensor) and value._statuses]
+        names = [name for name in graph._outputs if name not in outputs]
+        given = graph._bound | {name: value for name, value in inputs.items() if isinstance(value, MLTensor)}
+        checked = list(filter(_STATUSES, given.values()))
         statuses = _pending(checked) if checked else ()
         reads_back = bool(names) or len(statuses) >= _MAX_PENDING_STATUSES
         if graph._checks and reads_back:
@@ -350,7 +372,7 @@ class MLContext(EitherSpelling):
         fetch = [*names, *(status.memory for status in statuses)] if statuses and reads_back else names
         data = variants.serving(sizes).run(sizes, feeds, memories, fetch)  # type: ignore[arg-type]
         fetched = dict(zip(names, data, strict=False))
-        written = [*outputs.values(), *map(inputs.__getitem__, graph._states)]
+        written = [*outputs.values(), *map(given.__getitem__, graph._states)]
         for tensor in written:
             tensor._statuses = statuses
         if statuses and reads_back:
@@ -400,7 +422,8 @@ class MLContext(EitherSpelling):
         call.check_size("the tensor", dtype, sizes)
         return dtype, sizes
 
-    def _result(self, graph: MLGraph, name: str, dtype: DataType, shape: tuple[int, ...]) -> MLTensor:
+    def _result(self, graph: MLGraph, name: str, shape: tuple[int, ...]) -> MLTensor:
+        dtype = graph._outputs[name].data_type
         memory = graph._live().pool.take(name, dtype.byte_length(math.prod(shape)))
         return self._adopt(MLTensor(self, dtype, shape, memory, readable=True, writable=True))
 
@@ -436,7 +459,7 @@ def _on_device_complaint(names: Collection[str], graph: MLGraph) -> str:
 
 def _pending(tensors: Sequence[MLTensor]) -> tuple[Status, ...]:
     """The checks that are still to be read. The tensors of one run, such as a decoder's caches, share one tuple."""
-    runs = itertools.groupby(map(operator.attrgetter("_statuses"), tensors))
+    runs = itertools.groupby(map(_STATUSES, tensors))
     return tuple(dict.fromkeys(status for each, _ in runs for status in each if not status.has_passed))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from mlgraph.arrays import as_array, as_bytes, is_array, to_numpy
 from mlgraph.context import MLContext
 from mlgraph.errors import InvalidStateError, OperationError
-from mlgraph.graph import STATUS, Descriptor, MLGraph, Signature
+from mlgraph.graph import STATUS, MLGraph
 from mlgraph.ir import build, dims
 from mlgraph.ir.broadcasts import without_repeats
 from mlgraph.ir.dims import Condition, Dim, Shape
@@ -28,6 +28,7 @@ from mlgraph.operand import MLOperand
 from mlgraph.ops.call import UNDEFINED, BuilderCall
 from mlgraph.ops.declare import OPERATORS, Operator
 from mlgraph.provenance import Provenance
+from mlgraph.signature import Descriptor, Signature
 from mlgraph.spelling import EitherSpelling
 from mlgraph.tensor import MLTensor, data_of
 from mlgraph.text import printable

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from mlgraph.ir.dims import Atom, Dim, terms
+from mlgraph.ir.dims import Atom, Dim, Shape, terms
 
 Formulas: TypeAlias = Callable[[Mapping[str, int]], list[int]]
 
@@ -44,3 +45,18 @@ def compiled(expressions: Iterable[Dim]) -> Formulas:
     exec("\n".join([*lines, f"    return [{results}]"]), scope)
     function: Formulas = scope["evaluate"]
     return function
+
+
+def compiled_shapes(shapes: Iterable[Shape]) -> Callable[[Mapping[str, int]], list[tuple[int, ...]]]:
+    """The function from sizes to the shapes in numbers. Shapes that are alike cost no more than one."""
+    shapes = list(shapes)
+    distinct = {shape: k for k, shape in enumerate(dict.fromkeys(shapes))}
+    ends = list(itertools.accumulate(map(len, distinct), initial=0))
+    parts, positions = list(map(slice, ends, ends[1:])), [distinct[shape] for shape in shapes]
+    formulas = compiled(itertools.chain(*distinct))
+
+    def evaluate(sizes: Mapping[str, int]) -> list[tuple[int, ...]]:
+        found = list(map(tuple(formulas(sizes)).__getitem__, parts))
+        return list(map(found.__getitem__, positions))
+
+    return evaluate

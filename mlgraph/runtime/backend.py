@@ -17,6 +17,7 @@ from mlgraph.runtime.constants import Constants
 from mlgraph.runtime.executable import DeviceExecutable
 from mlgraph.runtime.memory import Allocator, DeviceMemory
 from mlgraph.runtime.pipelines import Pipelines
+from mlgraph.runtime.queue import Queue
 from mlgraph.runtime.transfers import Transfers
 from mlgraph.runtime.webgpu import process
 from mlgraph.runtime.webgpu.adapter import Abilities, Adapter
@@ -61,8 +62,12 @@ class DeviceBackend(Backend):
         return backend
 
     @functools.cached_property
+    def _queue(self) -> Queue:
+        return Queue(self._device(), self._allocator, self._keeper, self.target)
+
+    @functools.cached_property
     def _transfers(self) -> Transfers:
-        return Transfers(self._device(), self._allocator)
+        return Transfers(self._device(), self._queue, self._allocator)
 
     @functools.cached_property
     def _constants(self) -> Constants:
@@ -98,7 +103,15 @@ class DeviceBackend(Backend):
 
     def close(self, reason: str) -> None:
         super().close(reason)
+        self._keeper.unencoded.clear()
         self._transfers.release_staging()
+
+    def begin_batch(self) -> None:
+        self._queue.is_batching = True
+
+    def end_batch(self) -> None:
+        with self._raising(OperationError, "to run a batch"):
+            self._queue.end_batch()
 
     # Programs
 
@@ -112,7 +125,7 @@ class DeviceBackend(Backend):
         with self._raising(OperationError, "to prepare a graph"):
             constants = self._constants.load(program.constants, weights)
             pipelines = list(map(self._pipelines.get, program.kernels))
-        parts = self._device(), self._allocator, self._transfers
+        parts = self._device(), self._queue, self._allocator, self._transfers
         return DeviceExecutable(program, self.target, pipelines, constants, *parts, self._translated)
 
     # Tensors
@@ -139,7 +152,7 @@ class DeviceBackend(Backend):
     def _usable(self, memory: Memory) -> DeviceMemory:
         assert isinstance(memory, DeviceMemory)
         if memory.shared is not None:
-            self._device().check_alive(memory.shards[0])
+            self._queue.check_shared(memory.shards[0])
         return memory
 
     # Sharing with the user's own code
@@ -154,8 +167,9 @@ class DeviceBackend(Backend):
         with self._raising(OperationError, "to share a buffer"):
             own = self._usable(memory)
             if own.is_pooled:  # whose buffer may show an earlier result past its end, and will be used again
-                self._device().submit(self._transfers.copies(own, exact := self._allocator.memory(own.nbytes)))
+                self._queue.submit([*self._transfers.copies(own, exact := self._allocator.memory(own.nbytes))])
                 own.shards, own.is_pooled = exact.shards, False
+            self._queue.flush()
         if own.shared is None:
             own.shared = self._users.lend(self._sole_buffer(own))
         return own.shared
@@ -166,6 +180,7 @@ class DeviceBackend(Backend):
     def copy_texture(self, texture: Any, memory: Memory, stride: int, *, to_texture: bool) -> None:
         with self._raising(OperationError, "to copy a texture"):
             buffer = self._users.lend(self._sole_buffer(self._usable(memory)))
+            self._queue.flush()
             interop.copy_texture(self._users, texture, buffer, stride, to_texture)
 
     def _sole_buffer(self, memory: DeviceMemory) -> Buffer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,13 @@ import numpy as np
 from mlgraph.ir import dims
 from mlgraph.ir.compiled import compiled
 from mlgraph.ir.dims import Dim
+from mlgraph.ir.dtypes import Array
 from mlgraph.program import STEP, Kernel, Program
 from mlgraph.target import MAX_WORKGROUPS, Target
 
 # The alignment that every device accepts for a uniform's offset.
 PARAMETER_ALIGNMENT = 256
+_WORD_MASK = 0xFFFFFFFF
 
 
 class Launch(NamedTuple):
@@ -26,101 +28,98 @@ class Launch(NamedTuple):
     workgroups: int
     work: int
     # How much further on the parameters are at each step of a loop.
-    stride: int = 0
+    stride: int
 
 
-class Launches(NamedTuple):
+class Plan(NamedTuple):
+    """Most changes of size change only parameters. They keep the plan, and so the commands that follow from it."""
+
     # For each kernel and the loop that it is in. All steps have the same workgroups.
     windows: dict[tuple[int, int | None], list[Launch]]
     # For each loop, and 1 for none.
     steps: dict[int | None, int]
-    # The contents of the uniform buffer.
-    parameters: bytearray
-    # While this stays the same, so do the commands. Most changes of size change only parameters.
-    outline: object
+    # The uniform buffer, the positions in it that vary with the sizes, and which formula fills each.
+    words: Array
+    positions: Array
+    formulas: Array
+    # Each parameter that reads its loop's step, with its positions by step and launch.
+    stepping: list[tuple[Dim, Array]]
 
 
-class _Windows(NamedTuple):
-    """One kernel's launches and their part of the uniform, with the formulas' values and the offset that gave them."""
+class _Parameters(NamedTuple):
+    """A launch's part of the uniform, which starts with the number of its first workgroup."""
 
-    cause: tuple[list[int], int]
-    launches: list[Launch]
-    parameters: bytes
+    # The rest of it, with zeros for the words that vary.
+    template: bytes
+    # Those words: their columns, each with the number of its formula, or with a formula that reads the step.
+    varying: list[tuple[int, int]]
+    stepping: Sequence[tuple[int, Dim]]
+
+    @classmethod
+    def of(cls, kernel: Kernel, formulas: dict[Dim, int]) -> _Parameters:
+        words = [x & _WORD_MASK if isinstance(x, int) else 0 for x in kernel.parameters]
+        template = struct.pack(f"<{len(words)}I", *words) + bytes(-4 * (1 + len(words)) % PARAMETER_ALIGNMENT)
+        named = [(column, x) for column, x in enumerate(kernel.parameters, 1) if not isinstance(x, int)]
+        stepping = [(column, x) for column, x in named if STEP in dims.names(x)]
+        varying = [(column, formulas.setdefault(x, len(formulas))) for column, x in named if STEP not in dims.names(x)]
+        return cls(template, varying, stepping)
 
 
 class Launcher:
     def __init__(self, program: Program, target: Target) -> None:
-        self._program, self._target = program, target
-        self._loop_steps = compiled(program.loops)
-        # The kernels that no size changes are launched in one way, and their parameters come first.
-        self._fixed: dict[tuple[int, int | None], list[Launch]] = {}
-        self._fixed_parameters = bytearray()
-        self._varying: dict[tuple[int, int | None], Kernel] = {}
-        for key in dict.fromkeys((dispatch.kernel, dispatch.loop) for dispatch in program.dispatches):
-            formulas = _formulas(kernel := program.kernels[key[0]])
-            if len(numbers := [x for x in formulas if isinstance(x, int)]) == len(formulas):
-                _, self._fixed[key], parameters = self._windows(kernel.first, numbers, len(self._fixed_parameters))
-                self._fixed_parameters += parameters
-            else:
-                self._varying[key] = kernel
-        self._values = compiled(dim for kernel in self._varying.values() for dim in _formulas(kernel))
-        self._stepping = {key for key, kernel in self._varying.items() if any(map(_reads_step, kernel.parameters))}
-        # From the last sizes, since one that changes may leave most kernels alone.
-        self._last: dict[tuple[int, int | None], _Windows] = {}
+        self._program, self._most_work, self._cores = program, target.work_per_submission, target.cores
+        self._kernels = {(x.kernel, x.loop): program.kernels[x.kernel] for x in program.dispatches}
+        formulas: dict[Dim, int] = {}
+        self._parameters = [_Parameters.of(kernel, formulas) for kernel in self._kernels.values()]
+        self._values = compiled(formulas)
+        self._counts = compiled([*(kernel.end for kernel in self._kernels.values()), *program.loops])
+        self._works = compiled(kernel.work for kernel in self._kernels.values())
+        self._last: tuple[object, Plan] | None = None
 
-    def launches(self, sizes: Mapping[str, int]) -> Launches:
-        steps: dict[int | None, int] = {None: 1, **dict(enumerate(self._loop_steps(sizes)))}
-        found, uniform, outline = self._fixed.copy(), self._fixed_parameters.copy(), []
-        values, end = self._values({**sizes, STEP: 0}), 0
-        for key, kernel in self._varying.items():
-            start, end = end, end + 2 + len(kernel.parameters)
-            windows, cause = self._last.get(key), (values[start:end], len(uniform))
-            if key in self._stepping:
-                windows = _for_each_step(self._windows(kernel.first, *cause), kernel, sizes, steps[key[1]])
-            elif windows is None or windows.cause != cause:
-                windows = self._last[key] = self._windows(kernel.first, *cause)
-            found[key] = windows.launches
-            uniform += windows.parameters
-            outline.append([(launch.workgroups, launch.work.bit_length()) for launch in windows.launches])
-        return Launches(found, steps, uniform, (outline, steps))
+    def plan(self, sizes: Mapping[str, int]) -> Plan:
+        """The last one, if it has the right workgroups and their work is within a factor of two."""
+        counts, works = self._counts(sizes), self._works(sizes)
+        outline = counts, list(map(int.bit_length, works))
+        if self._last is None or self._last[0] != outline:
+            self._last = outline, self._planned(counts, works)
+        return self._last[1]
 
-    def in_order(self, launches: Launches) -> Iterator[tuple[int, Launch, int]]:
+    def uniform(self, plan: Plan, sizes: Mapping[str, int]) -> Array:
+        """The bytes of all parameters, which last until the next call."""
+        values = np.array([value & _WORD_MASK for value in self._values(sizes)], np.uint32)
+        plan.words[plan.positions] = values[plan.formulas]
+        for formula, positions in plan.stepping:
+            plan.words[positions] = dims.evaluate(formula, {**sizes, STEP: np.arange(len(positions))[:, None]})
+        return plan.words.view(np.uint8)
+
+    def in_order(self, plan: Plan) -> Iterator[tuple[int, Launch, int]]:
         """Every launch of a run, after the position of its dispatch and before the byte offset of its parameters."""
         for loop, run in itertools.groupby(enumerate(self._program.dispatches), lambda item: item[1].loop):
-            body = [(position, x) for position, dispatch in run for x in launches.windows[dispatch.kernel, loop]]
-            for step in range(launches.steps[loop]):
+            body = [(position, x) for position, dispatch in run for x in plan.windows[dispatch.kernel, loop]]
+            for step in range(plan.steps[loop]):
                 for position, launch in body:
                     yield position, launch, launch.offset + step * launch.stride
 
-    def _windows(self, start: int, values: list[int], offset: int) -> _Windows:
-        """Cut a kernel's workgroups to fit the grid's limit and the watchdog's."""
-        end, work, *words = values
-        most = min(max(self._target.work_per_submission // max(work, 1), self._target.cores), MAX_WORKGROUPS)
-        shared = struct.pack(f"<{len(words)}I", *[word & 0xFFFFFFFF for word in words])
-        shared += bytes(-(4 + len(shared)) % PARAMETER_ALIGNMENT)
-        launches, parameters = [], bytearray()
-        for first in range(start, end, most):
-            count = min(most, end - first)
-            launches.append(Launch(offset + len(parameters), count, count * work))
-            parameters += struct.pack("<I", first & 0xFFFFFFFF) + shared
-        return _Windows((values, offset), launches, bytes(parameters))
-
-
-def _formulas(kernel: Kernel) -> tuple[Dim, ...]:
-    return kernel.end, kernel.work, *kernel.parameters
-
-
-def _reads_step(parameter: Dim) -> bool:
-    return STEP in dims.names(parameter)
-
-
-def _for_each_step(windows: _Windows, kernel: Kernel, sizes: Mapping[str, int], steps: int) -> _Windows:
-    """The parameters of a loop's first step, repeated for all its steps. Only those that read the step change."""
-    if not windows.launches:
-        return windows
-    words = np.tile(np.frombuffer(windows.parameters, "<u4").reshape(len(windows.launches), -1), (steps, 1, 1))
-    for column, parameter in enumerate(kernel.parameters, 1):
-        if _reads_step(parameter):
-            words[..., column] = dims.evaluate(parameter, {**sizes, STEP: np.arange(steps)[:, None]})
-    launches = [launch._replace(stride=len(windows.parameters)) for launch in windows.launches]
-    return _Windows(windows.cause, launches, words.tobytes())
+    def _planned(self, counts: Sequence[int], works: Sequence[int]) -> Plan:
+        """Cut each kernel's workgroups to fit the grid's limit and the watchdog's."""
+        steps: dict[int | None, int] = {None: 1, **dict(enumerate(counts[len(works) :]))}
+        windows, uniform, stepping = {}, bytearray(), []
+        positions: list[int] = []
+        formulas: list[int] = []
+        for (key, kernel), own, end, work in zip(self._kernels.items(), self._parameters, counts, works, strict=False):
+            most = min(max(self._most_work // max(work, 1), self._cores), MAX_WORKGROUPS)
+            firsts, size = range(kernel.first, end, most), 4 + len(own.template)
+            copies, stride = (steps[key[1]], size * len(firsts)) if own.stepping else (1, 0)
+            offsets = range(len(uniform), len(uniform) + copies * size * len(firsts), size)
+            windows[key] = [
+                Launch(offset, count := min(most, end - first), count * work, stride)
+                for offset, first in zip(offsets, firsts, strict=False)
+            ]
+            uniform += b"".join([struct.pack("<I", first & _WORD_MASK) + own.template for first in firsts]) * copies
+            for column, formula in own.varying:
+                positions += range(offsets.start // 4 + column, offsets.stop // 4, size // 4)
+                formulas += [formula] * len(offsets)
+            for column, dim in own.stepping:
+                stepping.append((dim, np.array(offsets, np.intp).reshape(copies, len(firsts)) // 4 + column))
+        words = np.frombuffer(uniform, "<u4")
+        return Plan(windows, steps, words, np.array(positions, np.intp), np.array(formulas, np.intp), stepping)

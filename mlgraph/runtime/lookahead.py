@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from mlgraph.runtime.webgpu.device import Command, Device, Spliced
+from mlgraph.runtime.webgpu.device import Command, Device, Pass, Work
 
 # Fewer save less than a command buffer of their own costs.
 _LEAST_COMMANDS = 24
@@ -39,7 +39,7 @@ class Lookahead:
         self._groups_of: Callable[[Sequence[Any]], Sequence[Any]] = tuple
         self._changes: tuple[list[int], list[int]] | None = None
 
-    def take(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> Spliced | None:
+    def take(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> list[Work] | None:
         """Note a run's commands, and give them with their middle already encoded, if it was foreseen."""
         if len(commands) < _LEAST_COMMANDS:
             return None
@@ -53,7 +53,7 @@ class Lookahead:
             return None
         span, command_buffer = prepared
         if is_repeated and not any(map(span.__contains__, changed)):
-            return Spliced(commands[: span.start], command_buffer, commands[span.stop :])
+            return [Pass(commands[: span.start], bind_groups), command_buffer, Pass(commands[span.stop :], bind_groups)]
         self._device.release_command_buffer(command_buffer)
         return None
 
@@ -64,7 +64,7 @@ class Lookahead:
         ends = sorted([-1, *itertools.chain(*self._changes), len(self._commands)])
         span = max((range(low + 1, high) for low, high in itertools.pairwise(ends)), key=len)
         if len(span) >= _LEAST_COMMANDS:
-            command_buffer = self._device.command_buffer(self._commands[span.start : span.stop], bind_groups)
+            command_buffer = self._device.command_buffer(Pass(self._commands[span.start : span.stop], bind_groups))
             self._prepared.append(_Prepared(span, command_buffer))
             _waiting.add(self)
 

@@ -11,7 +11,8 @@ import numpy as np
 from mlgraph import spill
 from mlgraph.ir.dtypes import Array
 from mlgraph.runtime.memory import Allocator, DeviceMemory
-from mlgraph.runtime.webgpu.device import Buffer, Copy, Device
+from mlgraph.runtime.queue import Queue
+from mlgraph.runtime.webgpu.device import Buffer, Copy, Device, Work
 from mlgraph.runtime.webgpu.header import Usage
 from mlgraph.workers import Workers
 
@@ -32,8 +33,8 @@ _Piece: TypeAlias = tuple[Buffer, int, int, Array]
 
 
 class Transfers:
-    def __init__(self, device: Device, allocator: Allocator) -> None:
-        self._device, self._allocator = device, allocator
+    def __init__(self, device: Device, queue: Queue, allocator: Allocator) -> None:
+        self._device, self._queue, self._allocator = device, queue, allocator
         # A buffer is taken out while in use, and put back only if all goes well: submitting a mapped one would abort.
         self._staging: dict[int, Buffer] = {}
         self._queued_bytes = 0
@@ -55,7 +56,7 @@ class Transfers:
                 self._write_through_staging(buffer, offset, data[start : start + length])
                 self._queued_bytes = 0
             else:
-                self._device.upload(buffer, offset, data[start : start + length])
+                self._queue.upload(buffer, offset, data[start : start + length])
                 self._queued_bytes += length
 
     def copies(self, source: DeviceMemory, target: DeviceMemory) -> list[Copy]:
@@ -66,7 +67,7 @@ class Transfers:
         ]
 
     def begin_read(
-        self, memories: Sequence[DeviceMemory], submit: Callable[[list[Copy]], None] | None = None
+        self, memories: Sequence[DeviceMemory], submit: Callable[[list[Work]], None] | None = None
     ) -> Callable[[], list[Array]]:
         """Start copying memories back, in as few maps as they fit. Gives the function that waits for the last map.
 
@@ -79,21 +80,21 @@ class Transfers:
             results.append(result := np.empty(memory.nbytes, np.uint8))
             for buffer, offset, start, length in self._pieces(memory):
                 if end + length > _STAGING_BYTES:
-                    self._begin_batch(pieces, end, submit or self._device.submit, results)()
+                    self._begin_map(pieces, end, submit or self._queue.submit, results)()
                     pieces, end, submit = [], 0, None
                 pieces.append((buffer, offset, end, result[start : start + length]))
                 end += length + -length % 8
-        return self._begin_batch(pieces, end, submit or self._device.submit, results)
+        return self._begin_map(pieces, end, submit or self._queue.submit, results)
 
-    def _begin_batch(
-        self, pieces: Sequence[_Piece], size: int, submit: Callable[[list[Copy]], None], results: list[Array]
+    def _begin_map(
+        self, pieces: Sequence[_Piece], size: int, submit: Callable[[list[Work]], None], results: list[Array]
     ) -> Callable[[], list[Array]]:
         if not pieces:
             submit([])
             return lambda: results
         device, staging = self._device, self._take_staging(_FOR_READING, size)
         submit([(buffer, offset, staging, start, target.size) for buffer, offset, start, target in pieces])
-        mapping = device.request_map(staging, size)
+        mapping = self._queue.request_map(staging, size)
         self._unread.add(staging)
         if size > _PAGE_BYTES:
             for _, _, _, target in pieces:
@@ -112,12 +113,12 @@ class Transfers:
 
     def _write_through_staging(self, buffer: Buffer, offset: int, data: Array) -> None:
         device, staging, size = self._device, self._take_staging(_FOR_WRITING, data.size), data.size + -data.size % 4
-        target = device.mapped(staging, size, device.request_map(staging, size))
+        target = device.mapped(staging, size, self._queue.request_map(staging, size))
         _copy(target[: data.size], data, staging)
         spill.evict(data)
         target[data.size :] = 0
         device.unmap(staging)
-        device.submit([(staging, 0, buffer, offset, data.size)])
+        self._queue.submit([(staging, 0, buffer, offset, data.size)])
         self._staging[_FOR_WRITING] = staging
 
     def _take_staging(self, usage: int, nbytes: int) -> Buffer:

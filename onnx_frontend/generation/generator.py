@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -121,11 +122,13 @@ class Generator:
             ids: Array | MLTensor
             state, ids = (ahead[-1].state, ahead[-1].token) if ahead else self._catch_up()
             states, chosen = [], []
-            for _ in range(count):
-                state, logits = self._decoder.predict(state, ids)
-                states.append(state)
-                chosen.append(ids := choose(logits))
-            ahead.extend(map(_Step, states, chosen, self._context.begin_reads(chosen)))
+            # An idle device had better start on the first dispatches than wait for a batch.
+            with self._context.batch() if ahead else contextlib.nullcontext():
+                for _ in range(count):
+                    state, logits = self._decoder.predict(state, ids)
+                    states.append(state)
+                    chosen.append(ids := choose(logits))
+                ahead.extend(map(_Step, states, chosen, self._context.begin_reads(chosen)))
 
         tokens, ahead = self._tokens, collections.deque[_Step]()
         last, batch, deadline = min(end, self.capacity + 1), 1, None

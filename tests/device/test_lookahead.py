@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import mlgraph
-from mlgraph.runtime.webgpu.device import Device, Spliced
+from mlgraph.runtime.webgpu.device import Device
 from tests.devices import context_like
 
 LAYERS = 30
@@ -19,9 +19,9 @@ def spliced(monkeypatch):
         pytest.skip("this device does not encode ahead")
     found, submit = [], Device.submit
 
-    def watched(self, before, commands=(), *rest):
-        found.extend([commands] * isinstance(commands, Spliced))
-        submit(self, before, commands, *rest)
+    def watched(self, work):
+        found.extend(item for item in work if isinstance(item, int))
+        submit(self, work)
 
     monkeypatch.setattr(Device, "submit", watched)
     return found

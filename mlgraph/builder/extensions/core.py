@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from mlgraph.builder.core import BuilderCore
-from mlgraph.graph import Descriptor
 from mlgraph.ir.dtypes import Array, DataType
 from mlgraph.ir.guards import Guards
 from mlgraph.ir.nodes import Constant, Node, Reindex
@@ -17,6 +16,7 @@ from mlgraph.ir.symbolic import Dependence, SymbolicEvaluator
 from mlgraph.ir.weights import Weights
 from mlgraph.operand import MLOperand
 from mlgraph.ops.call import BuilderCall
+from mlgraph.signature import Descriptor
 
 
 class ExtensionCore:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import operator
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -52,12 +53,15 @@ Copy: TypeAlias = tuple[Buffer, int, Buffer, int, int]
 Command: TypeAlias = tuple[Any, int, Any, int]
 
 
-class Spliced(NamedTuple):
-    """Commands on either side of a command buffer that `Device.command_buffer` made. Submitting it uses that up."""
+class Pass(NamedTuple):
+    """`bind_groups` has the `argument` of each group to which the commands refer."""
 
-    head: Sequence[Command]
-    command_buffer: int
-    tail: Sequence[Command]
+    commands: Sequence[Command]
+    bind_groups: Sequence[Any]
+
+
+# A number is a command buffer from `Device.command_buffer`. Submitting it uses it up.
+Work: TypeAlias = Copy | Pass | int
 
 
 def command(pipeline: Pipeline, position: int, offset: int, workgroups: int) -> Command:
@@ -208,28 +212,24 @@ class Device(Resource):
         source = data.tobytes() + bytes(padding) if padding or data.size <= 4096 else data.ctypes.data
         self._checked(self._c.QueueWriteBuffer, self._queue.handle, buffer.handle, offset, source, data.size + padding)
 
-    def submit(
-        self,
-        before: Iterable[Copy],
-        commands: Sequence[Command] | Spliced = (),
-        bind_groups: Sequence[Any] = (),
-        after: Iterable[Copy] = (),
-    ) -> None:
-        """Copy, dispatch and copy. `bind_groups` has the `argument` of each group to which the commands refer."""
+    def submit(self, work: list[Work]) -> None:
+        """Empties the list in the step that submits it, so that whatever Ctrl-C leaves there has not been done."""
         parts: list[Callable[[int], None] | int] = []
-        if isinstance(commands, Spliced):
-            if before or commands.head:
-                parts.append(functools.partial(self._record, before, commands.head, bind_groups, ()))
-            parts.append(commands.command_buffer)
-            before, commands = (), commands.tail
+        unencoded: list[Copy | Pass] = []
+        for item in work:
+            if isinstance(item, int):
+                parts += [functools.partial(self._record, unencoded), item] if unencoded else [item]
+                unencoded = []
+            else:
+                unencoded.append(item)
         # Even an empty tail is recorded, since that finds out whether the device has been lost.
-        self._submit([*parts, functools.partial(self._record, before, commands, bind_groups, after)])
+        self._submit([*parts, functools.partial(self._record, unencoded)], work.clear)
 
-    def command_buffer(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> int:
-        """It is for a `Spliced`, or else for `release_command_buffer`."""
+    def command_buffer(self, work: Pass) -> int:
+        """It is for `submit`, or else for `release_command_buffer`."""
         finished = c_void_p()
         try:
-            self._checked(self._encode, finished, functools.partial(self._record, (), commands, bind_groups, ()))
+            self._checked(self._encode, finished, functools.partial(self._record, [work]))
         except DeviceError:
             self.release_command_buffer(finished.value)
             raise
@@ -239,20 +239,15 @@ class Device(Resource):
         if handle:
             self.keeper.release(self._c.CommandBufferRelease, handle)
 
-    def _record(
-        self,
-        before: Iterable[Copy],
-        commands: Sequence[Command],
-        groups: Sequence[Any],
-        after: Iterable[Copy],
-        encoder: int,
-    ) -> None:
-        if before:
-            self._copy(encoder, before)
-        if commands:
-            self._compute(encoder, None, commands, groups)
-        if after:
-            self._copy(encoder, after)
+    def _record(self, work: Iterable[Copy | Pass], encoder: int) -> None:
+        for item in work:
+            if not isinstance(item, Pass):
+                source, source_offset, target, target_offset, nbytes = item
+                self._c.CommandEncoderCopyBufferToBuffer(
+                    encoder, source.handle, source_offset, target.handle, target_offset, nbytes + -nbytes % 4
+                )
+            elif item.commands:
+                self._compute(encoder, None, *item)
 
     def timestamps(self, commands: Sequence[Command], bind_groups: Sequence[Any]) -> Buffer:
         """Run commands, and give a buffer with the start and end of each, in units of `tick_seconds`."""
@@ -276,7 +271,7 @@ class Device(Resource):
     def tick_seconds(self) -> float:
         return self.api.tick_seconds(self._queue.handle)
 
-    def _submit(self, parts: Sequence[Callable[[int], None] | int]) -> None:
+    def _submit(self, parts: Sequence[Callable[[int], None] | int], then: Callable[[], object] = tuple) -> None:
         """Each part is a command buffer, or records one. wgpu aborts on any error here, so those are checked first."""
         c, finished = self._c, [c_void_p(part if isinstance(part, int) else None) for part in parts]
         try:
@@ -284,7 +279,8 @@ class Device(Resource):
                 if not isinstance(part, int):
                     self._checked(self._encode, handle, part)
             handles = (c_void_p * len(parts))(*finished)
-            self._checked(c.QueueSubmit, self._queue.argument, len(parts), handles)
+            calls: list[Any] = [functools.partial(c.QueueSubmit, self._queue.argument, len(parts), handles), then]
+            self._checked(list, map(operator.call, calls))  # no Python runs between the two
         finally:
             for handle in filter(None, finished):
                 c.CommandBufferRelease(handle)
@@ -310,12 +306,6 @@ class Device(Resource):
             c.ComputePassEncoderEnd(compute)
         finally:
             c.ComputePassEncoderRelease(compute)
-
-    def _copy(self, encoder: int, copies: Iterable[Copy]) -> None:
-        for source, source_offset, target, target_offset, nbytes in copies:
-            self._c.CommandEncoderCopyBufferToBuffer(
-                encoder, source.handle, source_offset, target.handle, target_offset, nbytes + -nbytes % 4
-            )
 
     # Mapping
 

@@ -12,6 +12,7 @@ import ctypes
 import threading
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 from mlgraph.runtime.webgpu import process
 
@@ -21,6 +22,8 @@ class Keeper:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
+        # Work that is still to be encoded refers to objects by their handles alone, so releases wait for it too.
+        self.unencoded: list[Any] = []
         self._waiting: collections.deque[tuple[Callable[[int], None], int]] = collections.deque()
 
     def release(self, function: Callable[[int], None], handle: int) -> None:
@@ -33,7 +36,7 @@ class Keeper:
             is_held: list[bool] = []
             try:
                 is_held.extend(map(self.lock.acquire, [False]))  # in one step, which Ctrl-C cannot split
-                while is_held[0] and self._waiting:
+                while is_held[0] and self._waiting and not self.unencoded:
                     function, handle = self._waiting.popleft()
                     function(handle)
             finally:

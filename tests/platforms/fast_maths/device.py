@@ -20,7 +20,7 @@ import numpy as np
 import pytest
 
 from mlgraph.runtime.backend import DeviceBackend
-from mlgraph.runtime.webgpu.device import Pipeline
+from mlgraph.runtime.webgpu.device import Pass, Pipeline
 from mlgraph.runtime.webgpu.errors import DeviceError
 from mlgraph.runtime.webgpu.resources import Keeper
 from mlgraph.shader_compilers import METAL
@@ -85,19 +85,21 @@ class ClangDevice:
     def upload(self, buffer, offset, data):
         buffer.data[offset : offset + data.size] = data
 
-    def submit(self, before, commands=(), bind_groups=(), after=(), meanwhile=None):
-        self._copy(before)
+    def submit(self, work):
+        for item in work:
+            (self._dispatch_all if isinstance(item, Pass) else self._copy)(*item)
+        work.clear()
+
+    def _dispatch_all(self, commands, bind_groups):
         for (library, threads, has_barriers), position, offset, workgroups in commands:
             uniform, arrays = bind_groups[position]
             addresses, sizes = np.uintp([x.ctypes.data for x in arrays]), np.uint32([x.size for x in arrays])
             library.bind(uniform[offset._obj.value :].ctypes, addresses.ctypes, sizes.ctypes)
             if fault := self._dispatch(library.run_thread, library.begin, workgroups, threads, has_barriers):
                 raise DeviceError(fault.decode())
-        self._copy(after)
 
-    def _copy(self, copies):
-        for source, start, target, offset, nbytes in copies:
-            self.upload(target, offset, source.data[start : start + nbytes])
+    def _copy(self, source, start, target, offset, nbytes):
+        self.upload(target, offset, source.data[start : start + nbytes])
 
     def request_map(self, buffer, size):
         pass
