@@ -6,14 +6,12 @@ import pytest
 import mlgraph
 from tests.devices import context_like
 
-ROOM = 200
-
 
 def step(context, dtype, heads, width, tokens, starts, also_read):
     """The result, both caches afterwards, and the kinds of kernel that ran."""
     rng, builder, batch = np.random.default_rng(0), mlgraph.MLGraphBuilder(context), len(starts)
     shapes = {"q": [batch, heads, tokens, width], "k": [batch, 2, tokens, width], "v": [batch, 2, tokens, width]}
-    shapes |= dict.fromkeys(("keys", "values"), (batch, 2, ROOM, width))
+    shapes |= dict.fromkeys(("keys", "values"), (batch, 2, max(starts) + 70, width))
     feeds = {name: rng.standard_normal(shape).astype(dtype) for name, shape in shapes.items()}
     q, k, v, keys, values = (builder.input(name, data_type=dtype, shape=shape) for name, shape in shapes.items())
     start = builder.input("start", data_type="int32", shape=[batch])
@@ -36,10 +34,14 @@ def step(context, dtype, heads, width, tokens, starts, also_read):
         (("float16", 8, 16, 1, [130, 7], False), 0),
         (("float32", 6, 40, 1, [0], False), 0),
         (("float32", 2, 8, 3, [62], False), 0),
+        # Workgroups share out so many keys, and each writes only the rows that it reads.
+        (("float16", 8, 16, 1, [1300, 64], False), 0),
+        (("float32", 2, 8, 3, [1087], False), 0),
         # Other workgroups would read what one writes.
         (("float32", 2, 8, 1, [5, 9], True), 1),
         (("float32", 8, 8, 3, [5], False), 2),
         (("float32", 4, 6, 1, [5], False), 2),
+        (("float32", 8, 8, 5, [1150], False), 2),
     ],
 )
 def test_a_step_is_right_wherever_its_caches_are_written(host, case, writes):

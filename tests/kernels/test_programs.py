@@ -9,6 +9,7 @@ import pytest
 import mlgraph
 from mlgraph.compiler import Compiler
 from mlgraph.device_profiles import FAMILIES
+from mlgraph.ir import dims
 from mlgraph.ir.graph import Graph
 from mlgraph.ir.nodes import Constant
 from mlgraph.runtime.launches import Launcher
@@ -89,6 +90,14 @@ def test_a_decoders_token_shares_a_long_context_over_the_device(b):
     assert kinds(program) == ["attention", "rows", "reduction"]
     assert program.kernels[0].end >= LARGE_GPU.cores
     assert all(guard.holds({"n": n}) for guard in program.guards for n in (1025, 4097))
+
+
+def test_a_few_tokens_share_a_long_context_too_and_other_sizes_keep_one_variant(b):
+    y = attend(b, floats(b, 1, 3, 3, "m", 64).reshape(1, 3, -1, 64), *(floats(b, 1, 3, "n", 64) for _ in range(2)))
+    few, many = (compiled(y, m=count, n=2000) for count in (6, 100))
+    assert kinds(few)[:2] == ["attention", "rows"] and dims.evaluate(few.kernels[0].end, {"m": 6}) >= LARGE_GPU.cores
+    assert kinds(many) == ["attention"]
+    assert all(guard.holds({"m": m, "n": n}) for guard in many.guards for m, n in ((6, 300), (100, 300), (60, 3000)))
 
 
 @pytest.mark.parametrize("target", [Target(), LARGE_GPU])

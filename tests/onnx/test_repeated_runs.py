@@ -1,5 +1,7 @@
 """A run like the last takes a shorter way, which must give the same results and the same errors."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -63,3 +65,105 @@ def test_caches_that_are_updated_in_place(context, accepted):
     with pytest.raises(InvalidArgument, match="an MLTensor of its own"):
         given = dict.fromkeys(caches, caches["keys"]) | {"new": expected[:, :2], "at": i64([0])}
         session.run(None, given, in_place=in_place)
+
+
+def test_runs_that_take_turns_are_each_repeated(context, accepted):
+    session, held = adder(context), context.create_tensor(data_type="float32", shape=[2, 3])
+    for b in [held, np.zeros((2, 3), "f4")] * 3:
+        assert_same(session.run(None, {"a": floats(2, 3), "b": b, "unused": b}), [floats(2, 3)])
+    assert accepted.count("a") == 2
+
+
+class Cached:
+    """A binding of two caches that are updated in place, and of their sum."""
+
+    def __init__(self, context):
+        nodes = [node("TensorScatter", f"{name} new at", f"next_{name}") for name in ("keys", "values")]
+        nodes.append(node("Add", "next_keys next_values", "sum"))
+        inputs = [value(name, np.float32, [1, "room", 2]) for name in ("keys", "values")]
+        inputs += [value("new", np.float32, [1, "count", 2]), value("at", np.int64, [1])]
+        model = wrapped(graph(nodes, inputs, "sum next_keys next_values"), opset=24)
+        self.session = InferenceSession(model, context=context)
+        self.binding, self.length = self.session.io_binding(), 0
+        self.binding.bind_output("sum")
+        self.keys, self.values = (self.bind(name, self.zeros()) for name in ("keys", "values"))
+
+    def zeros(self):
+        return self.session.create_ortvalue_from_shape_and_type([1, 32, 2], np.float32, "webgpu")
+
+    def bind(self, name, cache):
+        self.binding.bind_ortvalue_input(name, cache)
+        self.binding.bind_ortvalue_output(f"next_{name}", cache)
+        return cache
+
+    def steps(self, count=3):
+        """Each adds two rows of ones. Gives the column sums of both caches after the last."""
+        for _ in range(count):
+            self.binding.bind_cpu_input("new", np.ones((1, 2, 2), "f4"))
+            self.binding.bind_cpu_input("at", i64([self.length]))
+            self.session.run_with_iobinding(self.binding)
+            self.length += 2
+        return self.binding.get_outputs()[0].numpy()[..., 0].sum()
+
+
+def test_a_bindings_caches_are_checked_once_even_if_they_are_bound_again(context, monkeypatch):
+    cached, checked = Cached(context), []
+    assert cached.steps() == 12
+    check = type(context)._input_memory
+    monkeypatch.setattr(type(context), "_input_memory", lambda *x: checked.append(x) or check(*x))
+    cached.bind("keys", cached.keys)
+    assert cached.steps() == 24
+    assert not checked
+    assert cached.binding.get_outputs()[1:] == [cached.keys, cached.values]
+
+
+def test_a_binding_follows_a_cache_that_is_replaced(context):
+    cached = Cached(context)
+    cached.steps()
+    cached.bind("keys", cached.zeros())
+    assert cached.steps() == 6 + 12
+    assert cached.keys.numpy().sum() == 12
+
+    # No longer in place: the input stays as it is, and the output is filled.
+    cached.binding.bind_ortvalue_input("values", given := cached.zeros())
+    assert cached.steps() == 12 + 2
+    assert (given.numpy().sum(), cached.values.numpy().sum()) == (0, 4)
+
+    cached.binding.bind_ortvalue_input("values", cached.values)
+    assert cached.steps() == 18 + 8
+
+
+def test_a_binding_follows_a_cache_that_another_binding_fills(context):
+    cached = Cached(context)
+    cached.steps()
+    other = cached.session.io_binding()
+    for name, feed in {"keys": cached.zeros(), "values": cached.zeros()}.items():
+        other.bind_ortvalue_input(name, feed)
+    other.bind_cpu_input("new", np.full((1, 1, 2), 100, "f4"))
+    other.bind_cpu_input("at", i64([31]))
+    other.bind_ortvalue_output("next_keys", cached.keys)
+    cached.session.run_with_iobinding(other)
+    assert cached.steps() == 106 + 12
+
+
+def test_a_bound_run_still_refuses_what_does_not_fit(context):
+    cached = Cached(context)
+    cached.steps()
+    for feed, message in [(np.ones((1, 2, 3), "f4"), "must have shape"), (np.ones((1, 2, 2)), "must be float32")]:
+        cached.binding.bind_cpu_input("new", feed)
+        with pytest.raises(InvalidArgument, match=message):
+            cached.session.run_with_iobinding(cached.binding)
+    cached.bind("values", cached.keys)
+    with pytest.raises(InvalidArgument, match="an MLTensor of its own"):
+        cached.steps()
+    cached.bind("values", cached.values)
+    assert cached.steps() == 24
+
+
+def test_a_session_keeps_nothing_of_a_binding_that_has_gone(context):
+    cached = Cached(context)
+    cached.steps()
+    session, keys = cached.session, weakref.ref(cached.keys._data)
+    del cached
+    assert keys() is None
+    session.close()

@@ -105,12 +105,13 @@ def _graphs():
             yield f"attention biased head {head} {data_type}", partial(own, queries=512, keys=512, is_biased=True)
             causal = partial(own, keys="past", shared_by=4, window=(None, 0))
             yield f"attention causal head {head} {data_type}", partial(causal, queries="tokens")
+            yield f"attention three tokens head {head} {data_type}", partial(causal, queries=3, heads=8)
             yield f"attention one query head {head} {data_type}", partial(own, queries=1, keys="past", shared_by=4)
         for rows in (1, 2, 4, 8, 16, 64, 512, "tokens"):
             yield f"4 bits {rows} {data_type}", partial(quantised, rows=rows, **typed)
         for rows in (8, 16, 64, 512, "tokens"):
             yield f"4 bits by 8 {rows} {data_type}", partial(quantised, rows=rows, is_rounded=True, **typed)
-        for rows in (1, 3, 512):
+        for rows in (1, 2, 3, 16, 512):
             yield f"4 bits gated {rows} {data_type}", partial(gated, rows=rows, **typed)
         for rows in (1, 512):
             yield f"8 bits {rows} {data_type}", partial(quantised, rows=rows, stored=np.uint8, block=128, **typed)

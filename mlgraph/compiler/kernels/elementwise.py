@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from mlgraph.compiler.groups import MAX_UNROLLED
 from mlgraph.compiler.kernels.writer import Writer
 from mlgraph.compiler.schedule.elementwise import Schedule
 from mlgraph.compiler.schedule.transpose import Tile
 from mlgraph.ir import dims, views
-from mlgraph.ir.dims import Dim
+from mlgraph.ir.dims import Dim, Truth
 from mlgraph.ir.nodes import Write
 from mlgraph.ir.views import Index
 
@@ -72,12 +72,15 @@ def write(writer: Writer, schedule: Schedule) -> None:
         store_updates(writer, node, indices)
 
 
-def store_updates(writer: Writer, node: Write, indices: Sequence[Index]) -> None:
-    """Store neighbouring updates into the target, unless their position is out of range."""
+def store_updates(
+    writer: Writer, node: Write, indices: Sequence[Index], is_own: Callable[[Index], Truth] = lambda _: True
+) -> None:
+    """Store neighbouring updates into the target, unless their position is out of range or another workgroup's."""
     shader, evaluator, (target, updates, *positions) = writer.shader, writer.evaluator, node.inputs
     sizes = [size for expression, size in zip(node.lookup, target.shape, strict=True) if expression is None]
     loaded = [evaluator.values(x, indices[:1])[0] for x in positions]
     inside = [f"bitcast<u32>({value}) < {shader.index(size)}" for value, size in zip(loaded, sizes, strict=True)]
     with shader.block(f"if {' && '.join(inside) or 'true'}"):
         (index,) = evaluator.look_up(node.lookup, node.inputs, updates.shape, indices[:1])
-        writer.buffer_of(node).store(views.flatten(index, target.shape), evaluator.values(updates, indices))
+        with shader.only_if(is_own(index)):
+            writer.buffer_of(node).store(views.flatten(index, target.shape), evaluator.values(updates, indices))

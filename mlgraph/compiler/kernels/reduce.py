@@ -1,24 +1,28 @@
 """Reductions, and rows that are normalised by their own reductions.
 
-A team of threads shares each row, and combines its parts through workgroup memory.
+A team of threads shares each row, and combines its parts through workgroup memory. Where a few vectors multiply one
+matrix, a team takes the same rows of the matrix for several of them, so that it loads and decodes those once.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from mlgraph.compiler.kernels.writer import Results, Writer
-from mlgraph.compiler.schedule.reduce import RADIX, Schedule
+from mlgraph.compiler.schedule.reduce import RADIX, Schedule, is_same_across
 from mlgraph.compiler.wgsl.types import value_type
 from mlgraph.ir import dims, reductions, views
 from mlgraph.ir.dims import Dim, Truth
 from mlgraph.ir.nodes import Node, Reduce
 from mlgraph.ir.views import Index
 
-# For each reduction, a thread's value for each of its rows.
+# For each reduction, a thread's value for each of its distinct lanes.
 _Parts: TypeAlias = dict[Reduce, list[str]]
+# Gives the team's result for a distinct lane of a reduction.
+_Totals: TypeAlias = Callable[[Reduce, Dim], str]
 
 
 def reduction(writer: Writer, schedule: Schedule) -> None:
@@ -26,48 +30,74 @@ def reduction(writer: Writer, schedule: Schedule) -> None:
 
 
 class _Reduction:
+    """A thread's lanes are the results that it adds to: some neighbouring rows, for each of some vectors."""
+
     def __init__(self, writer: Writer, schedule: Schedule) -> None:
         self._writer, self._shader, self._reduces = writer, writer.shader, writer.group.reductions
-        self._is_across, self._row_lanes, self._column_lanes, self._team, self._teams, self._unrolled = schedule
+        self._schedule, self._team, self._teams = schedule, schedule.team, schedule.teams
         first = self._reduces[0]
         self._axes, self._kept = first.axes, first.shape
         self._reduced = first.reduced_shape
-        self._row_chunks = dims.product(self._kept) // self._row_lanes
-        self._chunks = dims.product(self._reduced) // self._column_lanes
+        self._chunks = dims.product(self._reduced) // schedule.column_lanes
+        is_batched = schedule.vector_lanes > 1
+        self._vectors = dims.product(self._kept[:-1]) if is_batched else 1
+        self._width = self._kept[-1] if is_batched else dims.product(self._kept)
+        # How many neighbouring lanes have one value, as a norm of the vector has for all rows of the matrix.
+        self._repeats = {x: schedule.row_lanes if is_same_across(x) else 1 for x in self._reduces}
 
     def _index(self, row: Dim, column: Dim) -> Index:
         return views.interleave(views.unflatten(row, self._kept), views.unflatten(column, self._reduced), self._axes)
 
     def write(self) -> None:
-        writer, shader, team, teams = self._writer, self._shader, self._team, self._teams
+        writer, shader, schedule, team, teams = self._writer, self._shader, self._schedule, self._team, self._teams
         is_rows = bool(writer.group.row_statistics)
-        work = teams * self._row_lanes * dims.product(self._reduced) * 2 * len(self._reduces)
-        workgroup = writer.workgroups("rows" if is_rows else "reduction", dims.ceil_div(self._row_chunks, teams), work)
+        row_chunks, batches = self._width // schedule.row_lanes, dims.ceil_div(self._vectors, schedule.vector_lanes)
+        work = teams * schedule.lanes * dims.product(self._reduced) * 2 * len(self._reduces)
+        count = dims.ceil_div(row_chunks, teams) * batches
+        workgroup = writer.workgroups("rows" if is_rows else "reduction", count, work)
         with writer.main(team * teams) as thread:
-            self._member, slot = (
-                (thread // teams, thread % teams) if self._is_across else (thread % team, thread // team)
+            self._member, self._slot = (
+                (thread // teams, thread % teams) if schedule.is_across else (thread % team, thread // team)
             )
-            exists = workgroup * teams + slot < self._row_chunks
-            first_row = shader.clamped(workgroup * teams + slot, self._row_chunks, "row") * self._row_lanes
-            self._rows = [first_row + lane for lane in range(self._row_lanes)]
-            # A row's statistics depend on one another. Siblings share their loads and their barriers.
-            for together in [[node] for node in self._reduces] if is_rows else [self._reduces]:
-                for node, totals in self._share(self._accumulate(together), thread, slot).items():
-                    writer.evaluator.given[node] = totals * self._column_lanes if is_rows else totals
+            # Workgroups that read the same weights are neighbours, so all but the first find them in the cache.
+            row_chunk, first_vector = workgroup // batches * teams + self._slot, workgroup % batches
+            first_row = shader.clamped(row_chunk, row_chunks, "row") * schedule.row_lanes
+            first_vector *= schedule.vector_lanes
+            vectors = [shader.clamped(first_vector + k, self._vectors, "vector") for k in range(schedule.vector_lanes)]
+            self._rows = [x * self._width + first_row + lane for x in vectors for lane in range(schedule.row_lanes)]
             if is_rows:
-                for indices, inside in self._visit():
-                    values = writer.results(indices)
-                    with shader.only_if(exists, inside):
-                        self._store_in_rows(indices, values)
+                self._normalise_rows(row_chunk < row_chunks)
             else:
-                with shader.only_if(exists, dims.equal(self._member, 0)):
-                    results = writer.results([views.unflatten(row, self._kept) for row in self._rows])
-                    writer.store(first_row, results)
+                totals = self._share(self._accumulate(self._reduces))
+                self._store_totals(totals, first_vector, first_row, row_chunk < row_chunks)
+
+    def _store_totals(self, totals: _Totals, first_vector: Dim, first_row: Dim, exists: Truth) -> None:
+        """The team's first members finish the results, each up to four of them."""
+        writer, shader, row_lanes = self._writer, self._shader, self._schedule.row_lanes
+        own = min(row_lanes, 4)
+        finishers = self._schedule.lanes // own
+        first = self._member % finishers * own
+        vector = first_vector + first // row_lanes
+        with shader.only_if(exists, self._member < finishers, vector < self._vectors):
+            start = shader.clamped(vector, self._vectors, "vector") * self._width + first_row + first % row_lanes
+            for node, repeats in self._repeats.items():
+                writer.evaluator.given[node] = [totals(node, (first + lane) // repeats) for lane in range(own)]
+            writer.store(start, writer.results([views.unflatten(start + lane, self._kept) for lane in range(own)]))
+
+    def _normalise_rows(self, exists: Truth) -> None:
+        for node, repeats in self._repeats.items():  # in turn, since a row's statistics depend on one another
+            totals = self._share(self._accumulate([node]))
+            values = [totals(node, lane // repeats) for lane in range(len(self._rows))]
+            self._writer.evaluator.given[node] = values * self._schedule.column_lanes
+        for indices, inside in self._visit():
+            results = self._writer.results(indices)
+            with self._shader.only_if(exists, inside):
+                self._store_in_rows(indices, results)
 
     def _store_in_rows(self, indices: Sequence[Index], values: Results) -> None:
         """As vectors if all chunks lie within the last axes, where a row, or else a run of rows, is contiguous."""
-        space, output = self._writer.group.space, self._writer
-        last = itertools.takewhile(lambda axis: (axis in self._axes) != self._is_across, reversed(range(len(space))))
+        space, output, is_across = self._writer.group.space, self._writer, self._schedule.is_across
+        last = itertools.takewhile(lambda axis: (axis in self._axes) != is_across, reversed(range(len(space))))
         if dims.alignment(dims.product(space[axis] for axis in last)) % len(values) == 0:
             output.store(views.flatten(indices[0], space), values)
         else:
@@ -77,31 +107,32 @@ class _Reduction:
     def _visit(self) -> Iterator[tuple[list[Index], Truth]]:
         """The indices of each chunk that this thread handles, and whether the chunk is inside the row."""
         steps = dims.ceil_div(self._chunks, self._team)
-        unrolled = self._unrolled
+        unrolled, column_lanes = self._schedule.unrolled, self._schedule.column_lanes
         with self._shader.loop("step", dims.ceil_div(steps, unrolled)) as step:
             for k in range(unrolled):
                 chunk = (step * unrolled + k) * self._team + self._member
-                first = self._shader.clamped(chunk, self._chunks, "chunk") * self._column_lanes
-                lanes = [self._index(row, first + lane) for lane in range(self._column_lanes) for row in self._rows]
+                first = self._shader.clamped(chunk, self._chunks, "chunk") * column_lanes
+                lanes = [self._index(row, first + lane) for lane in range(column_lanes) for row in self._rows]
                 yield lanes, chunk < self._chunks
 
     def _accumulate(self, together: Sequence[Reduce]) -> _Parts:
-        shader, partials = self._shader, {}
+        """Siblings share their loads and their barriers."""
+        shader, repeats, partials = self._shader, self._repeats, {}
         for node in together:
             start = self._writer.evaluator.identity(node.combiner, node.dtype)
-            partials[node] = [shader.var(start, "partial") for _ in self._rows]
+            partials[node] = [shader.var(start, "partial") for _ in self._rows[:: repeats[node]]]
         for indices, inside in self._visit():
-            chunks = {node: self._chunk(node, indices) for node in together}
+            chunks = {node: self._chunk(node, indices[:: repeats[node]], len(partials[node])) for node in together}
             with shader.only_if(inside):
                 for node, values in chunks.items():
                     for pair in zip(partials[node], values, strict=True):
                         self._writer.evaluator.accumulate(node.combiner, node.dtype, *pair)
         return {node: [shader.snapshot(name, "total") for name in names] for node, names in partials.items()}
 
-    def _chunk(self, node: Reduce, indices: Sequence[Index]) -> list[str]:
-        """What a chunk adds to each of this thread's rows."""
-        evaluator, lanes = self._writer.evaluator, self._row_lanes
-        if self._column_lanes > 4 and (product := self._product(node)):
+    def _chunk(self, node: Reduce, indices: Sequence[Index], lanes: int) -> list[str]:
+        """What a chunk adds to each of this thread's lanes."""
+        evaluator = self._writer.evaluator
+        if self._schedule.column_lanes > 4 and (product := self._product(node)):
             factors = [factor for operand in product.inputs for factor in evaluator.factors(operand, indices)]
             return [self._dot([x[lane::lanes] for x in factors]) for lane in range(lanes)]
         values = evaluator.values(node.inputs[0], indices)
@@ -128,35 +159,36 @@ class _Reduction:
         halves = (self._combine(node, half) for half in (values[: len(values) // 2], values[len(values) // 2 :]))
         return self._writer.evaluator.apply(node.combiner, node.dtype, node.dtype, *halves)
 
-    def _share(self, totals: _Parts, thread: Dim, slot: Dim) -> _Parts:
-        """Combine the team's parts, a few at a time, so that every member has the result."""
-        shader, team, member = self._shader, self._team, self._member
-        if team == 1:
-            return totals
-        threads, arrays, lanes = team * self._teams, {node: shader.name("parts") for node in totals}, len(self._rows)
+    def _share(self, parts: _Parts) -> _Totals:
+        """Combine the team's parts in rounds, in which members share out the lanes, until only a few are left."""
+        shader, schedule, member = self._shader, self._schedule, self._member
+        if self._team == 1:
+            return lambda node, lane: parts[node][int(lane)]
+        arrays = {node: shader.name("parts") for node in parts}
         for node, array in arrays.items():
-            shader.declarations.append(f"var<workgroup> {array}: array<{value_type(node.dtype)}, {threads * lanes}>;")
+            length = schedule.stride * len(parts[node])
+            shader.declarations.append(f"var<workgroup> {array}: array<{value_type(node.dtype)}, {length}>;")
 
-        def read(node: Reduce, lane: int, who: Dim) -> str:
-            owner = who * self._teams + slot if self._is_across else slot * self._team + who
-            return shader.snapshot(f"{arrays[node]}[{shader.index(lane * threads + owner)}]", "part")
+        def place(node: Reduce, lane: Dim, who: Dim) -> str:
+            owner = who * self._teams + self._slot if schedule.is_across else self._slot * self._team + who
+            return f"{arrays[node]}[{shader.index(lane * schedule.stride + owner)}]"
 
-        def gathered(members: Sequence[Dim]) -> _Parts:
-            return {
-                node: [self._combine(node, [read(node, lane, who) for who in members]) for lane in range(lanes)]
-                for node in totals
-            }
+        def combined(node: Reduce, lane: Dim, members: Sequence[Dim]) -> str:
+            return self._combine(node, [shader.snapshot(place(node, lane, who), "part") for who in members])
 
-        def publish(parts: _Parts) -> None:
-            for node, values in parts.items():
-                for lane, value in enumerate(values):
-                    shader.line(f"{arrays[node]}[{shader.index(lane * threads + thread)}] = {value};")
-
-        publish(totals)
+        for node, values in parts.items():
+            for lane, value in enumerate(values):
+                shader.line(f"{place(node, lane, member)} = {value};")
         shader.line("workgroupBarrier();")
-        while team > RADIX:
-            team //= RADIX
-            with shader.only_if(member < team):
-                publish(gathered([member + k * team for k in range(RADIX)]))
+        left = self._team
+        while left > RADIX:
+            radix = min(schedule.radix, left)
+            left //= radix
+            for node, values in parts.items():
+                for first in range(0, left * len(values), self._team):
+                    with shader.only_if(first + member < left * len(values)):
+                        own, who = (first + member) // left % len(values), member % left
+                        total = combined(node, own, [who + k * left for k in range(radix)])
+                        shader.line(f"{place(node, own, who)} = {total};")
             shader.line("workgroupBarrier();")
-        return gathered(range(team))
+        return functools.cache(lambda node, lane: combined(node, lane, range(left)))

@@ -37,7 +37,7 @@ def recognise_attention(graph: Graph, target: Target, guards: Guards) -> Graph:
             return None
         inputs = [build.reshape(logits, node.inputs[0].shape), node.inputs[1]]
         with nodes.replacing([*walk([node.inputs[0]], {logits}), node]):
-            if (is_left := keys_left(logits)) and attention.is_worth_skipping_keys(problem, guards):
+            if (is_left := keys_left(logits)) and attention.is_worth_skipping_keys(problem, target, guards):
                 inputs += [build.reshape(x, inputs[0].shape[:-1]) for x in key_ranges(logits, is_left)]
             parts = 1 if nan_is_zero else attention.parts_of_keys(problem, target, guards)
             whole = nodes.Attention(node.dtype, node.shape, tuple(inputs), nan_is_zero, 1)

@@ -1,6 +1,6 @@
 """Has a decoder's attention write the new keys and values to their caches itself, which saves a dispatch for each.
 
-Where one workgroup has a whole head, it alone writes and reads that head's part of a cache, so a barrier is enough.
+Where one workgroup has all the queries of a head, no other reads the rows that it writes, so a barrier is enough.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def merge_cache_writes(
         return {stored[x].holder for x in touched}
 
     def may_take(reader: Group, write: Group) -> bool:
-        if not isinstance(anchor := reader.anchor, Attention) or anchor.parts > 1 or anchor in in_loops:
+        if not isinstance(anchor := reader.anchor, Attention) or anchor in in_loops:
             return False
         if not _reads_by_head(reader, write, Accesses(reader.members, stored, guards)):
             return False

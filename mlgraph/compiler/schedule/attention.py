@@ -128,6 +128,17 @@ def _few_queries(problem: Problem, target: Target) -> Schedule:
     return Schedule("few queries", count, keys, share)
 
 
+def _has_few_queries(problem: Problem, target: Target, guards: Guards) -> bool:
+    """Those of one token, or of so few that tiles would leave most cores idle while the rest go through many keys."""
+    if guards.decide(problem.queries <= _FEW_QUERIES):
+        return True
+    if target.is_software or max(problem.depth, problem.width) > _MAX_PLAIN_HEAD_SIZE:
+        return False
+    workgroups = problem.heads * dims.ceil_div(problem.queries, _few_queries(problem, target).queries)
+    # One guard for both, or all other sizes would fall into two variants that are the same.
+    return guards.decide(dims.maximum(workgroups - target.cores, _MANY_KEYS + 1 - problem.keys) <= 0)
+
+
 def _in_registers(problem: Problem, target: Target) -> list[Schedule]:
     profile = target.profile
     if profile.slices_attention:  # a thread's sums may take a quarter of its registers
@@ -156,7 +167,7 @@ def _on_matrix_units(problem: Problem, target: Target) -> list[Schedule]:
 def choose(problem: Problem, target: Target, guards: Guards) -> Schedule:
     """The largest tile that still gives every core work."""
     *listed, for_few_queries = candidates(problem, target)
-    if not listed or guards.decide(problem.queries <= _FEW_QUERIES):
+    if not listed or _has_few_queries(problem, target, guards):
         return for_few_queries
     heads, queries = guards.bucket(problem.heads, (16,)), guards.bucket(problem.queries, (512, 4096))
 
@@ -196,10 +207,12 @@ def is_worth_fusing(problem: Problem, target: Target, guards: Guards) -> bool:
 
 def parts_of_keys(problem: Problem, target: Target, guards: Guards) -> int:
     """A few queries leave most cores idle, so many keys are shared among workgroups."""
-    if target.is_software or not guards.decide(problem.queries <= _FEW_QUERIES):
+    if target.is_software or not _has_few_queries(problem, target, guards):
         return 1
     if not guards.decide(problem.keys > _MANY_KEYS) or not guards.decide(problem.heads <= 2 * target.cores):
         return 1
+    if not guards.decide(problem.queries <= _FEW_QUERIES):
+        return _KEY_PARTS[0]
     heads = guards.bucket(problem.heads, (8, 64))
     return next((parts for parts in _KEY_PARTS if heads * parts >= target.cores), _KEY_PARTS[-1])
 
@@ -209,9 +222,9 @@ def has_workgroup_a_head(problem: Problem, target: Target, guards: Guards) -> bo
     return tile.kernel == "few queries" and guards.equal(problem.queries, tile.queries)
 
 
-def is_worth_skipping_keys(problem: Problem, guards: Guards) -> bool:
+def is_worth_skipping_keys(problem: Problem, target: Target, guards: Guards) -> bool:
     """Whether to find out first which keys a mask leaves to each query."""
-    return not guards.decide(problem.queries <= _FEW_QUERIES) and guards.decide(problem.keys >= _MANY_KEYS // 2)
+    return not _has_few_queries(problem, target, guards) and guards.decide(problem.keys >= _MANY_KEYS // 2)
 
 
 def reads_queries_once(queries: Dim, target: Target, guards: Guards) -> bool:

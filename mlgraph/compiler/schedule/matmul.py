@@ -126,12 +126,16 @@ class LoadOrder(NamedTuple):
 
 def is_reduction(node: Contract, guards: Guards) -> bool:
     """Whether a product is better computed as a sum over a map than in tiles."""
-    _, rows, columns, depth = map(dims.product, node.extents)
+    *_, columns, depth = map(dims.product, node.extents)
     is_narrow = isinstance(columns, int) and columns <= 2
-    # Each row reads the weights again. Tiles read them once, but with quantised weights take several dispatches.
+    return node.dtype.bits == 64 or depth == 1 or is_narrow or _has_few_rows(node, guards)
+
+
+def _has_few_rows(node: Contract, guards: Guards) -> bool:
+    """A reduction reads the weights once for every few rows. Tiles of quantised weights take several dispatches."""
+    _, rows, columns, depth = map(dims.product, node.extents)
     is_small = (depth * columns <= _SMALL_WEIGHTS) is True and weights_in_blocks(node) is not None
-    most = _TOKEN_BUCKETS[0] if is_small else _FEW_ROWS
-    return node.dtype.bits == 64 or depth == 1 or is_narrow or guards.decide(rows <= most)
+    return guards.decide(rows <= (_TOKEN_BUCKETS[0] if is_small else _FEW_ROWS))
 
 
 def is_worth_merging(weights: Node) -> bool:
@@ -145,7 +149,7 @@ def may_normalise(node: Contract, target: Target, guards: Guards) -> bool:
     is_small = (
         isinstance(depth, int) and isinstance(columns, int) and 64 <= depth <= 8192 and depth * columns <= 1 << 25
     )
-    return is_small and not target.is_software and guards.decide(dims.product(node.extents[1]) <= _FEW_ROWS)
+    return is_small and not target.is_software and _has_few_rows(node, guards)
 
 
 def candidates(problem: Problem, target: Target) -> list[Schedule]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from mlgraph.compiler.kernels.attention.heads import LOWEST, Heads, below, pairwise
 from mlgraph.compiler.kernels.elementwise import store_updates
 from mlgraph.ir import dims, views
-from mlgraph.ir.dims import Dim
+from mlgraph.ir.dims import Dim, Truth
 
 
 def thread_a_query(heads: Heads) -> None:
@@ -115,10 +115,14 @@ class _FewQueries:
             ):
                 first = (heads.head * quads + shader.within(turn * self._threads + shifted, quads, "own")) * 4
                 indices = [views.unflatten(first + lane, shape) for lane in range(4)]
-                store_updates(writer, write, indices)
+                store_updates(writer, write, indices, self._is_in_own_part)
         if writer.group.cache_writes:
             shader.line("storageBarrier();")
         shader.line("workgroupBarrier();")
+
+    def _is_in_own_part(self, index: views.Index) -> Truth:
+        heads = self._heads
+        return dims.equal(index[-2] // heads.tile.keys % heads.parts, heads.part)
 
     def _share_logits(self, thread: Dim, first: Dim) -> None:
         heads, shader, (_, _, keys, share) = self._heads, self._shader, self._heads.tile
