@@ -8,6 +8,8 @@ import pytest
 
 import mlgraph
 from mlgraph.compiler.schedule import reduce
+from mlgraph.ir.guards import Guards
+from mlgraph.target import Target
 from tests.devices import context_like
 
 DEPTH = 288
@@ -45,11 +47,6 @@ def gated(b, x, kind):
     return gate * b.sigmoid(gate) * up
 
 
-def four_products(b, x, kind):
-    first, *rest = (b.tanh(x * (k + 1)) @ matrix(b, k, kind, 12) for k in range(4))
-    return first * rest[0] + rest[1] * rest[2]
-
-
 def agree(host, context, function, kind, declared, shapes):
     graphs = []
     for each in (context, host):
@@ -78,9 +75,12 @@ def test_fixed_counts_of_vectors(host, vector_lanes, kind, count, lanes):
     assert max(vector_lanes) == lanes
 
 
-def test_the_totals_of_many_products_keep_within_workgroup_memory(host, vector_lanes):
-    agree(host, context_like("small GPU"), four_products, ml_dtypes.uint4, [4], [[4]])
-    assert max(vector_lanes) == 2
+@pytest.mark.parametrize("vectors", [1, 2, 4])
+@pytest.mark.parametrize("is_across", [False, True])
+@pytest.mark.parametrize("total_bytes", [(4, 0), (8, 4), (16, 0), (32, 0)])
+def test_the_totals_of_many_products_keep_within_workgroup_memory(total_bytes, is_across, vectors):
+    problem = reduce.Problem(64 * vectors, 8192, is_across, 4, True, 1 << 19, True, vectors, total_bytes)
+    assert reduce.choose(problem, Target(), Guards()).workgroup_bytes(problem) <= Target().workgroup_bytes
 
 
 def test_a_vector_that_is_not_finite_leaves_the_others_alone():
