@@ -7,7 +7,6 @@ import contextlib
 import functools
 import itertools
 import math
-import operator
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -36,8 +35,6 @@ from mlgraph.variants import Source, Variants
 
 # A chain of runs that never reads anything back settles its checks after this many.
 _MAX_PENDING_STATUSES = 64
-# A decoder has dozens of bound tensors, so they are gone through without a loop of Python's.
-_DATA, _STATUSES = operator.attrgetter("_data"), operator.attrgetter("_statuses")
 _NOT_ITS_OWN = "input {!r} is updated in place, so it must be an MLTensor of its own"
 
 
@@ -324,7 +321,7 @@ class MLContext(EitherSpelling):
     def _feeds(
         self, graph: MLGraph, inputs: Mapping[str, Any], sizes: Mapping[str, int] | None
     ) -> tuple[dict[str, Array | Memory], Sized]:
-        feeds: dict[str, Any] = dict(zip(graph._bound, map(_DATA, graph._bound.values()), strict=True))
+        feeds: dict[str, Any] = {name: tensor._data for name, tensor in graph._bound.items()}
         if not all(feeds.values()):
             raise TypeError(f"input {next(name for name in feeds if not feeds[name])!r} is destroyed")
         shapes = {}
@@ -358,10 +355,10 @@ class MLContext(EitherSpelling):
         outputs: Mapping[str, MLTensor],
     ) -> dict[str, Array]:
         """Run into `outputs`, and return the bytes of the graph's other outputs."""
+        given = graph._bound | {name: value for name, value in inputs.items() if isinstance(value, MLTensor)}
         variants, memories = graph._live(), {name: tensor._data for name, tensor in outputs.items()}
         names = [name for name in graph._outputs if name not in outputs]
-        given = graph._bound | {name: value for name, value in inputs.items() if isinstance(value, MLTensor)}
-        checked = list(filter(_STATUSES, given.values()))
+        checked = [tensor for tensor in given.values() if tensor._statuses]
         statuses = _pending(checked) if checked else ()
         reads_back = bool(names) or len(statuses) >= _MAX_PENDING_STATUSES
         if graph._checks and reads_back:
@@ -459,7 +456,7 @@ def _on_device_complaint(names: Collection[str], graph: MLGraph) -> str:
 
 def _pending(tensors: Sequence[MLTensor]) -> tuple[Status, ...]:
     """The checks that are still to be read. The tensors of one run, such as a decoder's caches, share one tuple."""
-    runs = itertools.groupby(map(_STATUSES, tensors))
+    runs = itertools.groupby([tensor._statuses for tensor in tensors])
     return tuple(dict.fromkeys(status for each, _ in runs for status in each if not status.has_passed))
 
 

@@ -30,15 +30,17 @@ GRAPH_RECORDS = (Descriptor, Signature, Source, GraphRecord)
 class MLGraph(EitherSpelling):
     """Made by `MLGraphBuilder.build`. Its memory goes with `destroy`, a `with` block or garbage collection."""
 
-    def __init__(self, context: object, signature: Signature, variants: Variants, sizer: Sizer | None = None) -> None:
+    def __init__(self, context: object, signature: Signature, variants: Variants) -> None:
         self._context = context
         self._signature = signature
         self._variants: Variants | None = variants
         self._inputs, self._outputs, _, _, self._states, self._checks = signature
-        self._sizer = sizer or Sizer(signature)
+        self._sizer = Sizer(signature)
         # The tensors that `MLContext.bind` has taken out of the inputs.
         self._bound: dict[str, MLTensor] = {}
         self._bound_shapes: dict[str, tuple[int, ...]] = {}
+        # The graphs that it has made of this one, and the one that it made this from.
+        self._origin: MLGraph | None = None
         self._derived: weakref.WeakSet[MLGraph] = weakref.WeakSet()
         # The shapes and sizes of the last run, with the sizes and the outputs that they gave.
         self._last: tuple[object, Sized] | None = None
@@ -58,7 +60,7 @@ class MLGraph(EitherSpelling):
 
     def destroy(self) -> None:
         """Release the graph's weights and working memory. Work already dispatched is unaffected."""
-        self._variants, self._bound = None, {}
+        self._variants, self._origin, self._bound = None, None, {}
         for graph in list(self._derived):
             graph.destroy()
 
@@ -77,10 +79,16 @@ class MLGraph(EitherSpelling):
         return variants
 
     def _with_bound(self, tensors: Mapping[str, MLTensor]) -> MLGraph:
-        self._derived.add(graph := MLGraph(self._context, self._signature, self._live(), self._sizer))
-        graph._bound = {**self._bound, **tensors}
-        graph._bound_shapes = {name: tensor.shape for name, tensor in graph._bound.items()}
+        bound = {**self._bound, **tensors}
+        self._derived.add(graph := MLGraph(self._context, self._signature, self._live()))
+        graph._origin, graph._bound = self, bound
         graph._inputs = {name: x for name, x in self._inputs.items() if name not in tensors}
+        # A decoder's dozens of caches are all alike, so one stands for each pair of declared and given shape.
+        declared = self._signature.inputs
+        distinct = {(declared[name].shape, tensor.shape): name for name, tensor in bound.items()}.values()
+        graph._bound_shapes = {name: bound[name].shape for name in distinct}
+        checked = {name: x for name, x in declared.items() if name in graph._inputs or name in graph._bound_shapes}
+        graph._sizer = Sizer(self._signature._replace(inputs=checked))
         return graph
 
     def _sized(self, shapes: Shapes, given: Mapping[str, int]) -> Sized:

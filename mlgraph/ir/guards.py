@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from mlgraph.ir import dims
@@ -23,7 +23,7 @@ class Guards:
         self.sizes = sizes  # not copied: whoever names another dimension adds its size
         # Each with the complaint for sizes that break it.
         self.conditions = dict(conditions)
-        self._compiled: tuple[list[Callable[[Any, int], Any]], Formulas] | None = None
+        self._compiled: tuple[int, list[Callable[[Any, int], Any]], Formulas] | None = None
 
     def require(self, truth: Truth, complaint: str) -> None:
         """Raise TypeError(complaint) unless `truth` holds: now if that can be told, or else when the graph runs."""
@@ -74,10 +74,11 @@ class Guards:
         return next((limit for limit in limits[:-1] if self.decide(dim <= limit)), limits[-1])
 
     def hold(self, sizes: Mapping[str, int]) -> bool:
-        if self._compiled is None or len(self._compiled[0]) != len(self.conditions):
-            tests = [dims.RELATIONS[condition.relation] for condition in self.conditions]
-            self._compiled = tests, compiled(condition.value for condition in self.conditions)
-        tests, formulas = self._compiled
+        if self._compiled is None or self._compiled[0] != len(self.conditions):
+            needed = _strictest(self.conditions)
+            tests = [dims.RELATIONS[condition.relation] for condition in needed]
+            self._compiled = len(self.conditions), tests, compiled(condition.value for condition in needed)
+        _, tests, formulas = self._compiled
         try:
             return all(map(operator.call, tests, formulas(sizes), itertools.repeat(0)))
         except ZeroDivisionError:  # that a divisor is positive is a condition too
@@ -90,6 +91,13 @@ class Guards:
 
     def names(self) -> set[str]:
         return {name for condition in self.conditions for name in dims.names(condition.value)}
+
+
+def _strictest(conditions: Collection[Condition]) -> list[Condition]:
+    """Most are bounds on a few expressions, and the tightest on each implies the rest."""
+    bounds = sorted((x for x in conditions if x.relation == ">="), key=lambda x: -dims.split_constant(x.value)[1])
+    tightest = {dims.split_constant(x.value)[0]: x for x in bounds}
+    return [*tightest.values(), *(x for x in conditions if x.relation != ">=")]
 
 
 def _with_sizes(complaint: str, condition: Condition, sizes: Mapping[str, int]) -> str:

@@ -19,7 +19,6 @@ from mlgraph.runtime.webgpu.resources import Resource
 
 # Bind groups of the caller's tensors are kept for as long as those live, up to this many for each dispatch.
 _GROUPS_A_DISPATCH = 64
-_SERIAL = operator.attrgetter("serial")
 
 
 class Bindings:
@@ -102,7 +101,7 @@ class Bindings:
 
     def bind(self, direct: Mapping[int, Buffer]) -> None:
         """Make `handles` a list that is up to date. They are valid while the caller holds the `direct` buffers."""
-        serials = list(direct), list(map(_SERIAL, direct.values()))
+        serials = list(direct), [buffer.serial for buffer in direct.values()]
         if serials == self._serials:
             return
         if self._made > _GROUPS_A_DISPATCH * len(self.handles):

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +15,10 @@ from mlgraph.ir.dtypes import Array
 from mlgraph.ir.guards import Guards
 from mlgraph.program import Dispatch, Program, Tensor
 from mlgraph.runtime.bindings import Bindings
-from mlgraph.runtime.launches import Launcher, Plan
+from mlgraph.runtime.launches import MOST_COMMANDS, Launcher, Plan
 from mlgraph.runtime.lookahead import Lookahead
 from mlgraph.runtime.memory import Allocator, DeviceMemory
-from mlgraph.runtime.queue import MOST_COMMANDS, Queue
+from mlgraph.runtime.queue import Queue
 from mlgraph.runtime.transfers import Transfers
 from mlgraph.runtime.webgpu.device import Buffer, Command, Device, Pass, Pipeline, Work, command
 from mlgraph.runtime.webgpu.errors import DeviceError
@@ -32,8 +30,6 @@ _FIRST_SUBMISSION = 12
 _LARGEST_SUBMISSION = 64
 # On Metal each timed pass takes two command buffers, of which a queue may have only a few thousand open.
 _MAX_TIMED = 256
-# A decoder has dozens of states, so they are gone through without a loop of Python's.
-_SHARDS, _SHARED = operator.attrgetter("shards"), operator.attrgetter("shared")
 
 
 class _Submission(NamedTuple):
@@ -111,10 +107,10 @@ class DeviceExecutable(Executable):
         fetch: Sequence[str | DeviceMemory],
     ) -> list[Array]:
         program, transfers = self._program, self._transfers
-        states = list(map(inputs.__getitem__, program.states))
-        for state in filter(_SHARED, states):
-            self._queue.check_shared(_SHARDS(state)[0])
-        direct = dict(zip(self._state_numbers, itertools.chain.from_iterable(map(_SHARDS, states)), strict=True))
+        states: list[Any] = [inputs[name] for name in program.states]
+        for shared in [state for state in states if state.shared is not None]:
+            self._queue.check_shared(shared.shards[0])
+        direct = dict(zip(self._state_numbers, [shard for x in states for shard in x.shards], strict=True))
         # The user's own buffers are copied, since two of them may be one, and kernels write up to 15 bytes too many.
         copied_in, copied_out = [], []
         for name, tensor in program.inputs.items():

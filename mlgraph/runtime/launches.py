@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from mlgraph.target import MAX_WORKGROUPS, Target
 
 # The alignment that every device accepts for a uniform's offset.
 PARAMETER_ALIGNMENT = 256
+# In one submission, whatever they do.
+MOST_COMMANDS = 1024
 _WORD_MASK = 0xFFFFFFFF
 
 
@@ -77,9 +80,9 @@ class Launcher:
         self._last: tuple[object, Plan] | None = None
 
     def plan(self, sizes: Mapping[str, int]) -> Plan:
-        """The last one, if it has the right workgroups and their work is within a factor of two."""
-        counts, works = self._counts(sizes), self._works(sizes)
-        outline = counts, list(map(int.bit_length, works))
+        """The last one, if it has the right workgroups, and each kernel's work is slight or within a factor of two."""
+        counts, works, slight = self._counts(sizes), self._works(sizes), self._most_work // MOST_COMMANDS
+        outline = counts, [(work // slight).bit_length() for work in map(operator.mul, counts, works)]
         if self._last is None or self._last[0] != outline:
             self._last = outline, self._planned(counts, works)
         return self._last[1]

@@ -11,6 +11,7 @@ import functools
 import numpy as np
 
 from mlgraph.ir.dtypes import Array
+from mlgraph.runtime.launches import MOST_COMMANDS
 from mlgraph.runtime.memory import Allocator
 from mlgraph.runtime.webgpu.device import Buffer, Device, Mapping, Pass, Work
 from mlgraph.runtime.webgpu.header import Usage
@@ -18,8 +19,6 @@ from mlgraph.runtime.webgpu.resources import Keeper
 from mlgraph.target import Target
 
 _RELAY_BYTES = 256 << 10
-# In one submission, whatever they do.
-MOST_COMMANDS = 1024
 
 
 class Queue:

@@ -86,7 +86,7 @@ def test_runs_are_still_checked_against_the_bound_tensors(context):
 
 def test_it_goes_with_its_graph_but_not_the_other_way(context):
     graph, a = adder(context), tensor(context, ROWS)
-    first, second = (context.bind(graph, {"a": a}) for _ in range(2))
+    first, second = (context.bind(context.bind(graph, {}), {"a": a}) for _ in range(2))
     first.destroy()
     np.testing.assert_array_equal(context.compute(second, dict.fromkeys("bc", ROWS))["y"], 7 * ROWS)
     graph.destroy()
