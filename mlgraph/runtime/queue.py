@@ -1,6 +1,6 @@
 """Hands uploads and work to a device in order: at once, or in a batch as one command buffer.
 
-A submission costs the host about as much as twenty dispatches, and one long command buffer is encoded faster than
+Each submission costs the host as much as several dispatches do, and one long command buffer is encoded faster than
 several short ones.
 """
 
