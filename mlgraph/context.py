@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
-import itertools
 import math
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -29,7 +28,7 @@ from mlgraph.ops.call import BuilderCall
 from mlgraph.ops.limits import support_limits
 from mlgraph.signature import Signature, Sized
 from mlgraph.spelling import EitherSpelling, either_spelling
-from mlgraph.tensor import MLTensor, Status, data_of, raise_failed_check
+from mlgraph.tensor import MLTensor, Status, data_of, pending_statuses, raise_failed_check, settle
 from mlgraph.textures import TextureCopier
 from mlgraph.variants import Source, Variants
 
@@ -150,7 +149,7 @@ class MLContext(EitherSpelling):
             memory = self._readable(tensor, "read_tensor")
             target = None if output_data is None else _writable_bytes(output_data, tensor)
             data, *outcomes = self._backend.read([memory, *(status.memory for status in tensor._statuses)])
-            _settle(tensor._statuses, outcomes, [tensor])
+            settle(tensor._statuses, outcomes, [tensor])
         if target is not None:
             target[:] = data
         return from_bytes(data if target is None else target, tensor._dtype, tensor.shape)
@@ -178,7 +177,7 @@ class MLContext(EitherSpelling):
                         raise InvalidStateError("this read was interrupted: begin another")
                     copies.extend(waiting.pop()())
                 outcomes = [copies[memories.index(status.memory)] for status in statuses]
-                _settle(statuses, outcomes, [tensor] if tensor._statuses is statuses else [])
+                settle(statuses, outcomes, [tensor] if tensor._statuses is statuses else [])
             return from_bytes(copies[position], tensor._dtype, tensor.shape)
 
         return [functools.partial(finish, k, tensor, tensor._statuses) for k, tensor in enumerate(tensors)]
@@ -359,7 +358,7 @@ class MLContext(EitherSpelling):
         variants, memories = graph._live(), {name: tensor._data for name, tensor in outputs.items()}
         names = [name for name in graph._outputs if name not in outputs]
         checked = [tensor for tensor in given.values() if tensor._statuses]
-        statuses = _pending(checked) if checked else ()
+        statuses = pending_statuses(checked) if checked else ()
         reads_back = bool(names) or len(statuses) >= _MAX_PENDING_STATUSES
         if graph._checks and reads_back:
             names.append(STATUS)
@@ -373,7 +372,7 @@ class MLContext(EitherSpelling):
         for tensor in written:
             tensor._statuses = statuses
         if statuses and reads_back:
-            _settle(statuses, data[len(names) :], [*checked, *written])
+            settle(statuses, data[len(names) :], [*checked, *written])
         if STATUS in fetched:
             raise_failed_check(fetched[STATUS], graph._checks)
         return fetched
@@ -409,7 +408,7 @@ class MLContext(EitherSpelling):
         """A tensor's memory, once its pending checks have passed. The user's own wgpu code could not report them."""
         memory = self._memory(tensor, what)
         if tensor._statuses:
-            _settle(tensor._statuses, self._backend.read([status.memory for status in tensor._statuses]), [tensor])
+            settle(tensor._statuses, self._backend.read([status.memory for status in tensor._statuses]), [tensor])
         return memory
 
     def _descriptor(self, method: str, data_type: str, shape: Sequence[int]) -> tuple[DataType, tuple[int, ...]]:
@@ -452,21 +451,6 @@ def _on_device_complaint(names: Collection[str], graph: MLGraph) -> str:
         return f"on_device must be a list of names, such as [{names!r}]"
     unknown = [name for name in names if name not in graph.outputs]
     return f"on_device names {unknown}, but the outputs are {list(graph.outputs)}"
-
-
-def _pending(tensors: Sequence[MLTensor]) -> tuple[Status, ...]:
-    """The checks that are still to be read. The tensors of one run, such as a decoder's caches, share one tuple."""
-    runs = itertools.groupby([tensor._statuses for tensor in tensors])
-    return tuple(dict.fromkeys(status for each, _ in runs for status in each if not status.has_passed))
-
-
-def _settle(statuses: Sequence[Status], outcomes: Sequence[Array], tensors: Sequence[MLTensor]) -> None:
-    """Raise if a check failed, in which case the tensors keep raising until they are overwritten."""
-    for status, words in zip(statuses, outcomes, strict=True):
-        raise_failed_check(words, status.messages)
-        status.has_passed = True
-    for tensor in tensors:
-        tensor._statuses = ()
 
 
 def _writable_bytes(buffer: Any, tensor: MLTensor) -> Array:

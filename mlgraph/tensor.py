@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -104,3 +105,18 @@ def data_of(tensor: object, context: object, what: str) -> Memory | Weights:
     if (data := tensor._data) is None:
         raise TypeError(f"{what} is destroyed")
     return data
+
+
+def pending_statuses(tensors: Sequence[MLTensor]) -> tuple[Status, ...]:
+    """The checks that are still to be read. The tensors of one run, such as a decoder's caches, share one tuple."""
+    runs = itertools.groupby([tensor._statuses for tensor in tensors])
+    return tuple(dict.fromkeys(status for each, _ in runs for status in each if not status.has_passed))
+
+
+def settle(statuses: Sequence[Status], outcomes: Sequence[Array], tensors: Sequence[MLTensor]) -> None:
+    """Raise if a check failed, in which case the tensors keep raising until they are overwritten."""
+    for status, words in zip(statuses, outcomes, strict=True):
+        raise_failed_check(words, status.messages)
+        status.has_passed = True
+    for tensor in tensors:
+        tensor._statuses = ()

@@ -212,10 +212,8 @@ class DeviceExecutable(Executable):
             raise self._translated(error, OperationError, "to profile a graph") from error
 
         def work(dispatch: Dispatch) -> int:
-            kernel, steps = (
-                program.kernels[dispatch.kernel],
-                1 if dispatch.loop is None else program.loops[dispatch.loop],
-            )
+            kernel = program.kernels[dispatch.kernel]
+            steps = 1 if dispatch.loop is None else program.loops[dispatch.loop]
             return int(dims.evaluate(dims.maximum(kernel.end - kernel.first, 0) * kernel.work * steps, sizes))
 
         return [

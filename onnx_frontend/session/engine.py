@@ -45,7 +45,7 @@ class _Request:
 class BoundRun:
     """What stays the same in many runs: the arguments of `InferenceSession.run`, with the `tensors` among its feeds.
 
-    Those runs check the tensors once, so a decoder's step costs the host no more for having dozens of caches.
+    Those runs check the tensors once, so a decoder's dozens of caches add little to the cost of a step.
     """
 
     output_names: Sequence[str]
@@ -117,9 +117,8 @@ class Engine:
         if (replays := self._bound_replays.get(bound)) and (replayed := replays.run(input_feed, watch, wrap)):
             return replayed[0]
         given, in_place = {**bound.tensors, **input_feed}, bound.in_place
-        request = self._request(
-            tuple(bound.output_names), tuple(given), tuple(bound.on_device), tuple(in_place.items())
-        )
+        names = bound.output_names, given, bound.on_device, in_place.items()
+        request = self._request(*map(tuple, names))
 
         def wrap_new(name: str, tensor: MLTensor, element: ElementType) -> Any:
             return _UPDATED if tensor is bound.tensors.get(in_place.get(name, "")) else wrap(name, tensor, element)
