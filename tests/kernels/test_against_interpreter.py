@@ -209,7 +209,7 @@ def attention_many_tiles(b, x):
     return attend(b, x, x, x)
 
 
-@case(q=[1, 2, 70, 8], other=[1, 1, 70, 8], k=[1, 1, "n=1100", 8])
+@case(q=[1, 2, 70, 8], other=[1, 1, 70, 8], k=[1, 1, "n=1020", 8])
 def attention_skipping_keys(b, q, other, k):
     """A window in the middle of the keys, and a mask that leaves none to some queries."""
     late = b.ext.iota([70, k.shape[2]], lambda i, j: j - 30 * i + 600) < 0
@@ -217,6 +217,12 @@ def attention_skipping_keys(b, q, other, k):
         b.ext.attention(q, k, k, window=[200, 0], query_offset=b.constant(np.int32([500]))),
         b.ext.attention(other, k, k, mask=late, zero_masked_rows=True),
     )
+
+
+@case(q=[1, 1, 70, 8], other=[1, 1, 70, 8], k=[1, 1, "n=1100", 8])
+def attention_sharing_masked_keys(b, q, other, k):
+    """So few queries for so many keys that workgroups share those out, though some shares are wholly masked."""
+    return attention_skipping_keys(b, q, other, k)
 
 
 @case(x=[1, 8, 9, "w=7"])

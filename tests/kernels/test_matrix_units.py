@@ -92,7 +92,7 @@ def attention_whose_logits_keep_rising(b, q, k):
     return b.ext.attention(q, k, k, bias=b.cast(b.ext.iota([37, 77], lambda i, j: j * (i % 3)), "float16"))
 
 
-@case(q=[1, 1, 40, 8], other=[1, 1, 40, 8], k=[1, 1, "n=1100", 8])
+@case(q=[1, 1, 40, 8], other=[1, 1, 40, 8], k=[1, 1, "n=1020", 8])
 def attention_skipping_keys(b, q, other, k):
     late = b.ext.iota([40, k.shape[2]], lambda i, j: j - 50 * i + 600) < 0
     return (
