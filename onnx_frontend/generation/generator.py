@@ -122,8 +122,8 @@ class Generator:
             ids: Array | MLTensor
             state, ids = (ahead[-1].state, ahead[-1].token) if ahead else self._catch_up()
             states, chosen = [], []
-            # An idle device had better start on the first dispatches than wait for a batch.
-            with self._context.batch() if ahead else contextlib.nullcontext():
+            # The device gets nothing until a batch ends, so it must have as many steps to go on with.
+            with self._context.batch() if len(ahead) >= count else contextlib.nullcontext():
                 for _ in range(count):
                     state, logits = self._decoder.predict(state, ids)
                     states.append(state)
@@ -150,7 +150,9 @@ class Generator:
             tokens.append(token)
             self._state, now = step.state, time.perf_counter()
             deadline = deadline + _QUICK_SECONDS if deadline else now
-            batch = _QUICK_BATCH if now < deadline and self._decoder.is_rewindable else 1
+            # A token that waited for the rest of its batch is late by that much, however quick the model.
+            is_quick = now < deadline + (batch - 1) * _QUICK_SECONDS
+            batch = _QUICK_BATCH if is_quick and self._decoder.is_rewindable else 1
             yield token
             if len(tokens) >= end:
                 return

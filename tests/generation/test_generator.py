@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import onnx.parser
@@ -11,6 +12,7 @@ from onnx import numpy_helper
 from mlgraph import InvalidStateError
 from onnx_frontend import Fail, InferenceSession, InvalidArgument, UnsupportedError
 from onnx_frontend.generation import ContextFullError, Generator
+from onnx_frontend.generation import generator as generator_module
 from onnx_frontend.session.engine import Engine
 from tests.generation.models import FORMS, VOCABULARY, Reference, decoder
 from tests.models.decoders import assert_decodes_steadily
@@ -89,6 +91,26 @@ def test_a_prompt_goes_in_chunks_and_gives_one_positions_logits(host, runs, form
 def test_one_step_is_submitted_ahead_but_none_after_the_last(host, runs, form):
     tokens = greedy(Generator(loaded(form, host)[0], 16), [3], 3)
     assert [len(runs) for _ in tokens] == [2, 3, 3]
+
+
+@pytest.mark.parametrize(("seconds", "counts"), [(0.0035, [1, 1, 1, 4, 4, 4, 4, 1]), (0.005, [1] * 20)])
+def test_quick_steps_are_read_together_and_wait_only_while_the_device_has_work(host, monkeypatch, seconds, counts):
+    """On a clock that only waiting moves, for a device that takes so many seconds a step."""
+    clock, done, reads, batched = [1.0], [1.0], [], []
+    begin_reads, batch = type(host).begin_reads, type(host).batch
+
+    def timed_reads(context, tensors):
+        reads.append(len(tensors))
+        end = done[0] = max(done[0], clock[0]) + seconds * len(tensors)
+        return [lambda x=x: clock.__setitem__(0, max(clock[0], end)) or x() for x in begin_reads(context, tensors)]
+
+    monkeypatch.setattr(type(host), "begin_reads", timed_reads)
+    monkeypatch.setattr(type(host), "batch", lambda context: batched.append(len(reads)) or batch(context))
+    monkeypatch.setattr(generator_module, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    session, reference = loaded("group query", host)
+    assert list(greedy(Generator(session, 32), [3], 20)) == reference.greedy([3], 20)
+    assert reads == counts
+    assert sorted({*range(len(reads))} - {*batched}) == ([0, 3] if 4 in counts else [0])
 
 
 @pytest.mark.parametrize(("form", "kept", "read"), [("scatter", 3, 1), ("hybrid", 8, 2), ("hybrid", 3, 3)])
