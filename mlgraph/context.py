@@ -320,9 +320,8 @@ class MLContext(EitherSpelling):
     def _feeds(
         self, graph: MLGraph, inputs: Mapping[str, Any], sizes: Mapping[str, int] | None
     ) -> tuple[dict[str, Array | Memory], Sized]:
-        feeds: dict[str, Any] = {name: tensor._data for name, tensor in graph._bound.items()}
-        if not all(feeds.values()):
-            raise TypeError(f"input {next(name for name in feeds if not feeds[name])!r} is destroyed")
+        bound = graph._bound.items()
+        feeds: dict[str, Any] = {name: x._data or data_of(x, self, f"input {name!r}") for name, x in bound}
         shapes = {}
         for name, (dtype, _) in graph._inputs.items():
             if isinstance(value := inputs[name], MLTensor):

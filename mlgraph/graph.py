@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Mapping
 from typing import NamedTuple, Self
@@ -35,7 +36,6 @@ class MLGraph(EitherSpelling):
         self._signature = signature
         self._variants: Variants | None = variants
         self._inputs, self._outputs, _, _, self._states, self._checks = signature
-        self._sizer = Sizer(signature)
         # The tensors that `MLContext.bind` has taken out of the inputs.
         self._bound: dict[str, MLTensor] = {}
         self._bound_shapes: dict[str, tuple[int, ...]] = {}
@@ -87,9 +87,13 @@ class MLGraph(EitherSpelling):
         declared = self._signature.inputs
         distinct = {(declared[name].shape, tensor.shape): name for name, tensor in bound.items()}.values()
         graph._bound_shapes = {name: bound[name].shape for name in distinct}
-        checked = {name: x for name, x in declared.items() if name in graph._inputs or name in graph._bound_shapes}
-        graph._sizer = Sizer(self._signature._replace(inputs=checked))
         return graph
+
+    @functools.cached_property
+    def _sizer(self) -> Sizer:
+        inputs = self._signature.inputs.items()
+        checked = {name: x for name, x in inputs if name in self._inputs or name in self._bound_shapes}
+        return Sizer(self._signature._replace(inputs=checked))
 
     def _sized(self, shapes: Shapes, given: Mapping[str, int]) -> Sized:
         if (last := self._last) is None or last[0] != (shapes, given):

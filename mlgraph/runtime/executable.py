@@ -15,7 +15,7 @@ from mlgraph.ir.dtypes import Array
 from mlgraph.ir.guards import Guards
 from mlgraph.program import Dispatch, Program, Tensor
 from mlgraph.runtime.bindings import Bindings
-from mlgraph.runtime.launches import MOST_COMMANDS, Launcher, Plan
+from mlgraph.runtime.launches import MOST_COMMANDS, Launcher, Launches
 from mlgraph.runtime.lookahead import Lookahead
 from mlgraph.runtime.memory import Allocator, DeviceMemory
 from mlgraph.runtime.queue import Queue
@@ -74,7 +74,7 @@ class DeviceExecutable(Executable):
         self._nbytes: list[int] = []
         self._in_working_memory: dict[tuple[int, ...], DeviceMemory] = {}
         # What the submissions were made for.
-        self._plan: Plan | None = None
+        self._launches: Launches | None = None
         self._submissions: list[_Submission] = []
         self._fewest_submissions: list[_Submission] = []
 
@@ -177,22 +177,22 @@ class DeviceExecutable(Executable):
 
     def _resize(self, sizes: Mapping[str, int], direct: list[int]) -> None:
         self._ready, self._in_working_memory = None, {}
-        plan = self._launcher.plan(sizes)
-        uniform = self._launcher.uniform(plan, sizes)
+        launches = self._launcher.launches(sizes)
+        uniform = self._launcher.uniform(launches, sizes)
         self._queue.upload(self._bindings.reserve(sizes, direct, uniform.size), 0, uniform)
         self._nbytes = self._tensor_bytes(sizes)
-        if plan is not self._plan:
-            self._plan = None
-            self._fewest_submissions = self._grouped(plan)
+        if launches is not self._launches:
+            self._launches = None
+            self._fewest_submissions = self._grouped(launches)
             self._submissions = _ramped(self._fewest_submissions)
-            self._plan = plan
+            self._launches = launches
         self._ready = dict(sizes), direct
 
-    def _grouped(self, plan: Plan) -> list[_Submission]:
+    def _grouped(self, launches: Launches) -> list[_Submission]:
         """The commands, in as few submissions as the watchdog allows."""
         submissions, total, most = [], 0, self._target.work_per_submission
         commands: list[Command] = []
-        for position, (_, workgroups, work, _), offset in self._launcher.in_order(plan):
+        for position, (_, workgroups, work, _), offset in self._launcher.in_order(launches):
             if commands and (len(commands) >= MOST_COMMANDS or total + work > most):
                 submissions.append(_Submission(commands, total))
                 commands, total = [], 0

@@ -34,8 +34,8 @@ class Launch(NamedTuple):
     stride: int
 
 
-class Plan(NamedTuple):
-    """Most changes of size change only parameters. They keep the plan, and so the commands that follow from it."""
+class Launches(NamedTuple):
+    """Most changes of size change only parameters. They keep these, and so the commands that follow from them."""
 
     # For each kernel and the loop that it is in. All steps have the same workgroups.
     windows: dict[tuple[int, int | None], list[Launch]]
@@ -77,33 +77,33 @@ class Launcher:
         self._values = compiled(formulas)
         self._counts = compiled([*(kernel.end for kernel in self._kernels.values()), *program.loops])
         self._works = compiled(kernel.work for kernel in self._kernels.values())
-        self._last: tuple[object, Plan] | None = None
+        self._last: tuple[object, Launches] | None = None
 
-    def plan(self, sizes: Mapping[str, int]) -> Plan:
-        """The last one, if it has the right workgroups, and each kernel's work is slight or within a factor of two."""
+    def launches(self, sizes: Mapping[str, int]) -> Launches:
+        """The last ones, if their workgroups are right, and each kernel's work is slight or within a factor of two."""
         counts, works, slight = self._counts(sizes), self._works(sizes), self._most_work // MOST_COMMANDS
         outline = counts, [(work // slight).bit_length() for work in map(operator.mul, counts, works)]
         if self._last is None or self._last[0] != outline:
-            self._last = outline, self._planned(counts, works)
+            self._last = outline, self._cut(counts, works)
         return self._last[1]
 
-    def uniform(self, plan: Plan, sizes: Mapping[str, int]) -> Array:
+    def uniform(self, launches: Launches, sizes: Mapping[str, int]) -> Array:
         """The bytes of all parameters, which last until the next call."""
         values = np.array([value & _WORD_MASK for value in self._values(sizes)], np.uint32)
-        plan.words[plan.positions] = values[plan.formulas]
-        for formula, positions in plan.stepping:
-            plan.words[positions] = dims.evaluate(formula, {**sizes, STEP: np.arange(len(positions))[:, None]})
-        return plan.words.view(np.uint8)
+        launches.words[launches.positions] = values[launches.formulas]
+        for formula, positions in launches.stepping:
+            launches.words[positions] = dims.evaluate(formula, {**sizes, STEP: np.arange(len(positions))[:, None]})
+        return launches.words.view(np.uint8)
 
-    def in_order(self, plan: Plan) -> Iterator[tuple[int, Launch, int]]:
+    def in_order(self, launches: Launches) -> Iterator[tuple[int, Launch, int]]:
         """Every launch of a run, after the position of its dispatch and before the byte offset of its parameters."""
         for loop, run in itertools.groupby(enumerate(self._program.dispatches), lambda item: item[1].loop):
-            body = [(position, x) for position, dispatch in run for x in plan.windows[dispatch.kernel, loop]]
-            for step in range(plan.steps[loop]):
+            body = [(position, x) for position, dispatch in run for x in launches.windows[dispatch.kernel, loop]]
+            for step in range(launches.steps[loop]):
                 for position, launch in body:
                     yield position, launch, launch.offset + step * launch.stride
 
-    def _planned(self, counts: Sequence[int], works: Sequence[int]) -> Plan:
+    def _cut(self, counts: Sequence[int], works: Sequence[int]) -> Launches:
         """Cut each kernel's workgroups to fit the grid's limit and the watchdog's."""
         steps: dict[int | None, int] = {None: 1, **dict(enumerate(counts[len(works) :]))}
         windows, uniform, stepping = {}, bytearray(), []
@@ -125,4 +125,4 @@ class Launcher:
             for column, dim in own.stepping:
                 stepping.append((dim, np.array(offsets, np.intp).reshape(copies, len(firsts)) // 4 + column))
         words = np.frombuffer(uniform, "<u4")
-        return Plan(windows, steps, words, np.array(positions, np.intp), np.array(formulas, np.intp), stepping)
+        return Launches(windows, steps, words, np.array(positions, np.intp), np.array(formulas, np.intp), stepping)

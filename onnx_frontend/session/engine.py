@@ -38,6 +38,7 @@ class _Request:
     inputs: Sequence[Value]
     # The outputs that come to the host.
     fetch: Collection[Value]
+    in_place: Mapping[str, str]
     replays: Replays = field(factory=Replays)
 
 
@@ -107,7 +108,7 @@ class Engine:
         if isinstance(output_names, str):
             raise InvalidArgument(f"output_names must be a list, such as [{output_names!r}], or None for all")
         request = self._request(tuple(output_names or ()), tuple(input_feed), tuple(on_device), tuple(in_place.items()))
-        return self._run_or_replay(request, input_feed, watch, in_place, _unwrapped)[0]
+        return self._run_or_replay(request, input_feed, watch, _unwrapped)[0]
 
     @_in_onnx_terms
     def run_bound(
@@ -123,7 +124,7 @@ class Engine:
         def wrap_new(name: str, tensor: MLTensor, element: ElementType) -> Any:
             return _UPDATED if tensor is bound.tensors.get(in_place.get(name, "")) else wrap(name, tensor, element)
 
-        results, replay = self._run_or_replay(request, given, watch, in_place, wrap_new)
+        results, replay = self._run_or_replay(request, given, watch, wrap_new)
         # Binding waits for the second run, since some callers make a new BoundRun for each.
         if replays is None:
             self._bound_replays[bound] = Replays()
@@ -132,12 +133,7 @@ class Engine:
         return {name: x for name, x in zip(bound.output_names, results, strict=True) if x is not _UPDATED}
 
     def _run_or_replay(
-        self,
-        request: _Request,
-        input_feed: Mapping[str, Any],
-        watch: Watcher,
-        in_place: Mapping[str, str],
-        wrap: Wrapper,
+        self, request: _Request, input_feed: Mapping[str, Any], watch: Watcher, wrap: Wrapper
     ) -> tuple[list[Any], Replay | None]:
         """The outputs, and the replay that would give them again."""
         if replayed := request.replays.run(input_feed, watch, wrap):
@@ -148,21 +144,15 @@ class Engine:
             segments[:] = [segment]
             watch(segment, given, sizes)
 
-        outputs = self._run(request, input_feed, note, in_place, wrap)
-        replay = Replay.of(request.plan, segments[0], input_feed, request.fetch, in_place) if segments else None
+        outputs = self._run(request, input_feed, note, wrap)
+        plan, fetch, in_place = request.plan, request.fetch, request.in_place
+        replay = Replay.of(plan, segments[0], input_feed, fetch, in_place) if segments else None
         if replay:
             request.replays.put_first(replay)
         return outputs, replay
 
-    def _run(
-        self,
-        request: _Request,
-        input_feed: Mapping[str, Any],
-        watch: Watcher,
-        in_place: Mapping[str, str],
-        wrap: Wrapper,
-    ) -> list[Any]:
-        plan, fetch = request.plan, request.fetch
+    def _run(self, request: _Request, input_feed: Mapping[str, Any], watch: Watcher, wrap: Wrapper) -> list[Any]:
+        plan, fetch, in_place = request.plan, request.fetch, request.in_place
         environment = {value: feeds.accept(value, input_feed.get(value.name)) for value in request.inputs}
         handed_out: set[int] = set()
 
@@ -211,7 +201,8 @@ def _request(
     given = {*(inputs[name] for name in fed), *(value for value in graph.inputs if value.constant is None)}
     shared = tuple((outputs[output], inputs[source]) for output, source in in_place)
     plan = plans(results, shared, frozenset(given))
-    return _Request(plan, [x for x in graph.inputs if x in given], set(results) - {outputs[name] for name in kept})
+    fetch = set(results) - {outputs[name] for name in kept}
+    return _Request(plan, [x for x in graph.inputs if x in given], fetch, dict(in_place))
 
 
 def _plan(

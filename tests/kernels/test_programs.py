@@ -104,7 +104,7 @@ def test_a_few_tokens_share_a_long_context_too_and_other_sizes_keep_one_variant(
 def test_long_work_is_cut_short_of_the_watchdog_and_covers_every_workgroup(b, target):
     program = compiled(floats(b, 8192, 4096) @ floats(b, 4096, 8192), target)
     launcher = Launcher(program, target)
-    launches = [launch for _, launch, _ in launcher.in_order(launcher.plan({}))]
+    launches = [launch for _, launch, _ in launcher.in_order(launcher.launches({}))]
     assert all(x.work <= target.work_per_submission and x.workgroups <= MAX_WORKGROUPS for x in launches)
     assert sum(x.work for x in launches) >= 2 * 8192 * 4096 * 8192
 

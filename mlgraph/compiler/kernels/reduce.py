@@ -72,17 +72,15 @@ class _Reduction:
                 self._store_totals(totals, first_vector, first_row, row_chunk < row_chunks)
 
     def _store_totals(self, totals: _Totals, first_vector: Dim, first_row: Dim, exists: Truth) -> None:
-        """The team's first members finish the results, each up to four of them."""
-        writer, shader, row_lanes = self._writer, self._shader, self._schedule.row_lanes
-        own = min(row_lanes, 4)
-        finishers = self._schedule.lanes // own
-        first = self._member % finishers * own
-        vector = first_vector + first // row_lanes
-        with shader.only_if(exists, self._member < finishers, vector < self._vectors):
-            start = shader.clamped(vector, self._vectors, "vector") * self._width + first_row + first % row_lanes
+        """The team's first members finish the results, each for one vector."""
+        writer, shader, schedule = self._writer, self._shader, self._schedule
+        own, lanes = self._member % schedule.vector_lanes, range(schedule.row_lanes)
+        vector = first_vector + own
+        with shader.only_if(exists, self._member < schedule.vector_lanes, vector < self._vectors):
+            start = shader.clamped(vector, self._vectors, "vector") * self._width + first_row
             for node, repeats in self._repeats.items():
-                writer.evaluator.given[node] = [totals(node, (first + lane) // repeats) for lane in range(own)]
-            writer.store(start, writer.results([views.unflatten(start + lane, self._kept) for lane in range(own)]))
+                writer.evaluator.given[node] = [totals(node, (own * len(lanes) + lane) // repeats) for lane in lanes]
+            writer.store(start, writer.results([views.unflatten(start + lane, self._kept) for lane in lanes]))
 
     def _normalise_rows(self, exists: Truth) -> None:
         for node, repeats in self._repeats.items():  # in turn, since a row's statistics depend on one another

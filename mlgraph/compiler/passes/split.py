@@ -6,6 +6,7 @@ than a shader can bind. A loop that is to be one kernel is left as it is.
 
 from __future__ import annotations
 
+from mlgraph.compiler.groups import reduced_length
 from mlgraph.compiler.loops import fused_bodies
 from mlgraph.compiler.passes.attention import all_scores
 from mlgraph.compiler.schedule import matmul, reduce
@@ -93,7 +94,7 @@ def _reduce(combiner: nodes.Combiner, x: Node, axes: list[int], target: Target, 
 
 def _split_reduce(node: Reduce, target: Target, guards: Guards) -> Node:
     (x,) = node.inputs
-    length = dims.product(node.reduced_shape)
+    length = reduced_length(node)
     if (chunk := reduce.part_length(node.count, length, target, guards)) is None:
         return node
     _check_countable(node, "elements in one reduction", length, guards)
